@@ -1,0 +1,97 @@
+// Package fifo is a first-in, first-out queue whose memory follows its length.
+//
+// Items live in a list of chunks, so growing never copies, and a queue that
+// has drained keeps only one small chunk.
+package fifo
+
+import "iter"
+
+const (
+	smallestChunk = 4
+	largestChunk  = 256
+)
+
+// Queue is empty when zero. It is not safe for concurrent use.
+type Queue[T any] struct {
+	head, tail *chunk[T]
+	spare      *chunk[T] // saves an allocation while the length holds steady
+	length     int
+}
+
+type chunk[T any] struct {
+	items []T
+	start int
+	next  *chunk[T]
+}
+
+// Len returns the number of items.
+func (q *Queue[T]) Len() int { return q.length }
+
+// Push adds item at the back.
+func (q *Queue[T]) Push(item T) {
+	if q.tail == nil || len(q.tail.items) == cap(q.tail.items) {
+		q.grow()
+	}
+	q.tail.items = append(q.tail.items, item)
+	q.length++
+}
+
+func (q *Queue[T]) grow() {
+	next := q.spare
+	q.spare = nil
+	if next == nil {
+		next = &chunk[T]{items: make([]T, 0, min(max(4*q.length, smallestChunk), largestChunk))}
+	}
+	if q.tail == nil {
+		q.head = next
+	} else {
+		q.tail.next = next
+	}
+	q.tail = next
+}
+
+// Front returns the oldest item of a queue that is not empty.
+func (q *Queue[T]) Front() *T { return &q.head.items[q.head.start] }
+
+// Back returns the newest item of a queue that is not empty.
+func (q *Queue[T]) Back() *T { return &q.tail.items[len(q.tail.items)-1] }
+
+// Pop removes and returns the oldest item of a queue that is not empty.
+func (q *Queue[T]) Pop() T {
+	var zero T
+	head := q.head
+	item := head.items[head.start]
+	head.items[head.start] = zero
+	head.start++
+	q.length--
+	if head.start == len(head.items) {
+		q.dropHead()
+	}
+	return item
+}
+
+func (q *Queue[T]) dropHead() {
+	used := q.head
+	q.head = used.next
+	*used = chunk[T]{items: used.items[:0]}
+	q.spare = used
+	if q.head == nil {
+		q.tail = nil
+		if cap(used.items) > smallestChunk {
+			q.spare = nil
+		}
+	}
+}
+
+// All yields the items, oldest first.
+func (q *Queue[T]) All() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for c := q.head; c != nil; c = c.next {
+			for _, item := range c.items[c.start:] {
+				if !yield(item) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,145 @@
+// Package index is a hash table that is read without a lock and without a
+// write to shared memory, so readers on different cores never slow each other.
+//
+// Unlike sync.Map it is one word when empty, and lets a caller hash a name once
+// and look it up in many tables: what a trie needs of its edges.
+package index
+
+import (
+	"hash/maphash"
+	"iter"
+	"math/bits"
+	"sync/atomic"
+)
+
+var seed = maphash.MakeSeed()
+
+// Key is a string with its hash.
+type Key struct {
+	name string
+	hash uint64
+}
+
+// KeyOf hashes name.
+func KeyOf(name string) Key {
+	return Key{name, maphash.String(seed, name) | 1<<63} // never 0, which marks an unused slot
+}
+
+// Map is empty when zero. Any number of goroutines may read it while one
+// writes; the caller keeps writers apart.
+type Map[T any] struct {
+	table atomic.Pointer[table[T]]
+}
+
+type table[T any] struct {
+	slots      []slot[T]
+	live, used int // used includes deleted slots
+}
+
+// A slot gets its name once, before its hash makes it visible. Deleting clears
+// only the value, so the probe sequences that pass through it stay whole.
+type slot[T any] struct {
+	hash  atomic.Uint64
+	value atomic.Pointer[T]
+	name  string
+}
+
+// Get returns the value for name, or nil.
+func (m *Map[T]) Get(name string) *T { return m.Find(KeyOf(name)) }
+
+// Find is Get for a name that is already hashed.
+func (m *Map[T]) Find(key Key) *T {
+	t := m.table.Load()
+	if t == nil {
+		return nil
+	}
+	if s, found := t.probe(key); found {
+		return s.value.Load()
+	}
+	return nil
+}
+
+// probe returns the slot that key has, or else the one that it would get.
+func (t *table[T]) probe(key Key) (s *slot[T], found bool) {
+	mask := uint64(len(t.slots) - 1)
+	for i := key.hash; ; i++ {
+		s = &t.slots[i&mask]
+		hash := s.hash.Load()
+		if hash == 0 || hash == key.hash && s.name == key.name {
+			return s, hash != 0
+		}
+	}
+}
+
+// Empty reports whether the map has no values.
+func (m *Map[T]) Empty() bool { return m.table.Load() == nil }
+
+// Set stores value, which must not be nil, under name.
+func (m *Map[T]) Set(name string, value *T) {
+	t := m.table.Load()
+	if t == nil || 4*(t.used+1) > 3*len(t.slots) {
+		t = m.rebuild(t)
+	}
+	t.set(KeyOf(name), value)
+}
+
+func (t *table[T]) set(key Key, value *T) {
+	s, found := t.probe(key)
+	if s.value.Swap(value) == nil {
+		t.live++
+	}
+	if !found {
+		s.name = key.name
+		s.hash.Store(key.hash)
+		t.used++
+	}
+}
+
+// Delete removes name, if it is there.
+func (m *Map[T]) Delete(name string) {
+	t := m.table.Load()
+	if t == nil {
+		return
+	}
+	if s, _ := t.probe(KeyOf(name)); s.value.Swap(nil) == nil {
+		return
+	}
+	switch t.live--; {
+	case t.live == 0:
+		m.table.Store(nil)
+	case 16*t.live < len(t.slots):
+		m.rebuild(t)
+	}
+}
+
+// rebuild replaces old with a table that is at most half full.
+func (m *Map[T]) rebuild(old *table[T]) *table[T] {
+	if old == nil {
+		old = &table[T]{}
+	}
+	t := &table[T]{slots: make([]slot[T], 2<<bits.Len(uint(old.live)))}
+	for i := range old.slots {
+		s := &old.slots[i]
+		if value := s.value.Load(); value != nil {
+			t.set(Key{s.name, s.hash.Load()}, value)
+		}
+	}
+	m.table.Store(t)
+	return t
+}
+
+// All yields the values in no particular order. A value that is set or deleted
+// meanwhile may or may not appear.
+func (m *Map[T]) All() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		t := m.table.Load()
+		if t == nil {
+			return
+		}
+		for i := range t.slots {
+			if value := t.slots[i].value.Load(); value != nil && !yield(value) {
+				return
+			}
+		}
+	}
+}

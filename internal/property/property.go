@@ -1,0 +1,147 @@
+// Package property is the wire form of AMQP's basic properties: two bytes of
+// flags, then the value of each property that is present.
+package property
+
+import (
+	"encoding/binary"
+	"errors"
+	"iter"
+	"math/bits"
+
+	"github.com/warren/warren/internal/field"
+)
+
+// ID is a property's place in the list.
+type ID uint8
+
+// The basic properties, in wire order.
+const (
+	ContentType ID = iota
+	ContentEncoding
+	Headers
+	DeliveryMode
+	Priority
+	CorrelationID
+	ReplyTo
+	Expiration
+	MessageID
+	Timestamp
+	Type
+	UserID
+	AppID
+	clusterID
+)
+
+func (id ID) flag() uint16 { return 1 << (15 - id) }
+
+// layout returns the size of a property's length prefix or, if it has none, of
+// its value.
+func (id ID) layout() (prefix, fixed int) {
+	switch id {
+	case Headers:
+		return 4, 0
+	case DeliveryMode, Priority:
+		return 0, 1
+	case Timestamp:
+		return 0, 8
+	default:
+		return 1, 0
+	}
+}
+
+// List is an encoded list. The empty List has no properties. Its methods need
+// one that came from this package or has passed [List.Check].
+type List string
+
+var errMalformed = errors.New("the properties do not match their flags")
+
+// Check reports whether l, its headers included, is well formed.
+func (l List) Check() error {
+	if l == "" {
+		return nil
+	}
+	if len(l) < 2 || l[1]&byte(clusterID.flag()-1) != 0 || !l.scan(func(ID, string) bool { return true }) {
+		return errMalformed
+	}
+	return l.Headers().Check()
+}
+
+// scan reports whether it reached the end of l exactly.
+func (l List) scan(yield func(ID, string) bool) bool {
+	if l == "" {
+		return true
+	}
+	rest := string(l[2:])
+	for flags := uint16(l[0])<<8 | uint16(l[1]); flags != 0; {
+		id := ID(bits.LeadingZeros16(flags))
+		flags &^= id.flag()
+		prefix, fixed := id.layout()
+		end := uint64(prefix+fixed) + field.Uint(rest[:min(prefix, len(rest))])
+		if end > uint64(len(rest)) || !yield(id, rest[prefix:end]) {
+			return false
+		}
+		rest = rest[end:]
+	}
+	return rest == ""
+}
+
+// All yields the properties that are present, without their length prefixes.
+func (l List) All() iter.Seq2[ID, string] {
+	return func(yield func(ID, string) bool) { l.scan(yield) }
+}
+
+// Get returns one property, without its length prefix.
+func (l List) Get(wanted ID) (string, bool) {
+	if l != "" && (uint16(l[0])<<8|uint16(l[1]))&wanted.flag() != 0 {
+		for id, value := range l.All() {
+			if id == wanted {
+				return value, true
+			}
+		}
+	}
+	return "", false
+}
+
+// Headers returns the headers, which are empty if absent.
+func (l List) Headers() field.Table {
+	headers, _ := l.Get(Headers)
+	return field.Table(headers)
+}
+
+// With returns l with one property added or replaced.
+func (l List) With(id ID, value string) List {
+	encoded := make([]byte, 0, len(l)+len(value)+6)
+	encoded = l.appendRange(encoded, 0, id)
+	encoded = Append(encoded, id, value)
+	return List(l.appendRange(encoded, id+1, clusterID+1))
+}
+
+// Without returns l without one property.
+func (l List) Without(id ID) List {
+	return List(l.appendRange(l.appendRange(nil, 0, id), id+1, clusterID+1))
+}
+
+func (l List) appendRange(dst []byte, from, to ID) []byte {
+	for id, value := range l.All() {
+		if from <= id && id < to {
+			dst = Append(dst, id, value)
+		}
+	}
+	return dst
+}
+
+// Append adds a property to list, which is empty or was built by Append from
+// lower IDs. The value must fit the property's layout.
+func Append[T string | []byte](list []byte, id ID, value T) []byte {
+	if len(list) == 0 {
+		list = append(list, 0, 0)
+	}
+	binary.BigEndian.PutUint16(list, binary.BigEndian.Uint16(list)|id.flag())
+	switch prefix, _ := id.layout(); prefix {
+	case 1:
+		list = append(list, byte(len(value)))
+	case 4:
+		list = binary.BigEndian.AppendUint32(list, uint32(len(value)))
+	}
+	return append(list, value...)
+}
