@@ -1,0 +1,59 @@
+package warren
+
+import (
+	"cmp"
+	"time"
+)
+
+// ackTimeoutLocked chooses the timeout for a new holder: its own, else the
+// queue's, else its connection's. Zero is none.
+func (q *Queue) ackTimeoutLocked(own time.Duration, ch *Channel) time.Duration {
+	if q.settings.ackTimeout != never {
+		return cmp.Or(own, max(q.settings.ackTimeout, 1))
+	}
+	if ch != nil {
+		return cmp.Or(own, ch.connection.options.AckTimeout)
+	}
+	return own
+}
+
+func (h *holder) startClockLocked(s *slot) {
+	b := h.queue.vhost.broker
+	s.since = b.now()
+	if h.alarm.at == 0 {
+		h.alarm.set(b, s.since.add(h.ackTimeout), h.checkTimeout)
+	}
+}
+
+// checkTimeout closes the consumer or its channel if it has held a delivery too long.
+func (h *holder) checkTimeout() {
+	if !h.overdue() {
+		return
+	}
+	const advice = "timed out. Timeout value used: %d ms. This timeout value can be configured, see consumers doc guide to learn more"
+	b, limit := h.queue.vhost.broker, h.ackTimeout.Milliseconds()
+	b.logger().Warn("warren: consumer closed for holding a delivery too long", "queue", h.queue.name, "timeout", h.ackTimeout)
+	if h.channel != nil {
+		h.channel.close(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, h.channel.number, limit))
+	} else {
+		h.consumer.stop(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement from %s timed out after %v", h.queue.resource(), h.ackTimeout), true)
+	}
+}
+
+func (h *holder) overdue() bool {
+	b := h.queue.vhost.broker
+	h.queue.mu.Lock()
+	defer h.queue.mu.Unlock()
+	h.alarm.clear()
+	var deadline instant
+	for _, s := range h.slots {
+		if s.ticket != 0 {
+			deadline = earlier(deadline, s.since.add(h.ackTimeout))
+		}
+	}
+	if deadline.passed(b.now()) {
+		return true
+	}
+	h.alarm.set(b, deadline, h.checkTimeout)
+	return false
+}

@@ -1,0 +1,226 @@
+package warren
+
+import (
+	"cmp"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/field"
+)
+
+// Binding asks an exchange for the messages that match a key or arguments. It
+// is safe for concurrent use.
+type Binding struct {
+	source *Exchange
+	bindingID
+	position int // in its bindingSet
+}
+
+// bindingID is what makes two bindings from one exchange the same.
+type bindingID struct {
+	destination
+	key  string
+	args field.Table
+}
+
+// destination is a queue or an exchange.
+type destination struct {
+	queue    *Queue
+	exchange *Exchange
+}
+
+func (d destination) resource() resource {
+	if d.queue != nil {
+		return d.queue.resource()
+	}
+	return d.exchange.resource()
+}
+
+func (d destination) incoming() *bindings {
+	if d.queue != nil {
+		return &d.queue.incoming
+	}
+	return &d.exchange.incoming
+}
+
+func (d destination) err() error {
+	if d.queue != nil {
+		return d.queue.gone.err()
+	}
+	return cmp.Or(d.exchange.gone.err(), checkNotDefault(d.exchange.name))
+}
+
+// bindings are those that lead to one destination.
+type bindings map[*Binding]struct{}
+
+func (all bindings) removeAllLocked() {
+	for b := range all {
+		b.removeLocked()
+	}
+}
+
+// Bind makes source route to the queue the messages that match key or, on a
+// headers exchange, args, which may be nil. Binding again returns the same
+// binding, and however many match, the queue gets one copy.
+//
+// It returns [ErrInvalid] if source is in another virtual host or broker, and
+// [ErrAccessRefused] if it is the default exchange.
+func (q *Queue) Bind(source *Exchange, key string, args Table) (*Binding, error) {
+	return q.vhost.bind(source, destination{queue: q}, key, args)
+}
+
+// Bind makes source route to this exchange, as [Queue.Bind] does to a queue.
+// Each exchange on the way matches the original key. Cycles are harmless.
+func (x *Exchange) Bind(source *Exchange, key string, args Table) (*Binding, error) {
+	return x.vhost.bind(source, destination{exchange: x}, key, args)
+}
+
+func newBindingID(to destination, key string, args Table) (bindingID, error) {
+	a := newArguments(to.resource(), args)
+	return bindingID{to, key, a.given}, cmp.Or(checkName("binding key", key), a.err)
+}
+
+func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Table) (*Binding, error) {
+	if source == nil {
+		return nil, invalid("cannot bind %s to a nil exchange", to.resource())
+	}
+	if source.vhost != v {
+		return nil, invalid("cannot bind %s to %s: it belongs to another virtual host or broker", to.resource(), source.resource())
+	}
+	id, err := newBindingID(to, key, args)
+	if err != nil {
+		return nil, err
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return source.addBindingLocked(id)
+}
+
+func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {
+	if err := cmp.Or(destination{exchange: x}.err(), id.err()); err != nil {
+		return nil, err
+	}
+	if b := x.outgoing[id]; b != nil {
+		return b, nil
+	}
+	b := &Binding{source: x, bindingID: id}
+	if err := x.router.bind(b); err != nil {
+		return nil, err
+	}
+	insert(&x.outgoing, id, b)
+	insert(id.incoming(), b, struct{}{})
+	b.announce("bound")
+	return b, nil
+}
+
+// insert adds to a map that is made on first use.
+func insert[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
+	if *m == nil {
+		*m = M{}
+	}
+	(*m)[key] = value
+}
+
+// Unbind removes the binding. It returns [ErrNotFound] if that has happened.
+func (b *Binding) Unbind() error {
+	v := b.source.vhost
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := v.gone.err(); err != nil {
+		return err
+	}
+	if b.source.outgoing[b.bindingID] != b {
+		return refusal(codeNotFound, ErrNotFound, "no binding '%s' from %s to %s", b.key, b.source.resource(), b.resource())
+	}
+	b.removeLocked()
+	return nil
+}
+
+func (b *Binding) removeLocked() {
+	x := b.source
+	x.router.unbind(b)
+	delete(x.outgoing, b.bindingID)
+	delete(*b.incoming(), b)
+	b.announce("unbound")
+	if len(x.outgoing) == 0 {
+		x.outgoing = nil
+		if x.autoDelete && x.gone.err() == nil {
+			x.deleteLocked()
+		}
+	}
+}
+
+func (b *Binding) announce(change string) {
+	e := Event{Change: change, Exchange: b.source.name, RoutingKey: b.key}
+	if b.queue != nil {
+		e.Queue = b.queue.name
+	}
+	b.source.vhost.announce(e)
+}
+
+// bindingSet is bindings that match together. A change costs the same however
+// many there are, since the list that routing reads is rebuilt on demand.
+type bindingSet struct {
+	cached atomic.Pointer[targets]
+
+	mu      sync.Mutex
+	members []*Binding
+}
+
+func (s *bindingSet) add(b *Binding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	b.position = len(s.members)
+	s.members = append(s.members, b)
+	s.cached.Store(nil)
+}
+
+func (s *bindingSet) remove(b *Binding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := len(s.members) - 1
+	s.members[b.position] = s.members[last]
+	s.members[b.position].position = b.position
+	s.members[last] = nil
+	s.members = s.members[:last]
+	s.cached.Store(nil)
+}
+
+// empty is for whoever holds the virtual host's lock.
+func (s *bindingSet) empty() bool { return len(s.members) == 0 }
+
+// targets are the distinct destinations of a bindingSet.
+type targets struct {
+	queues    []*Queue
+	exchanges []*Exchange
+	first     [1]*Queue // room for the usual case, which saves routing a cache miss
+}
+
+var noTargets targets
+
+func (s *bindingSet) targets() *targets {
+	if t := s.cached.Load(); t != nil {
+		return t
+	}
+	return s.rebuild()
+}
+
+func (s *bindingSet) rebuild() *targets {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &noTargets
+	if !s.empty() {
+		t = new(targets)
+		queues := set[*Queue]{items: t.first[:0]}
+		for _, b := range s.members {
+			if b.queue != nil {
+				queues.add(b.queue)
+			} else {
+				t.exchanges = append(t.exchanges, b.exchange)
+			}
+		}
+		t.queues = queues.items
+	}
+	s.cached.Store(t)
+	return t
+}

@@ -1,0 +1,187 @@
+package warren
+
+import (
+	"cmp"
+	"log/slog"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/index"
+)
+
+// Unlimited lifts a limit that has a default: a prefetch, or the broker's memory.
+const Unlimited = math.MaxInt
+
+// Options configure a broker. The zero value gives the defaults.
+type Options struct {
+	// MemoryLimit is the most bytes of messages that the broker holds, headers
+	// and overhead included. The default is 512 MiB.
+	MemoryLimit int
+	// PublishTimeout is how long a publish waits for room under MemoryLimit
+	// before it gives [ErrMemoryLimit]. The default is 5 seconds.
+	PublishTimeout time.Duration
+	// MaxBodySize is the most bytes in one body. The default is 16 MiB.
+	MaxBodySize int
+	// Logger hears of failed handlers and dropped messages, and of nothing in
+	// normal running. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// Broker is a set of virtual hosts with their users. It is safe for concurrent
+// use, and has no goroutine or timer running while it has nothing to do.
+type Broker struct {
+	options   Options
+	epoch     time.Time
+	memory    memory
+	observers observers
+	faults    Faults
+	totals    totals
+	workers   sync.WaitGroup
+	closed    atomic.Bool
+	stopping  atomic.Int32 // closes and restarts under way
+	done      chan struct{}
+
+	mu          sync.Mutex
+	vhosts      index.Map[VirtualHost] // read without mu
+	users       map[string]*account
+	connections map[*Connection]struct{}
+	connected   uint64 // connections ever opened
+}
+
+// New returns a broker with the default options.
+func New() *Broker { return newBroker(Options{}) }
+
+// Open returns a broker with the given options, which may be nil.
+//
+// It returns [ErrInvalid] for a negative option.
+func Open(options *Options) (*Broker, error) {
+	o := orZero(options)
+	err := cmp.Or(
+		checkNotNegative("MemoryLimit", o.MemoryLimit),
+		checkNotNegative("PublishTimeout", o.PublishTimeout),
+		checkNotNegative("MaxBodySize", o.MaxBodySize),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return newBroker(o), nil
+}
+
+func newBroker(o Options) *Broker {
+	o.MemoryLimit = cmp.Or(o.MemoryLimit, 512<<20)
+	o.PublishTimeout = cmp.Or(o.PublishTimeout, 5*time.Second)
+	o.MaxBodySize = cmp.Or(o.MaxBodySize, 16<<20)
+	b := &Broker{options: o, epoch: time.Now(), done: make(chan struct{})}
+	b.faults.broker = b
+	b.memory.limit = int64(o.MemoryLimit)
+	if o.MemoryLimit == Unlimited {
+		b.memory.limit = math.MaxInt64
+	}
+	b.vhosts.Set(DefaultVirtualHost, newVirtualHost(b, DefaultVirtualHost, VirtualHostOptions{}))
+	b.users = map[string]*account{guest: newGuest()}
+	return b
+}
+
+// Options returns the options in force, with the defaults filled in.
+func (b *Broker) Options() Options {
+	o := b.options
+	o.Logger = b.logger()
+	return o
+}
+
+// DeclareExchange is [VirtualHost.DeclareExchange] on the default virtual host.
+func (b *Broker) DeclareExchange(name string, kind ExchangeType, options *ExchangeOptions) (*Exchange, error) {
+	v, err := b.VirtualHost(DefaultVirtualHost)
+	if err != nil {
+		return nil, err
+	}
+	return v.DeclareExchange(name, kind, options)
+}
+
+// DeclareQueue is [VirtualHost.DeclareQueue] on the default virtual host.
+func (b *Broker) DeclareQueue(name string, options *QueueOptions) (*Queue, error) {
+	v, err := b.VirtualHost(DefaultVirtualHost)
+	if err != nil {
+		return nil, err
+	}
+	return v.DeclareQueue(name, options)
+}
+
+// Exchange is [VirtualHost.Exchange] on the default virtual host.
+func (b *Broker) Exchange(name string) (*Exchange, error) {
+	v, err := b.VirtualHost(DefaultVirtualHost)
+	if err != nil {
+		return nil, err
+	}
+	return v.Exchange(name)
+}
+
+// Queue is [VirtualHost.Queue] on the default virtual host.
+func (b *Broker) Queue(name string) (*Queue, error) {
+	v, err := b.VirtualHost(DefaultVirtualHost)
+	if err != nil {
+		return nil, err
+	}
+	return v.Queue(name)
+}
+
+// Close ends every connection and consumer, wakes blocked callers with
+// [ErrClosed], and drops the messages that remain, logging how many. It does
+// not wait for consumers: call [Broker.Drain] first for that. Closing again
+// does nothing.
+func (b *Broker) Close() error {
+	b.mu.Lock()
+	again := b.closed.Swap(true)
+	b.mu.Unlock()
+	if again {
+		return nil
+	}
+	b.stopping.Add(1)
+	close(b.done)
+	closeConnections(b.Connections(), errShutdown)
+	for v := range b.vhosts.All() {
+		v.shut(errBrokerClosed, ReasonBrokerClosed)
+	}
+	b.workers.Wait()
+	b.observers.closeAll()
+	if dropped := b.totals.discarded[ReasonBrokerClosed].Load(); dropped > 0 {
+		b.logger().Warn("warren: broker closed with messages still in it", "dropped", dropped)
+	}
+	return nil
+}
+
+var (
+	errBrokerClosed error = refusal(codeConnectionForced, ErrClosed, "the broker is closed")
+	errShutdown     error = refusal(codeConnectionForced, ErrClosed, shutdownText)
+)
+
+const shutdownText = "broker forced connection closure with reason 'shutdown'"
+
+// queues yields every queue of every virtual host. It takes no lock.
+func (b *Broker) queues(yield func(*Queue) bool) {
+	for v := range b.vhosts.All() {
+		for q := range v.queues.All() {
+			if !yield(q) {
+				return
+			}
+		}
+	}
+}
+
+func (b *Broker) logger() *slog.Logger { return cmp.Or(b.options.Logger, slog.Default()) }
+
+func orZero[T any](options *T) (value T) {
+	if options != nil {
+		value = *options
+	}
+	return value
+}
+
+func checkNotNegative[T int | time.Duration](option string, value T) error {
+	if value < 0 {
+		return invalid("option %s is negative: %v", option, value)
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package warren
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/fifo"
+)
+
+// ChannelOptions configure a channel.
+type ChannelOptions struct {
+	// Number identifies the channel in a [Snapshot] and in errors. By default a
+	// connection counts its channels from 1.
+	Number int
+}
+
+// Channel is AMQP's channel, in Go. It names exchanges and queues instead of
+// holding handles, checks its user's permissions, numbers its deliveries, and
+// has confirms and transactions. All that the broker has to say to it goes into
+// one ordered outbox, which [Channel.Receive] reads.
+//
+// It is safe for concurrent use. A refusal is an [*Error] and changes nothing;
+// unlike on the wire, it does not close the channel. Once the channel is
+// closed, its methods return why.
+type Channel struct {
+	connection *Connection
+	vhost      *VirtualHost
+	number     int
+	mode       atomic.Int32
+	gone       tombstone
+	done       chan struct{}
+	listed     atomic.Bool           // in connection.pending
+	replies    atomic.Pointer[Queue] // for direct reply-to
+	lastQueue  atomic.Pointer[string]
+
+	mu        sync.Mutex // taken after a queue's
+	outbox    fifo.Queue[Notice]
+	arrival   chan struct{}
+	tags      tags
+	consumers map[string]*Consumer
+	shared    sharedPrefetch
+	published uint64 // the last sequence number given out
+	reported  uint64 // the last one received
+	late      fifo.Queue[lateOutcome]
+	tx        transaction
+}
+
+// A channel's mode changes at most once.
+const (
+	plainMode = iota
+	confirmMode
+	transactionMode
+)
+
+// Channel opens a channel. Options may be nil.
+func (c *Connection) Channel(options *ChannelOptions) (*Channel, error) {
+	ch := &Channel{connection: c, vhost: c.vhost, number: orZero(options).Number, done: make(chan struct{})}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := cmp.Or(c.gone.err(), checkNotNegative("Number", ch.number)); err != nil {
+		return nil, err
+	}
+	ch.number = cmp.Or(ch.number, c.lastNumber+1)
+	c.lastNumber = max(c.lastNumber, ch.number)
+	insert(&c.channels, ch, struct{}{})
+	return ch, nil
+}
+
+// Number returns the channel's number.
+func (ch *Channel) Number() int { return ch.number }
+
+var errChannelClosed error = refusal(codeChannelError, ErrClosed, "the channel is closed")
+
+// Close ends the channel's consumers, rolls its transaction back, and requeues
+// what it holds: marked as redelivered if it was received, and unmarked if it
+// was still in the outbox. Closing again does nothing.
+func (ch *Channel) Close() error {
+	ch.close(errChannelClosed)
+	c := ch.connection
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pending = slices.DeleteFunc(c.pending, func(other *Channel) bool { return other == ch })
+	return nil
+}
+
+func (ch *Channel) close(cause error) {
+	var remains channelRemains
+	ch.halt(cause, &remains)
+	remains.release(cause)
+}
+
+// channelRemains is what closed channels have yet to give back to the queues.
+type channelRemains struct {
+	claims    []claim
+	consumers []*Consumer
+}
+
+// halt closes the channel to everything new, and adds what it holds to remains.
+func (ch *Channel) halt(cause error, remains *channelRemains) {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.gone.err() != nil {
+		return
+	}
+	ch.gone.set(cause)
+	close(ch.done)
+	ch.rollBackLocked()
+	remains.claims, _ = ch.tags.take(remains.claims, 0, true, requeue)
+	for ch.late.Len() > 0 {
+		ch.refund(ch.late.Pop().Notice)
+	}
+	for ch.outbox.Len() > 0 {
+		n := ch.outbox.Pop()
+		if ch.refund(n); n.Kind == Delivered {
+			remains.claims = append(remains.claims, claim{Delivery: n.Delivery, how: putBack})
+		}
+	}
+	remains.consumers = slices.AppendSeq(remains.consumers, maps.Values(ch.consumers))
+	ch.shared.starved = fifo.Queue[*Consumer]{}
+	ch.signalLocked()
+
+	c := ch.connection
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.channels, ch)
+}
+
+// release requeues first, so that a consumer who takes over starts with those.
+func (r *channelRemains) release(cause error) {
+	settleClaims(r.claims, true)
+	for _, c := range r.consumers {
+		c.stop(cause, false)
+	}
+}

@@ -1,0 +1,202 @@
+package warren
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+)
+
+// RabbitMQ drops line breaks from the names that a client declares, binds or deletes.
+var lineBreaks = strings.NewReplacer("\n", "", "\r", "")
+
+// DeclareExchange is [VirtualHost.DeclareExchange] for the channel's user. The
+// handle that it returns, like any other, is trusted.
+func (ch *Channel) DeclareExchange(name string, kind ExchangeType, options *ExchangeOptions) (*Exchange, error) {
+	if err := ch.gone.err(); err != nil {
+		return nil, err
+	}
+	return ch.vhost.declareExchange(lineBreaks.Replace(name), kind, orZero(options), ch.connection)
+}
+
+// Exchange is AMQP's passive declare: it returns [ErrNotFound] if there is none.
+func (ch *Channel) Exchange(name string) (*Exchange, error) {
+	name = lineBreaks.Replace(name)
+	if err := cmp.Or(ch.gone.err(), checkNotDefault(name)); err != nil {
+		return nil, err
+	}
+	return ch.vhost.Exchange(name)
+}
+
+// DeleteExchange is [Exchange.Delete] by name. It is content if there is none.
+func (ch *Channel) DeleteExchange(name string, options *DeleteOptions) error {
+	r := ch.vhost.exchangeNamed(lineBreaks.Replace(name))
+	if err := cmp.Or(ch.gone.err(), checkDeletable(r), ch.connection.may(configure, r)); err != nil {
+		return err
+	}
+	x, err := ch.vhost.Exchange(r.name)
+	if err == nil {
+		err = x.Delete(options)
+	}
+	return unlessNotFound(err)
+}
+
+func unlessNotFound(err error) error {
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// DeclareQueue is [VirtualHost.DeclareQueue] for the channel's user, and can
+// make an exclusive queue. In the channel's other methods, an empty queue name
+// then stands for this one.
+func (ch *Channel) DeclareQueue(name string, options *QueueOptions) (*Queue, error) {
+	if ch.gone.err() != nil || strings.HasPrefix(name, DirectReplyTo) {
+		return ch.Queue(name)
+	}
+	q, err := ch.vhost.declareQueue(lineBreaks.Replace(name), orZero(options), ch.connection)
+	if err == nil {
+		ch.remember(q)
+	}
+	return q, err
+}
+
+func (ch *Channel) remember(q *Queue) {
+	name := q.name
+	ch.lastQueue.Store(&name)
+}
+
+// Queue is AMQP's passive declare. It returns [ErrNotFound] if there is none,
+// and [ErrAccessRefused] if it is exclusive to another connection.
+func (ch *Channel) Queue(name string) (*Queue, error) {
+	name = lineBreaks.Replace(name)
+	q := ch.vhost.queues.Get(name) // the address of a direct reply-to counts
+	if q == nil {
+		return nil, cmp.Or(ch.gone.err(), ch.vhost.missing(ch.vhost.queueNamed(name)))
+	}
+	if err := cmp.Or(ch.gone.err(), ch.connection.checkOwner(q)); err != nil {
+		return nil, err
+	}
+	q.touch()
+	ch.remember(q)
+	return q, nil
+}
+
+// queueNamed reads an empty name as the queue that was declared last.
+func (ch *Channel) queueNamed(name string) (resource, error) {
+	if name = cmp.Or(name, orZero(ch.lastQueue.Load())); name == "" && ch.gone.err() == nil {
+		return resource{}, refusal(codeNotFound, ErrNotFound, "no previously declared queue")
+	}
+	return ch.vhost.queueNamed(name), ch.gone.err()
+}
+
+// open finds a queue that the channel may use in that way.
+func (ch *Channel) open(r resource, kind access) (*Queue, error) {
+	q, err := ch.vhost.Queue(r.name)
+	if err := cmp.Or(ch.connection.may(kind, r), err); err != nil {
+		return nil, err
+	}
+	return q, ch.connection.checkOwner(q)
+}
+
+func (ch *Channel) readable(name string) (*Queue, error) {
+	r, err := ch.queueNamed(name)
+	if err != nil {
+		return nil, err
+	}
+	return ch.open(r, read)
+}
+
+// Purge is [Queue.Purge] by name.
+func (ch *Channel) Purge(queue string) (int, error) {
+	q, err := ch.readable(queue)
+	if err != nil {
+		return 0, err
+	}
+	return q.Purge()
+}
+
+// DeleteQueue is [Queue.Delete] by name. It is content if there is none.
+func (ch *Channel) DeleteQueue(name string, options *DeleteOptions) (int, error) {
+	r, err := ch.queueNamed(lineBreaks.Replace(name))
+	if err != nil {
+		return 0, err
+	}
+	q, err := ch.open(r, configure)
+	count := 0
+	if err == nil {
+		count, err = q.Delete(options)
+	}
+	return count, unlessNotFound(err)
+}
+
+// BindingSpec describes a binding by names.
+type BindingSpec struct {
+	Source      string // an exchange
+	Destination string // a queue or, with ToExchange, an exchange
+	ToExchange  bool
+	Key         string
+	Args        Table
+}
+
+// Bind is [Queue.Bind] or [Exchange.Bind] by names.
+func (ch *Channel) Bind(spec BindingSpec) error {
+	source, to, err := ch.bindingEnds(&spec)
+	if err != nil {
+		return err
+	}
+	x, d, err := ch.resolve(source, to)
+	if err == nil {
+		_, err = ch.vhost.bind(x, d, spec.Key, spec.Args)
+	}
+	return err
+}
+
+// Unbind is [Binding.Unbind] by names. It is content if there is no such binding.
+func (ch *Channel) Unbind(spec BindingSpec) error {
+	source, to, err := ch.bindingEnds(&spec)
+	if err != nil {
+		return err
+	}
+	x, d, err := ch.resolve(source, to)
+	if err != nil {
+		return unlessNotFound(err)
+	}
+	id, err := newBindingID(d, spec.Key, spec.Args)
+	if err != nil {
+		return err
+	}
+	ch.vhost.mu.Lock()
+	b := x.outgoing[id]
+	ch.vhost.mu.Unlock()
+	if b == nil {
+		return nil
+	}
+	return unlessNotFound(b.Unbind())
+}
+
+// bindingEnds checks the permissions for a binding. With no queue and no key,
+// the queue that was declared last stands for both.
+func (ch *Channel) bindingEnds(spec *BindingSpec) (source, to resource, err error) {
+	source = ch.vhost.exchangeNamed(lineBreaks.Replace(spec.Source))
+	name := lineBreaks.Replace(spec.Destination)
+	if spec.ToExchange {
+		to, err = ch.vhost.exchangeNamed(name), ch.gone.err()
+	} else if to, err = ch.queueNamed(name); name == "" {
+		spec.Key = cmp.Or(spec.Key, to.name)
+	}
+	c := ch.connection
+	return source, to, cmp.Or(err, c.may(write, to), checkNotDefault(to.name), checkNotDefault(source.name), c.may(read, source))
+}
+
+func (ch *Channel) resolve(source, to resource) (x *Exchange, d destination, err error) {
+	if x, err = ch.vhost.Exchange(source.name); err != nil {
+		return nil, d, err
+	}
+	if to.kind == source.kind {
+		d.exchange, err = ch.vhost.Exchange(to.name)
+	} else {
+		d.queue, err = ch.open(to, write)
+	}
+	return x, d, err
+}

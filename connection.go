@@ -1,0 +1,258 @@
+package warren
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/field"
+)
+
+// ConnectOptions configure a connection. The zero value gives a trusted one on
+// the default virtual host.
+type ConnectOptions struct {
+	VirtualHost string
+	// Credentials log a user in, whose permissions are then checked.
+	Credentials *Credentials
+	// Label and Properties tell the connection from others in a [Snapshot].
+	Label      string
+	Properties Table
+	// AckTimeout is the default for all that its channels deliver.
+	AckTimeout time.Duration
+	// WaitWithoutLimit makes its publishes ignore the broker's PublishTimeout.
+	WaitWithoutLimit bool
+	// OnBlocked is told when the connection's publishing starts to wait for
+	// memory, with the reason, and when it stops, with "". It runs on the
+	// publishing goroutine, with no lock held.
+	OnBlocked func(reason string)
+}
+
+// Connection is one client's session with a virtual host. It owns channels and
+// exclusive queues, and is safe for concurrent use. Only code that wants what a
+// [Channel] offers needs one.
+type Connection struct {
+	vhost        *VirtualHost
+	options      ConnectOptions
+	properties   field.Table
+	serial       uint64
+	opened       time.Time
+	user         string // or "", if trusted
+	impersonates bool
+	grant        atomic.Pointer[grant]
+	gone         tombstone
+	done         chan struct{}
+	blocked      atomic.Int32 // publishes that wait for memory
+	notified     chan struct{}
+
+	mu         sync.Mutex // taken after a channel's
+	channels   map[*Channel]struct{}
+	lastNumber int
+	queues     map[*Queue]struct{} // the exclusive ones
+	pending    []*Channel
+}
+
+// Connect opens a connection. Options may be nil.
+//
+// It returns [ErrAccessRefused] for wrong credentials or a user with no
+// permissions in the virtual host, and [ErrNotFound] if that does not exist.
+func (b *Broker) Connect(options *ConnectOptions) (*Connection, error) {
+	o := orZero(options)
+	properties, err := field.Encode(o.Properties)
+	if err != nil {
+		return nil, invalid("invalid connection properties: %v", err)
+	}
+	if err := checkNotNegative("AckTimeout", o.AckTimeout); err != nil {
+		return nil, err
+	}
+	c := &Connection{
+		options: o, properties: properties, opened: time.Now(),
+		done: make(chan struct{}), notified: make(chan struct{}, 1),
+	}
+	c.options.Credentials, c.options.Properties = nil, nil
+	if err := b.change(func() error { return b.admitLocked(c, o.Credentials) }); err != nil {
+		return nil, err
+	}
+	c.vhost.announce(Event{Change: "connection opened"})
+	return c, nil
+}
+
+func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error) {
+	var a *account
+	if credentials != nil {
+		if a, err = b.authenticateLocked(*credentials); err != nil {
+			return err
+		}
+	}
+	if c.vhost, err = b.VirtualHost(cmp.Or(c.options.VirtualHost, DefaultVirtualHost)); err != nil {
+		return err
+	}
+	if a != nil {
+		g := a.grants[c.vhost.name]
+		if g == nil {
+			return refusal(codeNotAllowed, ErrAccessRefused, "access to vhost '%s' refused for user '%s'", c.vhost.name, a.Name)
+		}
+		c.user, c.impersonates = a.Name, slices.Contains(a.Tags, impersonator)
+		c.grant.Store(g)
+	}
+	b.connected++
+	c.serial = b.connected
+	insert(&b.connections, c, struct{}{})
+	return nil
+}
+
+// Connections lists the open connections, oldest first.
+func (b *Broker) Connections() []*Connection {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.connectionsLocked(func(*Connection) bool { return true })
+}
+
+func (b *Broker) connectionsLocked(wanted func(*Connection) bool) (list []*Connection) {
+	for c := range b.connections {
+		if wanted(c) {
+			list = append(list, c)
+		}
+	}
+	slices.SortFunc(list, func(a, b *Connection) int { return cmp.Compare(a.serial, b.serial) })
+	return list
+}
+
+// Done returns a channel that is closed when the connection is.
+func (c *Connection) Done() <-chan struct{} { return c.done }
+
+// Err returns nil while the connection is open, and then an [ErrClosed] that says why it is not.
+func (c *Connection) Err() error { return c.gone.err() }
+
+// Notified and [Connection.Pending] let one goroutine serve all of a
+// connection's channels. Notified receives a value when Pending has more to return.
+func (c *Connection) Notified() <-chan struct{} { return c.notified }
+
+// Pending appends to buffer the channels that need a [Channel.Receive]: since
+// the last call they have had a notice, or the broker has closed them.
+func (c *Connection) Pending(buffer []*Channel) []*Channel {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, ch := range c.pending {
+		ch.listed.Store(false)
+	}
+	buffer = append(buffer, c.pending...)
+	clear(c.pending)
+	c.pending = c.pending[:0]
+	return buffer
+}
+
+func (c *Connection) list(ch *Channel) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !ch.listed.Swap(true) {
+		c.pending = append(c.pending, ch)
+	}
+	select {
+	case c.notified <- struct{}{}:
+	default:
+	}
+}
+
+// noteBlocked reports that a publish waits, until the function that it returns is called.
+func (c *Connection) noteBlocked(reason string) (unblocked func()) {
+	tell := c.options.OnBlocked
+	if c.blocked.Add(1) == 1 && tell != nil {
+		tell(reason)
+	}
+	return func() {
+		if c.blocked.Add(-1) == 0 && tell != nil {
+			tell("")
+		}
+	}
+}
+
+// adopt makes c, if it is not nil, the owner of a new exclusive queue.
+func (c *Connection) adopt(q *Queue) error {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.gone.err(); err != nil {
+		return err
+	}
+	insert(&c.queues, q, struct{}{})
+	return nil
+}
+
+func (c *Connection) disown(q *Queue) {
+	if c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.queues, q)
+	}
+}
+
+// checkOwner refuses a queue that is exclusive to another connection.
+func (c *Connection) checkOwner(q *Queue) error {
+	if q.owner != nil && q.owner != c {
+		return q.lockedError()
+	}
+	return nil
+}
+
+func (q *Queue) lockedError() error {
+	return refusal(codeResourceLocked, ErrAccessRefused, "cannot obtain exclusive access to locked %s. It could be originally declared on "+
+		"another connection or the exclusive property value does not match that of the original declaration.", q.resource())
+}
+
+var errConnectionClosed error = refusal(codeConnectionForced, ErrClosed, "the connection is closed")
+
+// Close closes the connection's channels, which requeues what they hold, and
+// deletes its exclusive queues. Closing again does nothing.
+func (c *Connection) Close() error {
+	closeConnections([]*Connection{c}, errConnectionClosed)
+	return nil
+}
+
+// Kick is Close for an operator: the client is told the reason.
+func (c *Connection) Kick(reason string) {
+	closeConnections([]*Connection{c}, refusal(codeConnectionForced, ErrClosed, "%s", reason))
+}
+
+// closeConnections stops all their channels before any lets go of a message, so
+// that none is handed to a channel which is about to close.
+func closeConnections(connections []*Connection, cause error) {
+	var remains channelRemains
+	var queues []*Queue
+	var closed []*Connection
+	for _, c := range connections {
+		c.mu.Lock()
+		if c.gone.err() != nil {
+			c.mu.Unlock()
+			continue
+		}
+		c.gone.set(cause)
+		close(c.done)
+		channels := c.channelsLocked()
+		queues = slices.AppendSeq(queues, maps.Keys(c.queues))
+		c.mu.Unlock()
+		closed = append(closed, c)
+		for _, ch := range channels {
+			ch.halt(cause, &remains)
+		}
+	}
+	remains.release(cause)
+	for _, q := range queues {
+		q.drop(nil)
+	}
+	for _, c := range closed {
+		b := c.vhost.broker
+		b.mu.Lock()
+		delete(b.connections, c)
+		b.mu.Unlock()
+		c.vhost.announce(Event{Change: "connection closed"})
+	}
+}
+
+func (c *Connection) channelsLocked() []*Channel {
+	return slices.SortedFunc(maps.Keys(c.channels), func(a, b *Channel) int { return cmp.Compare(a.number, b.number) })
+}

@@ -1,0 +1,77 @@
+package warren
+
+import "github.com/warren/warren/internal/property"
+
+// Delivery is a message that a queue has handed out, to be settled once with
+// Ack, Nack or Reject. It is a small value, safe to copy and for concurrent
+// use. Nothing that is done to what its methods return reaches anyone else.
+//
+// The zero Delivery reads as an empty message, and cannot be settled.
+type Delivery struct {
+	parcel  *parcel
+	holder  *holder // nil if there is nothing to settle
+	ticket  uint64  // the holder's or, once a channel hands it out, the delivery tag
+	slot    int32
+	returns uint32
+}
+
+var noParcel = parcel{envelope: new(envelope)}
+
+func (d Delivery) content() *parcel {
+	if d.parcel == nil {
+		return &noParcel
+	}
+	return d.parcel
+}
+
+// Body returns a copy of the body.
+func (d Delivery) Body() []byte { return []byte(d.content().body) }
+
+// BodyString returns the body without copying it.
+func (d Delivery) BodyString() string { return d.content().body }
+
+// Headers returns a copy of the headers, or nil if there are none.
+func (d Delivery) Headers() Table { return d.properties().Headers().Decode() }
+
+// Header returns one header, without copying the others.
+func (d Delivery) Header(name string) (value any, ok bool) {
+	v := d.properties().Headers().Get(name)
+	return v.Decode(), v != ""
+}
+
+// Message returns a copy of the body with all the properties.
+func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().body) }
+
+// EncodedProperties returns the properties as they stand in AMQP's content
+// header, for a front end to pass on. It is the reverse of [Channel.PublishEncoded].
+func (d Delivery) EncodedProperties() string {
+	if properties := d.properties(); properties != "" {
+		return string(properties)
+	}
+	return "\x00\x00"
+}
+
+func (d Delivery) properties() property.List {
+	if d.returns > 0 && d.holder != nil && d.holder.queue.quorum {
+		return withHeaders(d.parcel.properties, Table{deliveryCountHeader: int64(d.returns)})
+	}
+	return d.content().properties
+}
+
+// Exchange returns the name of the exchange that the message was published, or
+// dead-lettered, to.
+func (d Delivery) Exchange() string { return d.content().exchange }
+
+// RoutingKey returns the key that it was published, or dead-lettered, with.
+func (d Delivery) RoutingKey() string { return d.content().key }
+
+// Redelivered reports whether this queue has delivered the message before.
+func (d Delivery) Redelivered() bool { return d.returns > 0 }
+
+// Tag returns the delivery tag if the delivery came through a [Channel], or else 0.
+func (d Delivery) Tag() uint64 {
+	if d.holder == nil || d.holder.channel == nil {
+		return 0
+	}
+	return d.ticket
+}

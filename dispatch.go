@@ -1,0 +1,117 @@
+package warren
+
+// enqueueLocked takes a copy of p, and reports false if the queue is full.
+func (q *Queue) enqueueLocked(p *parcel) bool {
+	s := q.settings
+	refused := s.limited && q.refusesLocked(p)
+	if refused && s.overflow != RejectPublishDLX {
+		q.vhost.discard(p, q.name, ReasonRefused)
+		return false
+	}
+	q.sequence++
+	q.counters.Enqueued++
+	q.chargeLocked(p)
+	e := entry{parcel: p, sequence: q.sequence}
+	if refused {
+		q.deadLetterLocked(e, ReasonMaxLength)
+		return false
+	}
+	if s.ttl != never || p.ttl != never {
+		e.deadline = q.deadlineLocked(p)
+	}
+	// While messages are ready no consumer has room, so only an empty queue can
+	// hand one straight on. A quorum queue counts turns, so it takes no short cut.
+	if q.length == 0 && !q.quorum && q.offerLocked(e) {
+		return true
+	}
+	q.ready.push(e)
+	q.enteredLocked(e)
+	if q.quorum && q.length == 1 && q.offerLocked(e) {
+		q.popLocked()
+	}
+	if s.limited || e.deadline != 0 || q.expiry.at != 0 {
+		q.rebalanceLocked()
+	}
+	return true
+}
+
+// enteredLocked and leftLocked keep the books of the backlog.
+func (q *Queue) enteredLocked(e entry) {
+	q.length++
+	q.bodyBytes += int64(len(e.parcel.body))
+	if e.deadline != 0 {
+		q.watchLocked(e.deadline)
+	}
+}
+
+func (q *Queue) leftLocked(e entry) {
+	q.length--
+	q.bodyBytes -= int64(len(e.parcel.body))
+}
+
+func (q *Queue) popLocked() entry {
+	e := q.ready.pop()
+	q.leftLocked(e)
+	return e
+}
+
+// rebalanceLocked is dispatchLocked for when the backlog may have grown.
+func (q *Queue) rebalanceLocked() {
+	if q.settings.limited {
+		q.trimLocked()
+	}
+	q.dispatchLocked()
+}
+
+// dispatchLocked hands ready messages to whoever has room, and expires those
+// that come to the head too late. Every change to a queue ends with it.
+func (q *Queue) dispatchLocked() {
+	var now instant // read only if a TTL applies, and once
+	for q.length > 0 {
+		e := q.ready.front()
+		if e.deadline != 0 {
+			if now == 0 {
+				now = q.vhost.broker.now()
+			}
+			if e.deadline.passed(now) {
+				q.deadLetterLocked(q.popLocked(), ReasonExpired)
+				continue
+			}
+			q.watchLocked(e.deadline)
+		}
+		if !q.offerLocked(e) {
+			break
+		}
+		q.popLocked()
+	}
+	if q.refusing {
+		q.relentLocked()
+	}
+}
+
+// offerLocked assigns e to whoever is next, and reports false if nobody has room.
+func (q *Queue) offerLocked(e entry) bool {
+	if q.waiters.Len() > 0 {
+		q.waiters.serve(q.getterLocked().holdLocked(e))
+		return true
+	}
+	for c := q.rotation.first(); c != nil; c = q.rotation.first() {
+		if c.acceptLocked(e) {
+			c.rank.advance()
+			return true
+		}
+		c.leaveRotation()
+	}
+	return false
+}
+
+// retireLocked forgets a message that has left the queue for good.
+func (q *Queue) retireLocked(e entry) {
+	q.refundLocked(e.parcel)
+}
+
+func (q *Queue) discardLocked(e entry, reason Reason) {
+	q.retireLocked(e)
+	q.counters.Discarded++
+	q.vhost.discard(e.parcel, q.name, reason)
+}

@@ -1,0 +1,77 @@
+package warren
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Drain waits until every queue that has a consumer is empty and all its
+// messages are settled, including what handlers publish meanwhile. If ctx ends
+// first, the error wraps that of ctx and says what remains.
+func (b *Broker) Drain(ctx context.Context) error {
+	// A message may hop to a queue that has been looked at, so it takes a pass
+	// that finds every queue at rest and no arrivals since the pass before.
+	var before uint64
+	for first := true; !b.closed.Load(); first = false {
+		arrivals, busy := b.findBusy()
+		if busy == nil && !first && arrivals == before {
+			return nil
+		}
+		if before = arrivals; busy == nil && (first || ctx.Err() == nil) {
+			continue
+		}
+		select {
+		case <-busy:
+		case <-b.done:
+		case <-ctx.Done():
+			return b.drainError(ctx.Err())
+		}
+	}
+	return errBrokerClosed
+}
+
+func (q *Queue) busyLocked() bool {
+	return q.dying > 0 || q.consumers > 0 && q.unsettledLocked() > 0
+}
+
+// unsettledLocked counts the messages that have entered the queue and not left it.
+func (q *Queue) unsettledLocked() int {
+	c := &q.counters
+	return int(c.Enqueued - c.Acked - c.DeadLettered - c.Discarded)
+}
+
+// findBusy returns how many messages have ever entered the queues, and a channel
+// that is closed when the last busy one comes to rest, if there is any.
+func (b *Broker) findBusy() (arrivals uint64, busy <-chan struct{}) {
+	for q := range b.queues {
+		q.mu.Lock()
+		q.reapAllLocked()
+		arrivals += q.counters.Enqueued
+		if q.busyLocked() {
+			busy, q.chores = await(&q.drained), true
+		}
+		q.unlock()
+	}
+	return arrivals, busy
+}
+
+func (b *Broker) drainError(cause error) error {
+	const mostNamed = 10
+	var remains []string
+	for q := range b.queues {
+		q.mu.Lock()
+		if q.busyLocked() {
+			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.length, q.unsettledLocked()-q.length))
+		}
+		q.mu.Unlock()
+	}
+	if len(remains) == 0 {
+		return nil
+	}
+	if slices.Sort(remains); len(remains) > mostNamed {
+		remains = append(remains[:mostNamed], fmt.Sprintf("and %d more queues", len(remains)-mostNamed))
+	}
+	return fmt.Errorf("warren: not drained (%w): %s", cause, strings.Join(remains, "; "))
+}

@@ -1,0 +1,160 @@
+package warren
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+)
+
+// The kinds of failure, for [errors.Is].
+var (
+	// ErrClosed means that the broker, connection, channel or consumer is closed.
+	ErrClosed = errors.New("warren: closed")
+	// ErrRestarted means that [Broker.Restart] ended it. It comes with ErrClosed.
+	ErrRestarted = errors.New("warren: broker restarted")
+	// ErrNotFound means that something does not exist, or has been deleted.
+	ErrNotFound = errors.New("warren: not found")
+	// ErrInvalid means that an argument, option or message is not legal.
+	ErrInvalid = errors.New("warren: invalid input")
+	// ErrConflict means that a legal request does not fit what exists: a
+	// redeclare that differs, or a delete of something in use.
+	ErrConflict = errors.New("warren: conflict")
+	// ErrAccessRefused means a failed login, a missing permission, a reserved
+	// name, or something that another has for its exclusive use.
+	ErrAccessRefused = errors.New("warren: access refused")
+	// ErrNotImplemented means that Warren, or RabbitMQ too, does not do this.
+	ErrNotImplemented = errors.New("warren: not implemented")
+	// ErrUnroutable means that a message matched no queue.
+	ErrUnroutable = errors.New("warren: unroutable")
+	// ErrQueueFull means that some queues refused a message. A [QueueFullError]
+	// lists them.
+	ErrQueueFull = errors.New("warren: queue full")
+	// ErrRefused means that [Faults.Refuse] turned a message away.
+	ErrRefused = errors.New("warren: refused")
+	// ErrMemoryLimit means that no room came free for a message in time.
+	ErrMemoryLimit = errors.New("warren: memory limit reached")
+	// ErrUnconfirmed means that a message is in its queues and may be delivered,
+	// but the broker does not vouch for it: its store failed, or the outcome was
+	// withheld for longer than the caller would wait.
+	ErrUnconfirmed = errors.New("warren: not confirmed")
+	// ErrAlreadySettled means that a delivery is no longer there to be settled.
+	ErrAlreadySettled = errors.New("warren: already settled")
+	// ErrAckTimeout means that a consumer held a delivery for too long.
+	ErrAckTimeout = errors.New("warren: acknowledgement timed out")
+)
+
+// AMQP's reply codes.
+const (
+	codeNoRoute            = 312
+	codeConnectionForced   = 320
+	codeAccessRefused      = 403
+	codeNotFound           = 404
+	codeResourceLocked     = 405
+	codePreconditionFailed = 406
+	codeFrameError         = 501
+	codeChannelError       = 504
+	codeResourceError      = 506
+	codeNotAllowed         = 530
+	codeNotImplemented     = 540
+	codeInternalError      = 541
+)
+
+// Error is a refusal, as RabbitMQ would put it. It wraps one or more of the Err
+// values of this package.
+type Error struct {
+	Code int    // AMQP's reply code, such as 404
+	Text string // names the entity and the cause
+
+	causes []error
+}
+
+// Error returns the text.
+func (e *Error) Error() string { return "warren: " + e.Text }
+
+// Unwrap returns the kinds of failure that e is.
+func (e *Error) Unwrap() []error { return e.causes }
+
+func refusal(code int, kind error, format string, args ...any) *Error {
+	return &Error{Code: code, Text: fmt.Sprintf(format, args...), causes: []error{kind}}
+}
+
+// and adds a cause to a new error.
+func (e *Error) and(cause error) *Error {
+	e.causes = append(e.causes, cause)
+	return e
+}
+
+func invalid(format string, args ...any) error {
+	return refusal(codePreconditionFailed, ErrInvalid, format, args...)
+}
+
+func conflict(format string, args ...any) error {
+	return refusal(codePreconditionFailed, ErrConflict, format, args...)
+}
+
+func forbidden(format string, args ...any) error {
+	return refusal(codeAccessRefused, ErrAccessRefused, format, args...)
+}
+
+func notImplemented(format string, args ...any) error {
+	return refusal(codeNotImplemented, ErrNotImplemented, format, args...)
+}
+
+func notFound(what fmt.Stringer) error {
+	return refusal(codeNotFound, ErrNotFound, "no %s", what)
+}
+
+// QueueFullError is the [ErrQueueFull] of one publish.
+type QueueFullError struct {
+	// Queues are those that refused the message. Any others keep their copy.
+	Queues []string
+}
+
+// Error names the queues.
+func (e *QueueFullError) Error() string {
+	return "warren: message refused by full queue '" + strings.Join(e.Queues, "', '") + "'"
+}
+
+// Unwrap returns [ErrQueueFull].
+func (e *QueueFullError) Unwrap() error { return ErrQueueFull }
+
+// resource names an exchange or a queue in RabbitMQ's words.
+type resource struct {
+	kind, name, vhost string
+}
+
+func (r resource) String() string {
+	return fmt.Sprintf("%s '%s' in vhost '%s'", r.kind, r.name, r.vhost)
+}
+
+// maxName is the length of AMQP's short string, which carries names and keys.
+const maxName = 255
+
+func checkName(what, name string) error {
+	if len(name) > maxName {
+		return nameTooLong(what, name)
+	}
+	return nil
+}
+
+func nameTooLong(what, name string) error {
+	return invalid("%s %.32q... has %d bytes, over the limit of %d", what, name, len(name), maxName)
+}
+
+// tombstone says why something has ended, and can be read without a lock.
+type tombstone struct {
+	cause atomic.Pointer[error]
+}
+
+func (t *tombstone) set(cause error) { t.cause.Store(&cause) }
+
+func (t *tombstone) err() error {
+	if cause := t.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// textOf returns an error's text, to be quoted in another.
+func textOf(err error) string { return strings.TrimPrefix(err.Error(), "warren: ") }

@@ -1,0 +1,149 @@
+package warren
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Faults makes a broker misbehave, on purpose, in ways that RabbitMQ may. It is
+// for tests, and is safe for concurrent use.
+type Faults struct {
+	broker *Broker
+	armed  atomic.Bool // there is something to do to a publish
+
+	mu       sync.Mutex
+	refusals int
+	holds    []*hold
+}
+
+// hold withholds the outcomes of some publishes until it is released.
+type hold struct {
+	remaining int
+	released  chan struct{}
+}
+
+// Faults returns the broker's switches for faults.
+func (b *Broker) Faults() *Faults { return &b.faults }
+
+// Block stops all publishers as if memory had run out, until unblock is called.
+func (f *Faults) Block(reason string) (unblock func()) {
+	reason = cmp.Or(reason, "blocked on purpose")
+	m := &f.broker.memory
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.blocks = append(m.blocks, &reason)
+	m.setBatchLocked()
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.blocks = slices.DeleteFunc(m.blocks, func(other *string) bool { return other == &reason })
+		m.setBatchLocked()
+		m.grantLocked()
+	}
+}
+
+// Refuse makes the next n publishes whose outcome is reported fail with
+// [ErrRefused], which is a nack over AMQP. No queue gets them.
+func (f *Faults) Refuse(n int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.refusals += max(n, 0)
+	f.armLocked()
+}
+
+// Withhold lets the next n publishes whose outcome is reported reach their
+// queues, but holds back their outcomes, and all later ones of the same
+// channels, until release is called.
+func (f *Faults) Withhold(n int) (release func()) {
+	h := &hold{remaining: n, released: make(chan struct{})}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.holds = append(f.holds, h)
+	f.armLocked()
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.releaseLocked(h)
+	}
+}
+
+func (f *Faults) releaseLocked(h *hold) {
+	if i := slices.Index(f.holds, h); i >= 0 {
+		f.holds = slices.Delete(f.holds, i, i+1)
+		close(h.released)
+	}
+	f.armLocked()
+}
+
+// Clear lifts all that Block, Refuse and Withhold have set.
+func (f *Faults) Clear() {
+	m := &f.broker.memory
+	m.mu.Lock()
+	m.blocks = nil
+	m.setBatchLocked()
+	m.grantLocked()
+	m.mu.Unlock()
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.refusals = 0
+	for len(f.holds) > 0 {
+		f.releaseLocked(f.holds[0])
+	}
+	f.armLocked()
+}
+
+func (f *Faults) armLocked() { f.armed.Store(f.refusals > 0 || len(f.holds) > 0) }
+
+// next returns what the faults do to one publish.
+func (f *Faults) next() outcome {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.refusals > 0 {
+		f.refusals--
+		f.armLocked()
+		return outcome{err: refusal(codeInternalError, ErrRefused, "the publish was refused on purpose")}
+	}
+	for _, h := range f.holds {
+		if h.remaining > 0 {
+			h.remaining--
+			return outcome{withheld: h.released}
+		}
+	}
+	return outcome{}
+}
+
+// Redeliver requeues the unacked messages of q behind its consumers' backs, as
+// a change of leader does, and returns how many. On a channel, settling the old
+// deliveries then has no effect.
+func (f *Faults) Redeliver(q *Queue) int {
+	q.mu.Lock()
+	defer q.unlock()
+	count := q.unacked
+	for h := range q.holders.all {
+		if !h.autoAck {
+			h.releaseLocked(nil)
+		}
+	}
+	q.rebalanceLocked()
+	return count
+}
+
+// CancelConsumer ends the consumers of q that have the tag, or all of them if it
+// is empty, as the loss of a queue's node does. It returns how many.
+func (f *Faults) CancelConsumer(q *Queue, tag string) int {
+	var chosen []*Consumer
+	q.mu.Lock()
+	for h := range q.holders.all {
+		if c := h.consumer; c != nil && !c.stopping && cmp.Or(tag, c.tag) == c.tag {
+			chosen = append(chosen, c)
+		}
+	}
+	q.mu.Unlock()
+	for _, c := range chosen {
+		c.stop(refusal(codeInternalError, ErrClosed, "the broker cancelled consumer '%s' of %s on purpose", c.tag, q.resource()), false)
+	}
+	return len(chosen)
+}

@@ -1,0 +1,110 @@
+package warren
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+)
+
+// Get takes the next ready message, to be settled as any other, and reports
+// false if there is none. It does not wait, and does not count as a consumer.
+func (q *Queue) Get() (Delivery, bool, error) {
+	q.mu.Lock()
+	defer q.unlock()
+	if ready, err := q.prepareGetLocked(); !ready {
+		return Delivery{}, false, err
+	}
+	return q.getLocked(q.getterLocked()), true, nil
+}
+
+// prepareGetLocked reports whether there is a live message to get.
+func (q *Queue) prepareGetLocked() (bool, error) {
+	if err := q.gone.err(); err != nil {
+		return false, err
+	}
+	if q.quorum && q.singleActive {
+		return false, refusal(codeResourceLocked, ErrAccessRefused,
+			"cannot obtain access to locked %s. basic.get operations are not supported by <<\"quorum\">> queues with single active consumer", q.resource())
+	}
+	q.touchLocked()
+	q.dispatchLocked()
+	return q.length > 0, nil
+}
+
+func (q *Queue) getLocked(h *holder) Delivery {
+	d := h.holdLocked(q.popLocked())
+	q.dispatchLocked()
+	return d
+}
+
+func (q *Queue) getterLocked() *holder {
+	if q.getter == nil {
+		q.getter = &holder{queue: q}
+		q.holders.add(q.getter)
+	}
+	return q.getter
+}
+
+// Next is Get that waits for a message, or returns the error of ctx. While it
+// waits, it comes before the queue's consumers.
+func (q *Queue) Next(ctx context.Context) (Delivery, error) {
+	q.mu.Lock()
+	ready, err := q.prepareGetLocked()
+	if ready {
+		defer q.unlock()
+		return q.getLocked(q.getterLocked()), nil
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		q.unlock()
+		return Delivery{}, err
+	}
+	w := q.waiters.add()
+	q.unlock()
+
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		q.mu.Lock()
+		if w.place != nil {
+			q.waiters.finish(w, Delivery{}, ctx.Err())
+			q.touchLocked()
+		}
+		q.mu.Unlock()
+	}
+	return w.delivery, w.err
+}
+
+// waiters are the calls of Next that wait, oldest first.
+type waiters struct {
+	list.List
+}
+
+type waiter struct {
+	place    *list.Element // nil once it has its answer
+	done     chan struct{}
+	delivery Delivery
+	err      error
+}
+
+func (all *waiters) add() *waiter {
+	w := &waiter{done: make(chan struct{})}
+	w.place = all.PushBack(w)
+	return w
+}
+
+func (all *waiters) finish(w *waiter, d Delivery, err error) {
+	all.Remove(w.place)
+	w.place, w.delivery, w.err = nil, d, err
+	close(w.done)
+}
+
+func (all *waiters) serve(d Delivery) {
+	all.finish(all.Front().Value.(*waiter), d, nil)
+	d.holder.queue.touchLocked()
+}
+
+func (all *waiters) failAll(cause error) {
+	for all.Len() > 0 {
+		all.finish(all.Front().Value.(*waiter), Delivery{}, cause)
+	}
+}

@@ -1,0 +1,316 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// overhead is what a message costs beyond its bytes: its parcel, its entry in
+	// a queue, and the allocator's rounding.
+	overhead = 128
+	// A parcel over largeParcel is counted once, however many queues share it. A
+	// smaller one is counted in each, which spares them a shared counter.
+	largeParcel = 1024
+	// largestBatch is the most that a queue takes from the broker's count at once.
+	largestBatch = 32 << 10
+)
+
+func (p *parcel) size() int64 {
+	size := overhead + len(p.body) + len(p.properties) + len(p.key)
+	for _, key := range p.otherKeys {
+		size += len(key) + 16
+	}
+	return int64(size)
+}
+
+// cost returns what p adds to the count if that many queues take it.
+func (p *parcel) cost(copies int) int64 {
+	size := p.size()
+	if size > largeParcel && copies > 0 {
+		return size + overhead*int64(copies)
+	}
+	return size * int64(copies)
+}
+
+// memory counts the bytes that the broker holds.
+//
+// Far from the limit, queues take allowances in batches, so that publishers to
+// different queues seldom touch the count. When a publisher finds no room, the
+// allowances are called in and the count is exact until half of the room is
+// free again. So nobody waits for memory that is only set aside.
+type memory struct {
+	limit int64
+	batch atomic.Int64 // 0 while exact or blocked
+	_     [64]byte     // keeps used off the cache line that every ack reads
+	used  atomic.Int64
+	exact atomic.Bool
+
+	collecting sync.Mutex // held while the allowances are called in
+
+	mu       sync.Mutex
+	queues   int64
+	blocks   []*string // the reasons given to Broker.Block
+	waiters  []*memoryWaiter
+	smallest int64 // no waiter needs less
+}
+
+type memoryWaiter struct {
+	cost    int64
+	granted chan struct{}
+}
+
+// chargeLocked counts a copy of p that the queue has taken.
+func (q *Queue) chargeLocked(p *parcel) {
+	m, size := &q.vhost.broker.memory, p.size()
+	q.bytes += size
+	if size > largeParcel {
+		if p.copies.Add(1) == 1 {
+			m.take(size)
+		}
+		size = overhead
+	}
+	if q.allowance -= size; q.allowance < 0 {
+		batch := m.batch.Load()
+		m.take(batch - q.allowance)
+		q.allowance = batch
+	}
+}
+
+// refundLocked undoes chargeLocked.
+func (q *Queue) refundLocked(p *parcel) {
+	m, size := &q.vhost.broker.memory, p.size()
+	q.bytes -= size
+	if size > largeParcel {
+		if p.copies.Add(-1) == 0 {
+			m.give(size)
+		}
+		size = overhead
+	}
+	q.allowance += size
+	if batch := m.batch.Load(); q.allowance > 2*batch {
+		q.returnAllowanceLocked(batch)
+	}
+}
+
+func (q *Queue) returnAllowanceLocked(keep int64) {
+	q.vhost.broker.memory.give(q.allowance - keep)
+	q.allowance = keep
+}
+
+func (m *memory) take(bytes int64) { m.used.Add(bytes) }
+
+func (m *memory) give(bytes int64) {
+	if bytes != 0 {
+		m.giveAndGrant(bytes)
+	}
+}
+
+func (m *memory) giveAndGrant(bytes int64) {
+	if m.used.Add(-bytes); m.exact.Load() {
+		m.mu.Lock()
+		m.grantLocked()
+		m.mu.Unlock()
+	}
+}
+
+// countQueues keeps all the allowances together under a quarter of the limit.
+func (m *memory) countQueues(change int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.queues += change
+	m.setBatchLocked()
+}
+
+func (m *memory) setBatchLocked() {
+	batch := min(m.limit/8/max(m.queues, 1), largestBatch)
+	if m.exact.Load() || len(m.blocks) > 0 {
+		batch = 0
+	}
+	m.batch.Store(batch)
+}
+
+// reserve takes cost if it fits. Anything fits in an empty broker.
+func (m *memory) reserve(cost int64) bool {
+	for {
+		used := m.used.Load()
+		if cost > 0 && used > 0 && cost > m.limit-used {
+			return false
+		}
+		if m.used.CompareAndSwap(used, used+cost) {
+			return true
+		}
+	}
+}
+
+func (m *memory) tryReserve(cost int64) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.blocks) == 0 && m.reserve(cost)
+}
+
+// grantLocked reserves room for the waiters that fit, oldest first.
+func (m *memory) grantLocked() {
+	if len(m.blocks) > 0 {
+		return
+	}
+	mayFit := func() bool {
+		used := m.used.Load()
+		return used == 0 || m.smallest == 0 || m.smallest <= m.limit-used
+	}
+	if mayFit() {
+		smallest := m.limit
+		m.waiters = slices.DeleteFunc(m.waiters, func(w *memoryWaiter) bool {
+			if mayFit() && m.reserve(w.cost) {
+				close(w.granted)
+				return true
+			}
+			smallest = min(smallest, w.cost)
+			return false
+		})
+		m.smallest = smallest
+	}
+	if len(m.waiters) == 0 && m.used.Load() < m.limit/2 && m.collecting.TryLock() {
+		m.exact.Store(false)
+		m.setBatchLocked()
+		m.collecting.Unlock()
+	}
+}
+
+// admit returns once there is room for cost, on behalf of a channel or, if
+// that is nil, a plain handle. The caller gives back what was reserved as soon
+// as the queues have counted the message for themselves.
+func (b *Broker) admit(ctx context.Context, cost int64, ch *Channel) (reserved int64, err error) {
+	m := &b.memory
+	if batch := m.batch.Load(); cost < batch && cost <= m.limit-m.used.Load() {
+		return 0, nil
+	}
+	if m.tryReserve(cost) {
+		return cost, nil
+	}
+	if w := b.joinWaiters(cost); w != nil {
+		if err := b.awaitRoom(ctx, w, ch); err != nil {
+			return 0, err
+		}
+	}
+	return cost, nil
+}
+
+// joinWaiters makes the count exact. It returns nil if cost then fits after all.
+func (b *Broker) joinWaiters(cost int64) *memoryWaiter {
+	m := &b.memory
+	m.collecting.Lock()
+	defer m.collecting.Unlock()
+	m.mu.Lock()
+	wasExact := m.exact.Swap(true)
+	m.setBatchLocked()
+	m.mu.Unlock()
+	if !wasExact {
+		for q := range b.queues {
+			q.mu.Lock()
+			q.returnAllowanceLocked(0)
+			q.mu.Unlock()
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.blocks) == 0 && m.reserve(cost) {
+		return nil
+	}
+	w := &memoryWaiter{cost: cost, granted: make(chan struct{})}
+	m.waiters = append(m.waiters, w)
+	m.smallest = min(m.smallest, cost)
+	return w
+}
+
+func (b *Broker) awaitRoom(ctx context.Context, w *memoryWaiter, ch *Channel) error {
+	var timeout <-chan time.Time
+	if ch == nil || !ch.connection.options.WaitWithoutLimit {
+		timer := time.NewTimer(b.options.PublishTimeout)
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	closed := b.done
+	if ch != nil {
+		closed = ch.done
+		defer ch.connection.noteBlocked(cmp.Or(b.memory.blockReason(), "low on memory"))()
+	}
+	var err error
+	select {
+	case <-w.granted:
+		return nil
+	case <-timeout:
+		err = b.memoryError()
+	case <-ctx.Done():
+		err = b.memoryError().and(ctx.Err())
+	case <-closed:
+		if err = errBrokerClosed; ch != nil {
+			err = ch.gone.err()
+		}
+	}
+	if !b.memory.leave(w) {
+		return nil // room came at the last moment
+	}
+	return err
+}
+
+// leave reports whether w was still waiting.
+func (m *memory) leave(w *memoryWaiter) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	i := slices.Index(m.waiters, w)
+	if i >= 0 {
+		m.waiters = slices.Delete(m.waiters, i, i+1)
+	}
+	return i >= 0
+}
+
+func (m *memory) state() (used int64, blocked bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.used.Load(), len(m.waiters)+len(m.blocks) > 0
+}
+
+func (m *memory) blockReason() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.blocks) == 0 {
+		return ""
+	}
+	return *m.blocks[0]
+}
+
+func (b *Broker) memoryError() *Error {
+	if reason := b.memory.blockReason(); reason != "" {
+		return refusal(codeResourceError, ErrMemoryLimit, "publishers are blocked: %s", reason)
+	}
+	type load struct {
+		holder resource
+		bytes  int64
+	}
+	var loads []load
+	for v := range b.vhosts.All() {
+		for q := range v.queues.All() {
+			q.mu.Lock()
+			loads = append(loads, load{q.resource(), q.bytes})
+			q.mu.Unlock()
+		}
+		for x := range v.exchanges.All() {
+			_, bytes := x.delayer.load()
+			loads = append(loads, load{x.resource(), bytes})
+		}
+	}
+	loads = slices.DeleteFunc(loads, func(l load) bool { return l.bytes == 0 })
+	slices.SortFunc(loads, func(a, b load) int { return cmp.Compare(b.bytes, a.bytes) })
+	var largest strings.Builder
+	for _, l := range loads[:min(len(loads), 3)] {
+		fmt.Fprintf(&largest, "; %s holds %d", l.holder, l.bytes)
+	}
+	return refusal(codeResourceError, ErrMemoryLimit, "no room under the memory limit of %d bytes%s", b.memory.limit, &largest)
+}

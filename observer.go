@@ -1,0 +1,257 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/fifo"
+)
+
+// EventKind is what an [Event] reports. Kinds can be joined with | to select several.
+type EventKind uint16
+
+// The kinds of event.
+const (
+	EventPublished    EventKind = 1 << iota // a publisher's message was routed, perhaps to no queue
+	EventUnroutable                         // it was dropped for matching no queue
+	EventDelivered                          // a queue assigned a message to a consumer or a get
+	EventAcked                              // that was settled as done
+	EventRequeued                           // or went back to the queue
+	EventRejected                           // or was rejected
+	EventDeadLettered                       // a queue sent a message to its dead-letter exchange
+	EventDiscarded                          // the broker dropped a message
+	EventTopology                           // something was declared, bound, started, set or removed
+)
+
+var eventNames = [...]string{
+	"published", "unroutable", "delivered", "acked", "requeued", "rejected", "dead-lettered", "discarded", "topology",
+}
+
+// String returns the kind's name, or those of several joined with |.
+func (k EventKind) String() string {
+	var names []string
+	for i, name := range eventNames {
+		if k&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, "|")
+}
+
+// Event is one thing that happened in the broker. Fields that do not apply are zero.
+type Event struct {
+	Kind        EventKind
+	Time        time.Time
+	VirtualHost string
+	Exchange    string
+	RoutingKey  string   // or a binding's key
+	Queue       string   // where it happened
+	Queues      []string // where a published or dead-lettered message was routed
+	Consumer    string   // a consumer's tag
+	Reason      Reason
+	Change      string // of topology, such as "queue declared"
+	// Delivery lets the message be read. It cannot be settled.
+	Delivery Delivery
+}
+
+// ObserveOptions configure an observer. The zero value gives the defaults.
+type ObserveOptions struct {
+	// Kinds selects the events. The default is all.
+	Kinds EventKind
+	// Buffer is the most events that wait to be read; further ones are dropped
+	// and counted. The default is 1,024, and [Unlimited] loses none. A waiting
+	// event keeps its message in memory, outside the broker's limit.
+	Buffer int
+}
+
+// Observer is a private buffer of events. Each is in it before the call that
+// caused it returns, and a slow reader holds nobody up. It is safe for
+// concurrent use.
+type Observer struct {
+	observers *observers
+	kinds     EventKind
+	capacity  int
+	full      atomic.Bool
+	dropped   atomic.Uint64
+
+	mu      sync.Mutex
+	events  fifo.Queue[Event]
+	arrival chan struct{} // made by a reader that waits, and closed to wake it
+	closed  bool
+}
+
+// observers are read without a lock, so events cost one load when nobody listens.
+type observers struct {
+	kinds atomic.Uint32
+	list  atomic.Pointer[[]*Observer]
+
+	mu     sync.Mutex
+	closed bool
+}
+
+// Observe starts recording events. Options may be nil. The caller must call
+// [Observer.Close].
+func (b *Broker) Observe(options *ObserveOptions) (*Observer, error) {
+	opts := orZero(options)
+	if err := checkNotNegative("Buffer", opts.Buffer); err != nil {
+		return nil, err
+	}
+	all := &b.observers
+	o := &Observer{observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024)}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.closed {
+		return nil, errBrokerClosed
+	}
+	all.setLocked(append(slices.Clone(all.current()), o))
+	return o, nil
+}
+
+func (all *observers) current() []*Observer { return orZero(all.list.Load()) }
+
+func (all *observers) setLocked(list []*Observer) {
+	var kinds EventKind
+	for _, o := range list {
+		kinds |= o.kinds
+	}
+	all.list.Store(&list)
+	all.kinds.Store(uint32(kinds))
+}
+
+func (all *observers) closeAll() {
+	all.mu.Lock()
+	all.closed = true
+	all.mu.Unlock()
+	for _, o := range all.current() {
+		o.Close()
+	}
+}
+
+// want reports whether to build an event of that kind.
+func (all *observers) want(kind EventKind) bool {
+	return all.kinds.Load()&uint32(kind) != 0 && all.haveRoom(kind)
+}
+
+// haveRoom counts the drop if all who want the event are full.
+func (all *observers) haveRoom(kind EventKind) bool {
+	list := all.current()
+	for _, o := range list {
+		if o.kinds&kind != 0 && !o.full.Load() {
+			return true
+		}
+	}
+	for _, o := range list {
+		if o.kinds&kind != 0 {
+			o.dropped.Add(1)
+		}
+	}
+	return false
+}
+
+// observe records an event that is wanted, about p if that is not nil.
+func (v *VirtualHost) observe(e Event, p *parcel) {
+	e.Time, e.VirtualHost = time.Now(), v.name
+	if p != nil {
+		e.Exchange, e.RoutingKey, e.Delivery = p.exchange, p.key, Delivery{parcel: p}
+	}
+	for _, o := range v.broker.observers.current() {
+		if o.kinds&e.Kind != 0 {
+			o.record(e)
+			e.Queues = slices.Clone(e.Queues)
+		}
+	}
+}
+
+func (v *VirtualHost) announce(e Event) {
+	if e.Kind = EventTopology; v.broker.observers.want(e.Kind) {
+		v.observe(e, nil)
+	}
+}
+
+func (h *holder) observe(kind EventKind, p *parcel) {
+	e := Event{Kind: kind, Queue: h.queue.name}
+	if h.consumer != nil {
+		e.Consumer = h.consumer.tag
+	}
+	h.queue.vhost.observe(e, p)
+}
+
+func (o *Observer) record(e Event) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.events.Len() == o.capacity {
+		o.dropped.Add(1)
+		return
+	}
+	if o.events.Push(e); o.events.Len() == o.capacity {
+		o.full.Store(true)
+	}
+	wake(&o.arrival)
+}
+
+// wake releases all who wait on a channel that is made only when somebody does.
+func wake(waiting *chan struct{}) {
+	if *waiting != nil {
+		close(*waiting)
+		*waiting = nil
+	}
+}
+
+// await returns the channel that the next wake closes.
+func await(waiting *chan struct{}) <-chan struct{} {
+	if *waiting == nil {
+		*waiting = make(chan struct{})
+	}
+	return *waiting
+}
+
+// Take removes and returns the events that are waiting, oldest first.
+func (o *Observer) Take() []Event {
+	o.mu.Lock()
+	events := o.events
+	o.events = fifo.Queue[Event]{}
+	o.full.Store(false)
+	o.mu.Unlock()
+	return slices.AppendSeq(make([]Event, 0, events.Len()), events.All())
+}
+
+// Wait returns nil once there is an event to take. Otherwise it returns the
+// error of ctx, or [ErrClosed] if the observer or its broker is closed.
+func (o *Observer) Wait(ctx context.Context) error {
+	for {
+		o.mu.Lock()
+		waiting, closed, arrival := o.events.Len(), o.closed, await(&o.arrival)
+		o.mu.Unlock()
+		if waiting > 0 {
+			return nil
+		}
+		if closed {
+			return refusal(codeChannelError, ErrClosed, "the observer is closed")
+		}
+		select {
+		case <-arrival:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Dropped returns how many events have found the buffer full.
+func (o *Observer) Dropped() uint64 { return o.dropped.Load() }
+
+// Close stops the recording. What is in the buffer can still be taken.
+func (o *Observer) Close() {
+	all := o.observers
+	all.mu.Lock()
+	all.setLocked(slices.DeleteFunc(slices.Clone(all.current()), func(other *Observer) bool { return other == o }))
+	all.mu.Unlock()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.closed = true
+	wake(&o.arrival)
+}

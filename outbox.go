@@ -1,0 +1,115 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+	"slices"
+)
+
+// NoticeKind is what a [Notice] reports.
+type NoticeKind uint8
+
+const (
+	// Delivered is a message for one of the channel's consumers.
+	Delivered NoticeKind = iota + 1
+	// Accepted is a publish that succeeded. It is reported in confirm mode only.
+	Accepted
+	// Unroutable is a publish, not Optional, that matched no queue.
+	Unroutable
+	// Refused is a publish that a queue refused, or that could not be made safe.
+	Refused
+	// ConsumerEnded follows a consumer's last delivery.
+	ConsumerEnded
+)
+
+// Notice is one item of a channel's outbox. Fields that do not apply are zero.
+type Notice struct {
+	Kind NoticeKind
+	// Consumer is the tag of the consumer that a delivery is for, or that ended.
+	Consumer string
+	// Delivery is the message that is delivered, unroutable or refused.
+	Delivery Delivery
+	// Sequence is what Publish returned for the message.
+	Sequence uint64
+	// Err is what a blocking Publish would have returned, or why a consumer ended:
+	// nil if it was cancelled.
+	Err error
+}
+
+// Receive moves notices from the outbox to buffer, oldest first, and returns how
+// many. If there are none it waits for one, or returns the error of ctx; so with
+// a context that has ended, it polls. Once the channel is closed it returns why.
+//
+// A delivery gets its tag here and, for an auto-ack consumer, is settled here.
+func (ch *Channel) Receive(ctx context.Context, buffer []Notice) (int, error) {
+	if len(buffer) == 0 {
+		return 0, invalid("Receive needs room for at least one notice")
+	}
+	ch.mu.Lock()
+	for ch.outbox.Len() == 0 {
+		if err := cmp.Or(ch.gone.err(), ctx.Err()); err != nil {
+			ch.mu.Unlock()
+			return 0, err
+		}
+		arrival := await(&ch.arrival)
+		ch.mu.Unlock()
+		select {
+		case <-arrival:
+		case <-ctx.Done():
+		}
+		ch.mu.Lock()
+	}
+	var autoAcked []claim
+	count := 0
+	for ; count < len(buffer) && ch.outbox.Len() > 0; count++ {
+		n := &buffer[count]
+		ch.popLocked(n)
+		if n.Kind == Delivered {
+			if n.Delivery.holder.autoAck {
+				autoAcked = append(slices.Grow(autoAcked, min(len(buffer)-count, ch.outbox.Len()+1)), claim{Delivery: n.Delivery})
+			}
+			n.Delivery.ticket = ch.tags.issue(n.Delivery)
+		}
+	}
+	if ch.outbox.Len() > 0 {
+		ch.signalLocked()
+	}
+	ch.mu.Unlock()
+	settleClaims(autoAcked, false)
+	return count, nil
+}
+
+// popLocked takes the next notice. A run of accepted publishes is kept as one,
+// the last, so confirms that nobody reads cost no memory.
+func (ch *Channel) popLocked(n *Notice) {
+	if front := ch.outbox.Front(); front.Kind == Accepted && front.Sequence > ch.reported+1 {
+		*n = Notice{Kind: Accepted, Sequence: ch.reported + 1}
+	} else {
+		*n = ch.outbox.Pop()
+		ch.refund(*n)
+	}
+	ch.reported = max(ch.reported, n.Sequence)
+}
+
+func (ch *Channel) postLocked(n Notice) {
+	if n.Kind == Accepted && ch.outbox.Len() > 0 && ch.outbox.Back().Kind == Accepted {
+		ch.outbox.Back().Sequence = n.Sequence
+		return
+	}
+	ch.outbox.Push(n)
+	ch.signalLocked()
+}
+
+func (ch *Channel) signalLocked() {
+	wake(&ch.arrival)
+	if !ch.listed.Load() {
+		ch.connection.list(ch)
+	}
+}
+
+// refund stops counting the message of a failed publish, as its notice leaves.
+func (ch *Channel) refund(n Notice) {
+	if n.Kind == Unroutable || n.Kind == Refused {
+		ch.vhost.broker.memory.give(n.Delivery.parcel.size())
+	}
+}

@@ -1,0 +1,253 @@
+package warren
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/pattern"
+)
+
+// PolicyTarget is the kind of thing that a policy applies to.
+type PolicyTarget string
+
+// The targets of a policy.
+const (
+	ApplyToAll           PolicyTarget = "all"
+	ApplyToExchanges     PolicyTarget = "exchanges"
+	ApplyToQueues        PolicyTarget = "queues"
+	ApplyToClassicQueues PolicyTarget = "classic_queues"
+	ApplyToQuorumQueues  PolicyTarget = "quorum_queues"
+
+	applyToStreams PolicyTarget = "streams"
+)
+
+// Policy configures the queues and exchanges, present and future, whose names
+// match. Each gets at most one policy and one operator policy: the one of
+// highest priority, among those with no key that its type does not support.
+//
+// Of a policy's limit and an argument's, the lower counts. Where both name an
+// exchange, a key or an overflow, the argument does, except for the overflow of
+// a quorum queue.
+type Policy struct {
+	Name string
+	// Pattern is a regular expression, which may match anywhere in a name.
+	Pattern  string
+	ApplyTo  PolicyTarget // by default all, or queues for an operator policy
+	Priority int
+	// Definition holds arguments without their "x-", such as "message-ttl".
+	Definition Table
+	// Operator makes it an operator policy: a cap on queues' limits that applies
+	// beside an ordinary policy. The two kinds have separate names.
+	Operator bool
+}
+
+// policy is a compiled Policy. It is immutable.
+type policy struct {
+	Policy          // without its Definition
+	definition      field.Table
+	pattern         pattern.Pattern
+	classic, quorum bool // the queue types that support all its keys
+}
+
+type policyKey struct {
+	problem                   func(field.Value) string
+	operator, classic, quorum bool
+}
+
+var policyKeys = map[string]policyKey{
+	"alternate-exchange":            {nameProblem, false, true, true},
+	"consumer-timeout":              {rangeProblem(math.MaxInt64), false, true, true},
+	"dead-letter-exchange":          {nameProblem, false, true, true},
+	"dead-letter-routing-key":       {nameProblem, false, true, true},
+	"dead-letter-strategy":          {deadLetterStrategyProblem, false, false, true},
+	"delivery-limit":                {anyIntegerProblem, true, false, true},
+	"expires":                       {integerProblem(positiveProblem), true, true, true},
+	"initial-cluster-size":          {integerProblem(positiveProblem), false, false, false},
+	"max-age":                       {typeProblem("longstr"), false, false, false},
+	"max-in-memory-bytes":           {rangeProblem(math.MaxInt64), true, false, true},
+	"max-in-memory-length":          {rangeProblem(math.MaxInt64), true, false, true},
+	"max-length":                    {rangeProblem(math.MaxInt64), true, true, true},
+	"max-length-bytes":              {rangeProblem(math.MaxInt64), true, true, true},
+	"message-ttl":                   {rangeProblem(math.MaxInt64), true, true, true},
+	"overflow":                      {overflowProblem, true, true, true},
+	"queue-leader-locator":          {leaderLocatorProblem, false, true, true},
+	"queue-master-locator":          {typeProblem("longstr"), false, true, false},
+	"queue-mode":                    {textProblem(queueModeProblem), false, true, false},
+	"queue-version":                 {integerProblem(queueVersionProblem), true, true, true},
+	"stream-filter-size-bytes":      {rangeProblem(math.MaxUint8), false, true, true},
+	"stream-max-segment-size-bytes": {rangeProblem(math.MaxInt64), false, false, false},
+	"target-group-size":             {integerProblem(positiveProblem), true, false, true},
+}
+
+func compilePolicy(given Policy) (_ *policy, err error) {
+	p := &policy{Policy: given, classic: true, quorum: true}
+	if p.Definition = nil; p.Operator {
+		p.ApplyTo = cmp.Or(p.ApplyTo, ApplyToQueues)
+	}
+	p.ApplyTo = cmp.Or(p.ApplyTo, ApplyToAll)
+	targets := []PolicyTarget{ApplyToAll, ApplyToExchanges, ApplyToQueues, ApplyToClassicQueues, ApplyToQuorumQueues, applyToStreams}
+	if !slices.Contains(targets, p.ApplyTo) {
+		return nil, invalid("policy '%s' cannot apply to '%s': the targets are %v", p.Name, p.ApplyTo, targets)
+	}
+	if p.pattern, err = pattern.Compile(p.Pattern); err != nil {
+		return nil, invalid("invalid pattern in policy '%s': %v", p.Name, err)
+	}
+	if p.definition, err = field.Encode(given.Definition); err != nil {
+		return nil, invalid("invalid definition in policy '%s': %v", p.Name, err)
+	}
+	if p.definition == "" {
+		return nil, invalid("policy '%s' has an empty definition", p.Name)
+	}
+	for name, value := range p.definition.All() {
+		key, known := policyKeys[name]
+		if !known {
+			return nil, invalid("'%s' in policy '%s' is not a recognised policy setting", name, p.Name)
+		}
+		if p.Operator && !key.operator {
+			return nil, invalid("'%s' in policy '%s' is not a recognised operator policy setting", name, p.Name)
+		}
+		if problem := key.problem(value); problem != "" {
+			return nil, invalid("invalid '%s' in policy '%s': %s", name, p.Name, problem)
+		}
+		p.classic, p.quorum = p.classic && key.classic, p.quorum && key.quorum
+	}
+	return p, checkRequiredName("policy name", p.Name)
+}
+
+// SetPolicy adds a policy, or replaces the one of that name and kind. It returns
+// [ErrInvalid] for a bad pattern, target, key or value.
+func (v *VirtualHost) SetPolicy(p Policy) error {
+	compiled, err := compilePolicy(p)
+	if err != nil {
+		return err
+	}
+	return v.replacePolicy(p.Name, p.Operator, compiled)
+}
+
+// DeletePolicy removes a policy, or returns [ErrNotFound].
+func (v *VirtualHost) DeletePolicy(name string) error { return v.replacePolicy(name, false, nil) }
+
+// DeleteOperatorPolicy removes an operator policy, or returns [ErrNotFound].
+func (v *VirtualHost) DeleteOperatorPolicy(name string) error {
+	return v.replacePolicy(name, true, nil)
+}
+
+func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var old *policy
+	if i := slices.IndexFunc(v.policies, func(p *policy) bool { return p.Name == name && p.Operator == operator }); i >= 0 {
+		old = v.policies[i]
+		v.policies = slices.Delete(v.policies, i, i+1)
+	}
+	if v.gone.err() != nil || old == nil && next == nil {
+		return v.missing(resource{"policy", name, v.name})
+	}
+	change := "policy deleted"
+	if next != nil {
+		change = "policy set"
+		i, _ := slices.BinarySearchFunc(v.policies, next, (*policy).compare)
+		v.policies = slices.Insert(v.policies, i, next)
+	}
+	v.reapplyLocked(operator, old, next)
+	v.announce(Event{Change: change})
+	return nil
+}
+
+// compare puts the policy that wins first.
+func (p *policy) compare(other *policy) int {
+	return cmp.Or(cmp.Compare(other.Priority, p.Priority), cmp.Compare(p.Name, other.Name))
+}
+
+// reapplyLocked searches all policies only for those who lose the one they had.
+func (v *VirtualHost) reapplyLocked(operator bool, old, next *policy) {
+	choose := func(current *policy, matches func(*policy) bool) *policy {
+		switch {
+		case old != nil && current == old:
+			return v.bestPolicyLocked(operator, matches)
+		case next != nil && (current == nil || next.compare(current) < 0) && matches(next):
+			return next
+		}
+		return current
+	}
+	for q := range v.queues.All() {
+		current := &q.policy
+		if operator {
+			current = &q.operatorPolicy
+		}
+		if chosen := choose(*current, q.matches); chosen != *current {
+			*current = chosen
+			q.applyPoliciesLocked()
+		}
+	}
+	for x := range v.exchanges.All() {
+		if !operator {
+			x.applyPolicyLocked(choose(x.policy, x.matches))
+		}
+	}
+}
+
+func (v *VirtualHost) bestPolicyLocked(operator bool, matches func(*policy) bool) *policy {
+	for _, p := range v.policies {
+		if p.Operator == operator && matches(p) {
+			return p
+		}
+	}
+	return nil
+}
+
+func (q *Queue) matches(p *policy) bool {
+	own, supported := ApplyToClassicQueues, p.classic
+	if q.quorum {
+		own, supported = ApplyToQuorumQueues, p.quorum
+	}
+	targeted := p.ApplyTo == ApplyToAll || p.ApplyTo == ApplyToQueues || p.ApplyTo == own
+	return targeted && supported && !q.forReplies && p.pattern.Match(q.name)
+}
+
+func (x *Exchange) matches(p *policy) bool {
+	return (p.ApplyTo == ApplyToAll || p.ApplyTo == ApplyToExchanges) && x.name != "" && p.pattern.Match(x.name)
+}
+
+func (q *Queue) choosePoliciesLocked() {
+	q.policy = q.vhost.bestPolicyLocked(false, q.matches)
+	q.operatorPolicy = q.vhost.bestPolicyLocked(true, q.matches)
+	q.applyPoliciesLocked()
+}
+
+func (q *Queue) applyPoliciesLocked() {
+	q.configure(newSettings(q.queueSpec, q.effectivePolicyLocked()))
+}
+
+// effectivePolicyLocked lays the operator policy over the ordinary one.
+func (q *Queue) effectivePolicyLocked() field.Table {
+	ordinary := orZero(q.policy).definition
+	if q.operatorPolicy == nil {
+		return ordinary
+	}
+	caps := Table{}
+	for name, value := range q.operatorPolicy.definition.All() {
+		if _, isLimit := value.Int(); isLimit && name != "queue-version" {
+			value = stricter(value, ordinary.Get(name))
+		}
+		caps[name] = value.Decode()
+	}
+	merged, _ := ordinary.With(caps) // they were encoded once already
+	return merged
+}
+
+func (x *Exchange) choosePolicyLocked() {
+	x.applyPolicyLocked(x.vhost.bestPolicyLocked(false, x.matches))
+}
+
+func (x *Exchange) applyPolicyLocked(p *policy) {
+	x.policy = p
+	value := cmp.Or(x.args.Get(alternateExchangeArgument), orZero(p).definition.Get(alternateExchangeArgument))
+	if name, ok := value.Text(); ok {
+		x.alternate.Store(&name)
+	} else {
+		x.alternate.Store(nil)
+	}
+}

@@ -1,0 +1,170 @@
+package warren
+
+import (
+	"context"
+)
+
+// Publish routes a message with the given routing key. If it returns nil, at
+// least one queue matched and all that matched have the message, or a delaying
+// exchange holds it. Their own TTL and overflow rules then apply.
+//
+// With no match it returns [ErrUnroutable], unless the message is Optional.
+// With [ErrQueueFull], the queues that did not refuse keep their copy; see also
+// [ErrUnconfirmed]. Any other error means that no queue took the message.
+//
+// At the memory limit it waits for room, for ctx or for the broker's
+// PublishTimeout, and then returns [ErrMemoryLimit]. The context bounds waiting
+// only: a publish that need not wait succeeds even if ctx has ended.
+func (x *Exchange) Publish(ctx context.Context, key string, m Message) error {
+	if err := x.checkPublishable(); err != nil {
+		return err
+	}
+	p, err := x.compose(key, &m)
+	if err != nil {
+		return err
+	}
+	w := x.walk(p)
+	err = x.vhost.publish(ctx, p, w.route(), &m)
+	w.free()
+	return err
+}
+
+// Publish is [Exchange.Publish] through the default exchange, with the queue's
+// name as the key.
+func (q *Queue) Publish(ctx context.Context, m Message) error {
+	if err := q.gone.err(); err != nil {
+		return err
+	}
+	x := q.vhost.defaultExchange
+	p, err := x.compose(q.name, &m)
+	if err != nil {
+		return err
+	}
+	if p.otherKeys != nil {
+		return x.Publish(ctx, q.name, m)
+	}
+	return q.vhost.publish(ctx, p, route{queues: []*Queue{q}}, &m)
+}
+
+func (x *Exchange) checkPublishable() error {
+	if err := x.gone.err(); err != nil || !x.internal {
+		return err
+	}
+	return forbidden("cannot publish to internal %s", x.resource())
+}
+
+// publish is the blocking publish: send, and wait for the outcome.
+func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Message) error {
+	if m.ReplyTo == DirectReplyTo {
+		return errNoReplyConsumer
+	}
+	b := v.broker
+	reserved, err := b.admit(ctx, p.cost(r.copies()), nil)
+	if err != nil {
+		return err
+	}
+	o := v.send(p, r, m.Optional, true)
+	b.memory.give(reserved)
+	if o.late() {
+		return o.wait(ctx, b)
+	}
+	return o.err
+}
+
+// outcome is what became of a publish. It is not to be reported until its
+// receipts are in.
+type outcome struct {
+	err      error
+	withheld <-chan struct{} // or nil
+}
+
+func (o outcome) late() bool { return o.withheld != nil }
+
+func (o outcome) wait(ctx context.Context, b *Broker) error {
+	if o.withheld != nil {
+		select {
+		case <-o.withheld:
+		case <-b.done:
+			return refusal(codeConnectionForced, ErrUnconfirmed, "the broker closed while it withheld the outcome of a publish").and(ErrClosed)
+		case <-ctx.Done():
+			return refusal(codeInternalError, ErrUnconfirmed, "the outcome of the publish is withheld: %v", ctx.Err()).and(ctx.Err())
+		}
+	}
+	return o.err
+}
+
+// pending returns something that the outcome still waits for, or nil.
+func (o outcome) pending() <-chan struct{} {
+	select {
+	case <-o.withheld:
+		return nil
+	default:
+		return o.withheld
+	}
+}
+
+// send puts a publisher's message, which has been admitted, in its queues. It
+// never waits. Faults apply only if somebody is to hear the outcome.
+func (v *VirtualHost) send(p *parcel, r route, optional, confirmed bool) (o outcome) {
+	b := v.broker
+	if confirmed && b.faults.armed.Load() {
+		if o = b.faults.next(); o.err != nil {
+			v.discard(p, "", ReasonRefused)
+			return o
+		}
+	}
+	if b.observers.want(EventPublished) {
+		v.observe(Event{Kind: EventPublished, Queues: r.queueNames()}, p)
+	}
+	t := v.distribute(p, r, nil)
+	switch {
+	case t.full != nil:
+		o.err = &QueueFullError{Queues: t.full}
+	case t.accepted > 0:
+	case v.gone.err() != nil:
+		o.err = v.gone.err()
+	default:
+		v.discard(p, "", ReasonUnroutable)
+		if !optional {
+			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.exchange), p.key)
+		}
+	}
+	return o
+}
+
+// tally is what the queues on a route said.
+type tally struct {
+	accepted int
+	full     []string
+}
+
+func (t tally) unroutable() bool { return t.accepted == 0 && t.full == nil }
+
+// distribute gives p to each queue on its route, one lock at a time. Where that
+// makes dead letters, they are routed at once or, if there is a work list,
+// their queues are added to it.
+func (v *VirtualHost) distribute(p *parcel, r route, later *[]*Queue) (t tally) {
+	for _, q := range r.queues {
+		q.mu.Lock()
+		switch {
+		case q.gone.err() != nil:
+		case q.enqueueLocked(p):
+			if t.accepted++; t.accepted == 1 && later == nil {
+				q.firstCopies++
+			}
+		default:
+			t.full = append(t.full, q.name)
+		}
+		if later == nil {
+			q.unlock()
+		} else if q.unlockLeavingDead() {
+			*later = append(*later, q)
+		}
+	}
+	for _, d := range r.delayers {
+		if d.hold(p) {
+			t.accepted++
+		}
+	}
+	return t
+}

@@ -1,0 +1,292 @@
+package warren
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"sync"
+
+	"github.com/warren/warren/internal/field"
+)
+
+// Queue holds messages until they are consumed and settled. It is safe for
+// concurrent use. Once it is deleted, its methods give [ErrNotFound].
+//
+// A queue has no goroutine: whoever publishes or settles does the dispatch.
+type Queue struct {
+	mu          sync.Mutex
+	chores      bool // unlock has more to do than unlock
+	settings    *settings
+	ready       backlog
+	length      int   // of ready
+	bodyBytes   int64 // in ready
+	sequence    uint64
+	rotation    rotation
+	waiters     waiters
+	unacked     int
+	bytes       int64 // of all that it holds, as the memory limit counts them
+	allowance   int64
+	counters    Counters
+	firstCopies uint64 // publishes of which this queue was the first to take a copy
+
+	holders   holderList
+	getter    *holder // of the deliveries from Get and Next
+	consumers int
+	exclusive *Consumer // the only one allowed
+	active    *Consumer // the only one served, with singleActive
+	everUsed  bool      // it has had a consumer
+	orphaned  bool      // an auto-delete queue has lost its last consumer
+	refusing  bool      // a quorum queue is over its limit
+	dead      []deadLetter
+	dying     int // dead letters that are not yet in their next queues
+	drained   chan struct{}
+	expiry    alarm
+	lease     alarm
+	usedAt    instant
+	endReason Reason
+	absorbed  Counters // the part that is in the broker's totals
+
+	burying sync.Mutex // keeps dead letters in order; taken before mu
+	gone    tombstone
+
+	vhost *VirtualHost
+	name  string
+	queueSpec
+
+	// Guarded by vhost.mu.
+	incoming               bindings
+	policy, operatorPolicy *policy
+}
+
+// queueSpec is a declaration in its one internal form.
+type queueSpec struct {
+	durable, autoDelete bool
+	quorum              bool
+	singleActive        bool
+	forReplies          bool        // hidden, for direct reply-to
+	owner               *Connection // of an exclusive queue
+	args                field.Table
+}
+
+// entry is a message's place in one queue.
+type entry struct {
+	parcel   *parcel
+	sequence uint64
+	deadline instant
+	returns  uint32 // times that it was delivered and came back
+}
+
+// DeclareQueue creates a queue, or returns the one that exists if it is the
+// same. With an empty name the broker makes one up. Options may be nil.
+//
+// It returns [ErrConflict], naming the field, if one exists that differs,
+// [ErrInvalid] for bad options, [ErrAccessRefused] for a name that starts with
+// "amq.", and [ErrNotImplemented] for a stream.
+func (v *VirtualHost) DeclareQueue(name string, options *QueueOptions) (*Queue, error) {
+	return v.declareQueue(name, orZero(options), nil)
+}
+
+// declareQueue acts for a connection, or with full trust if that is nil.
+func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) (*Queue, error) {
+	r := v.queueNamed(name)
+	if err := cmp.Or(checkName("queue name", name), checkNotReserved(r)); err != nil {
+		return nil, err
+	}
+	if name == "" {
+		r.name = randomName("amq.gen-")
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	spec, err := o.spec(r, v.options.DefaultQueueType, by)
+	if err := cmp.Or(v.gone.err(), err); err != nil {
+		return nil, err
+	}
+	if name == "" && spec.quorum {
+		return nil, invalid("Cannot declare a server-named queue for type rabbit_quorum_queue")
+	}
+	if err := by.may(configure, r); err != nil {
+		return nil, err
+	}
+	if q := v.queues.Get(r.name); q != nil {
+		if err := q.checkEquivalent(spec); err != nil {
+			return nil, err
+		}
+		q.touch()
+		return q, nil
+	}
+	if err := cmp.Or(by.mayForward(r, spec.args, deadLetterExchangeArgument), spec.check(r)); err != nil {
+		return nil, err
+	}
+	return v.addQueueLocked(r.name, spec)
+}
+
+func randomName(prefix string) string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // documented never to fail
+	return prefix + base64.RawURLEncoding.EncodeToString(id[:])
+}
+
+func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error) {
+	q := &Queue{vhost: v, name: name, queueSpec: spec, ready: newBacklog(spec)}
+	if err := spec.owner.adopt(q); err != nil {
+		return nil, err
+	}
+	q.choosePoliciesLocked()
+	v.broker.memory.countQueues(1)
+	v.queues.Set(name, q)
+	q.announce("queue declared")
+	return q, nil
+}
+
+// Name returns the queue's name.
+func (q *Queue) Name() string { return q.name }
+
+func (q *Queue) resource() resource { return q.vhost.queueNamed(q.name) }
+
+func (q *Queue) announce(change string) {
+	if !q.forReplies {
+		q.vhost.announce(Event{Change: change, Queue: q.name})
+	}
+}
+
+// Purge discards the ready messages, and returns how many there were. Unacked
+// ones are not affected.
+func (q *Queue) Purge() (int, error) {
+	q.mu.Lock()
+	defer q.unlock()
+	if err := q.gone.err(); err != nil {
+		return 0, err
+	}
+	return q.discardReadyLocked(ReasonPurged), nil
+}
+
+func (q *Queue) discardReadyLocked(reason Reason) int {
+	count := q.length
+	for q.length > 0 {
+		q.discardLocked(q.popLocked(), reason)
+	}
+	q.expiry.clear()
+	q.relentLocked()
+	return count
+}
+
+// Delete removes the queue with its bindings and messages, ends its consumers,
+// and returns how many messages were ready. Options may be nil.
+func (q *Queue) Delete(options *DeleteOptions) (int, error) {
+	o := orZero(options)
+	return q.deleteIf(func() error {
+		switch {
+		case q.quorum && o.IfUnused:
+			return q.noConditionalDelete("if-unused")
+		case q.quorum && o.IfEmpty:
+			return q.noConditionalDelete("if-empty")
+		case o.IfEmpty && q.length > 0:
+			return conflict("%s not empty", q.resource())
+		case o.IfUnused && q.consumers > 0:
+			return conflict("%s in use", q.resource())
+		}
+		return nil
+	})
+}
+
+// deleteIf deletes the queue unless check, which runs under its lock, objects.
+func (q *Queue) deleteIf(check func() error) (int, error) {
+	v := q.vhost
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	q.mu.Lock()
+	if err := cmp.Or(q.gone.err(), check()); err != nil {
+		q.mu.Unlock()
+		return 0, err
+	}
+	count := q.shutLocked(notFound(q.resource()), ReasonQueueDeleted)
+	q.unlock()
+	v.queues.Delete(q.name)
+	q.incoming.removeAllLocked()
+	q.owner.disown(q)
+	q.announce("queue deleted")
+	return count, nil
+}
+
+// drop is the broker's own delete, which is content if the queue is gone or if
+// unwanted, which runs under its lock, finds that it is wanted after all.
+func (q *Queue) drop(unwanted func() bool) {
+	_, _ = q.deleteIf(func() error {
+		if unwanted != nil && !unwanted() {
+			return ErrConflict
+		}
+		return nil
+	})
+}
+
+// shutLocked ends the queue, and returns how many messages were ready.
+func (q *Queue) shutLocked(cause error, reason Reason) int {
+	// Cancel promises that what was delivered can still be settled, even if it
+	// takes an auto-delete queue with it.
+	spareHolders := q.autoDelete && q.everUsed && q.consumers == 0 && reason == ReasonQueueDeleted
+	q.gone.set(cause)
+	q.endReason, q.chores = reason, true
+	count := q.discardReadyLocked(reason)
+	q.lease.clear()
+	q.waiters.failAll(cause)
+	if !spareHolders {
+		q.evictLocked(cause)
+	}
+	q.vhost.broker.memory.countQueues(-1)
+	return count
+}
+
+// evictLocked ends the consumers and takes back what plain handles hold. What a
+// channel holds comes back when the channel settles it.
+func (q *Queue) evictLocked(cause error) (pending []<-chan struct{}) {
+	for h := range q.holders.all {
+		switch {
+		case h.consumer != nil:
+			if done := h.consumer.stopLocked(cause, h.channel == nil); done != nil {
+				pending = append(pending, done)
+			}
+		case h.channel == nil:
+			h.ended, h.revoked, q.getter = true, cause, nil
+			h.releaseLocked(nil)
+		}
+	}
+	return pending
+}
+
+// unlock releases the queue's lock, and then does what the work under it left
+// to be done without it.
+func (q *Queue) unlock() {
+	if !q.chores {
+		q.mu.Unlock()
+		return
+	}
+	q.unlockAndTidy()
+}
+
+func (q *Queue) unlockAndTidy() {
+	orphaned := q.orphaned
+	q.orphaned = false
+	if q.unlockLeavingDead() {
+		q.buryAll()
+	}
+	if orphaned {
+		q.drop(func() bool { return q.consumers == 0 })
+	}
+}
+
+// unlockLeavingDead is unlock for a caller that will itself bury the queue's
+// dead letters, if it reports that there are any.
+func (q *Queue) unlockLeavingDead() bool {
+	if q.drained != nil && !q.busyLocked() {
+		wake(&q.drained)
+	}
+	gone := q.gone.err() != nil
+	if gone {
+		q.returnAllowanceLocked(0)
+		q.vhost.broker.totals.absorbLocked(q)
+	}
+	q.chores = gone || q.drained != nil
+	hasDead := len(q.dead) > 0
+	q.mu.Unlock()
+	return hasDead
+}

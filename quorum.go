@@ -1,0 +1,84 @@
+package warren
+
+import "github.com/warren/warren/internal/fifo"
+
+const (
+	defaultDeliveryLimit = 20
+	deliveryCountHeader  = "x-delivery-count"
+	lowestHighPriority   = 5
+)
+
+func (s queueSpec) checkQuorumFlags(r resource) error {
+	switch {
+	case !s.quorum:
+		return nil
+	case s.autoDelete:
+		return invalid("invalid property 'auto-delete' for %s", r)
+	case s.owner != nil:
+		return invalid("invalid property 'exclusive-owner' for %s", r)
+	case !s.durable:
+		return invalid("invalid property 'non-durable' for %s", r)
+	}
+	return nil
+}
+
+func (q *Queue) noConditionalDelete(flag string) error {
+	return notImplemented("cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues", q.resource(), flag)
+}
+
+// quorumLanes is the backlog of a quorum queue. Requeued messages go first, in
+// the order in which they came back. Then high ones do, except that every third
+// turn goes to the oldest message of either class.
+type quorumLanes struct {
+	returned, high, normal fifo.Queue[entry]
+	turn                   int
+}
+
+func (l *quorumLanes) push(e entry) {
+	if e.parcel.priority >= lowestHighPriority {
+		l.high.Push(e)
+	} else {
+		l.normal.Push(e)
+	}
+}
+
+func (l *quorumLanes) requeue(e entry) { l.returned.Push(e) }
+
+func (l *quorumLanes) next() *fifo.Queue[entry] {
+	switch {
+	case l.returned.Len() > 0:
+		return &l.returned
+	case l.high.Len() == 0:
+		return &l.normal
+	case l.turn == 2 && l.normal.Len() > 0 && l.normal.Front().sequence < l.high.Front().sequence:
+		return &l.normal
+	}
+	return &l.high
+}
+
+func (l *quorumLanes) front() entry { return *l.next().Front() }
+
+func (l *quorumLanes) pop() entry {
+	from := l.next()
+	if from != &l.returned {
+		l.turn = (l.turn + 1) % 3
+	}
+	return from.Pop()
+}
+
+func (l *quorumLanes) first(n int) (entries []entry) {
+	head := func(from *fifo.Queue[entry]) (to fifo.Queue[entry]) {
+		for e := range from.All() {
+			if to.Len() == n {
+				break
+			}
+			to.Push(e)
+		}
+		return to
+	}
+	rehearsal := quorumLanes{head(&l.returned), head(&l.high), head(&l.normal), l.turn}
+	for len(entries) < n && rehearsal.next().Len() > 0 {
+		entries = append(entries, rehearsal.pop())
+	}
+	return entries
+}

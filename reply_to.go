@@ -1,0 +1,51 @@
+package warren
+
+import "github.com/warren/warren/internal/property"
+
+// DirectReplyTo gets replies without a queue of one's own. A requester consumes
+// it, with auto-ack, on a [Channel], and publishes on that channel with it as
+// the ReplyTo. The responder sees an address there that is unique to the
+// requester, and publishes its answer to the default exchange with that key.
+const DirectReplyTo = "amq.rabbitmq.reply-to"
+
+var errNoReplyConsumer = invalid("fast reply consumer does not exist")
+
+// consumeReplies makes a hidden queue that only the default exchange can find,
+// and that goes with its one consumer.
+func (ch *Channel) consumeReplies(o ConsumeOptions) (tag string, err error) {
+	if !o.AutoAck {
+		return "", invalid("reply consumer cannot acknowledge")
+	}
+	v := ch.vhost
+	v.mu.Lock()
+	var q *Queue
+	if err = v.gone.err(); err == nil {
+		q, err = v.addQueueLocked(randomName(DirectReplyTo+"."), queueSpec{autoDelete: true, forReplies: true})
+	}
+	v.mu.Unlock()
+	if err != nil {
+		return "", err
+	}
+	if !ch.replies.CompareAndSwap(nil, q) {
+		q.drop(nil)
+		return "", conflict("reply consumer already set")
+	}
+	if tag, err = ch.consume(q, ConsumeOptions{AutoAck: true, Tag: o.Tag}); err != nil {
+		ch.replies.Store(nil)
+		q.drop(nil)
+	}
+	return tag, err
+}
+
+// addressReplies puts the channel's own address in a request that is not routed yet.
+func (ch *Channel) addressReplies(p *parcel) error {
+	if replyTo, _ := p.properties.Get(property.ReplyTo); replyTo != DirectReplyTo {
+		return nil
+	}
+	q := ch.replies.Load()
+	if q == nil {
+		return errNoReplyConsumer
+	}
+	p.properties = p.properties.With(property.ReplyTo, q.name)
+	return nil
+}

@@ -1,0 +1,174 @@
+package warren
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/warren/warren/internal/field"
+)
+
+// walk is the routing of one message: from exchange to exchange, each visited
+// once, collecting queues. Walks are pooled, so routing allocates nothing.
+type walk struct {
+	parcel    *parcel
+	exchanges set[*Exchange] // in order of visit
+	queues    set[*Queue]
+	delayers  []*delayer
+	matched   bool // the exchange being visited has a matching binding
+	trie      trieWalk
+	probe     parcel // stands in for the message in a dry run
+}
+
+var walks = sync.Pool{New: func() any { return new(walk) }}
+
+// walk finds where p goes from x. The caller frees the result.
+func (x *Exchange) walk(p *parcel) *walk {
+	w := walks.Get().(*walk)
+	w.run(x, p)
+	return w
+}
+
+func (w *walk) run(x *Exchange, p *parcel) {
+	w.parcel = p
+	w.exchanges.items = append(w.exchanges.items, x)
+	for i := 0; i < len(w.exchanges.items); i++ {
+		w.visit(w.exchanges.items[i])
+	}
+}
+
+func (w *walk) visit(x *Exchange) {
+	if x.delayer != nil && delayOf(w.parcel) > 0 {
+		w.delayers = append(w.delayers, x.delayer)
+		return
+	}
+	w.matched = false
+	x.router.route(w, w.parcel.key)
+	for _, key := range w.parcel.otherKeys {
+		x.router.route(w, key)
+	}
+	if w.matched {
+		return
+	}
+	if name := x.alternate.Load(); name != nil {
+		if alternate := x.vhost.exchanges.Get(*name); alternate != nil {
+			w.exchanges.add(alternate)
+		}
+	}
+}
+
+// add takes in one matching binding.
+func (w *walk) add(to destination) {
+	w.matched = true
+	if to.queue != nil {
+		w.queues.add(to.queue)
+	} else {
+		w.exchanges.add(to.exchange)
+	}
+}
+
+// addAll takes in a set of matching bindings.
+func (w *walk) addAll(s *bindingSet) {
+	t := s.targets()
+	if t == &noTargets {
+		return
+	}
+	w.matched = true
+	if len(w.queues.items) == 0 && len(t.queues) > 1 {
+		w.queues.items = append(w.queues.items, t.queues...) // already distinct
+	} else {
+		for _, q := range t.queues {
+			w.queues.add(q)
+		}
+	}
+	for _, x := range t.exchanges {
+		w.exchanges.add(x)
+	}
+}
+
+func (w *walk) route() route { return route{w.queues.items, w.delayers} }
+
+func (w *walk) free() {
+	w.parcel, w.delayers, w.probe.envelope = nil, nil, nil
+	w.exchanges.reset()
+	w.queues.reset()
+	walks.Put(w)
+}
+
+// route is where a message is to go.
+type route struct {
+	queues   []*Queue
+	delayers []*delayer
+}
+
+func (r route) copies() int { return len(r.queues) + len(r.delayers) }
+
+func (r route) queueNames() []string {
+	names := make([]string, len(r.queues))
+	for i, q := range r.queues {
+		names[i] = q.name
+	}
+	return names
+}
+
+// Route returns the queues that a message with this key and these headers
+// would reach, after any delay, and publishes nothing. Headers may be nil.
+// Where Publish would give an error, there are none.
+func (x *Exchange) Route(key string, headers Table) []*Queue {
+	if x.gone.err() != nil || len(key) > maxName {
+		return nil
+	}
+	w := walks.Get().(*walk)
+	defer w.free()
+	w.probe.key, w.probe.envelope = key, &x.envelope
+	p := &w.probe
+	if len(headers) > 0 {
+		var err error
+		if p, err = x.compose(key, &Message{Headers: headers}); err != nil {
+			return nil
+		}
+		p = withoutDelay(p)
+	}
+	w.run(x, p)
+	if len(w.queues.items) == 0 {
+		return nil
+	}
+	queues := make([]*Queue, len(w.queues.items))
+	copy(queues, w.queues.items)
+	return queues
+}
+
+func (w *walk) headers() field.Table { return w.parcel.properties.Headers() }
+
+// set is a list without repeats that searches while it is short, and keeps a
+// map once it is not.
+type set[T comparable] struct {
+	items []T
+	known map[T]struct{} // a prefix of items
+}
+
+func (s *set[T]) add(item T) bool {
+	const longestSearch = 16
+	if len(s.items) <= longestSearch {
+		if slices.Contains(s.items, item) {
+			return false
+		}
+	} else {
+		for _, other := range s.items[len(s.known):] {
+			insert(&s.known, other, struct{}{})
+		}
+		if _, found := s.known[item]; found {
+			return false
+		}
+	}
+	s.items = append(s.items, item)
+	return true
+}
+
+// reset costs what was added, not what the set has ever held.
+func (s *set[T]) reset() {
+	for _, item := range s.items[:len(s.known)] {
+		delete(s.known, item)
+	}
+	clear(s.items)
+	s.items = s.items[:0]
+}

@@ -1,0 +1,35 @@
+package warren
+
+// electLocked chooses the one consumer that a single-active-consumer queue
+// serves. A classic queue keeps the oldest. A quorum queue prefers a higher
+// priority, and changes to it once the present one has settled what it holds.
+func (q *Queue) electLocked() {
+	if q.consumers == 0 {
+		return
+	}
+	if q.active != nil {
+		if !q.quorum || q.active.rank == q.rotation.ranks[0] {
+			q.active.serve(true)
+			return
+		}
+		if q.active.serve(false); q.active.held > 0 {
+			return
+		}
+	}
+	for h := range q.holders.all {
+		if c := h.consumer; c != nil && !c.ended && (!q.quorum || c.rank == q.rotation.ranks[0]) {
+			q.active = c
+			c.serve(true)
+			return
+		}
+	}
+}
+
+// serve lets c have messages, or stops that.
+func (c *Consumer) serve(served bool) {
+	if c.served = served && !c.stopping; c.served {
+		c.joinRotation()
+	} else {
+		c.leaveRotation()
+	}
+}

@@ -1,0 +1,125 @@
+package warren
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// Reason is why a message was dead-lettered or discarded.
+type Reason uint8
+
+// A queue dead-letters for the first four reasons if it has a dead-letter
+// exchange, and otherwise discards.
+const (
+	ReasonRejected      Reason = iota + 1 // by a consumer
+	ReasonExpired                         // its TTL ran out
+	ReasonMaxLength                       // the queue overflowed
+	ReasonDeliveryLimit                   // a quorum queue took it back too often
+
+	ReasonUnroutable        // it matched no queue
+	ReasonRefused           // a full queue did not take it
+	ReasonNoDeadLetterRoute // the dead-letter exchange is missing, or routes it nowhere
+	ReasonCycle             // it would have been dead-lettered round and round
+	ReasonPurged            // its queue was purged
+	ReasonQueueDeleted      // its queue was deleted
+	ReasonExchangeDeleted   // the exchange that delayed it was deleted
+	ReasonRestart           // it was not persistent
+	ReasonBrokerClosed      // the broker was closed
+)
+
+var reasonNames = [...]string{
+	ReasonRejected: "rejected", ReasonExpired: "expired", ReasonMaxLength: "maxlen", ReasonDeliveryLimit: "delivery_limit",
+	ReasonUnroutable: "unroutable", ReasonRefused: "refused", ReasonNoDeadLetterRoute: "no_dead_letter_route",
+	ReasonCycle: "cycle", ReasonPurged: "purged", ReasonQueueDeleted: "queue_deleted",
+	ReasonExchangeDeleted: "exchange_deleted", ReasonRestart: "restart", ReasonBrokerClosed: "broker_closed",
+}
+
+// String returns the reason's name, which is RabbitMQ's where it has one.
+func (r Reason) String() string {
+	if int(r) >= len(reasonNames) {
+		return ""
+	}
+	return reasonNames[r]
+}
+
+// Counters count what has happened in a queue, or in all of them. Each message
+// that is Enqueued is still there or has been Acked, DeadLettered or Discarded.
+type Counters struct {
+	Enqueued     uint64
+	Delivered    uint64 // redeliveries included
+	Redelivered  uint64
+	Acked        uint64 // auto-acks included
+	DeadLettered uint64
+	Discarded    uint64
+}
+
+// addChange adds the difference between two readings.
+func (c *Counters) addChange(before, after Counters) {
+	c.Enqueued += after.Enqueued - before.Enqueued
+	c.Delivered += after.Delivered - before.Delivered
+	c.Redelivered += after.Redelivered - before.Redelivered
+	c.Acked += after.Acked - before.Acked
+	c.DeadLettered += after.DeadLettered - before.DeadLettered
+	c.Discarded += after.Discarded - before.Discarded
+}
+
+// QueueStats are a queue's state at one moment.
+type QueueStats struct {
+	Ready     int // messages that wait for a consumer
+	Unacked   int // messages that are delivered or prefetched, and must be settled
+	Consumers int
+	Bytes     int64 // of all its messages, with their overhead
+	Counters
+}
+
+// Stats returns the queue's state. That of a deleted queue is zero.
+func (q *Queue) Stats() QueueStats {
+	q.mu.Lock()
+	defer q.unlock()
+	return q.statsLocked()
+}
+
+func (q *Queue) statsLocked() QueueStats {
+	if q.gone.err() != nil {
+		return QueueStats{}
+	}
+	q.reapAllLocked()
+	return QueueStats{Ready: q.length, Unacked: q.unacked, Consumers: q.consumers, Bytes: q.bytes, Counters: q.counters}
+}
+
+// totals are the broker's counts. Those of a queue are added only when somebody
+// asks, or the queue goes, so that queues share no counter.
+type totals struct {
+	discarded [len(reasonNames)]atomic.Uint64
+
+	mu          sync.Mutex
+	counters    Counters
+	firstCopies uint64
+}
+
+// absorbLocked adds what a queue has counted since the last time.
+func (t *totals) absorbLocked(q *Queue) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counters.addChange(q.absorbed, q.counters)
+	t.firstCopies += q.firstCopies
+	q.absorbed, q.firstCopies = q.counters, 0
+}
+
+func (t *totals) read() (_ Counters, published uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.counters, t.firstCopies
+}
+
+// discard counts a message that the broker drops, from a queue or before any.
+func (v *VirtualHost) discard(p *parcel, queue string, reason Reason) {
+	v.broker.totals.discarded[reason].Add(1)
+	kind := EventDiscarded
+	if reason == ReasonUnroutable {
+		kind = EventUnroutable
+	}
+	if v.broker.observers.want(kind) {
+		v.observe(Event{Kind: kind, Queue: queue, Reason: reason}, p)
+	}
+}

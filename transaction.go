@@ -1,0 +1,105 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+)
+
+// transaction is what a channel has been told since its last commit or rollback.
+type transaction struct {
+	publishes []postponed
+	claims    []claim
+}
+
+// postponed is a publish that has been checked and routed, as RabbitMQ does
+// before the commit. It counts towards the memory limit.
+type postponed struct {
+	parcel   *parcel
+	route    route
+	optional bool
+}
+
+// Transact makes the channel transactional, for good: its publishes and
+// settlements take effect at [Channel.Commit], and vanish at [Channel.Rollback]
+// or Close. It returns [ErrConflict] if the channel is in confirm mode.
+func (ch *Channel) Transact() error {
+	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
+}
+
+func (ch *Channel) postpone(p *parcel, r route, optional bool) error {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if err := ch.gone.err(); err != nil {
+		return err
+	}
+	ch.vhost.broker.memory.take(p.size())
+	r.queues = slices.Clone(r.queues)
+	ch.tx.publishes = append(ch.tx.publishes, postponed{p, r, optional})
+	return nil
+}
+
+func (ch *Channel) checkTransactional() error {
+	if ch.gone.err() == nil && ch.mode.Load() != transactionMode {
+		return conflict("channel is not transactional")
+	}
+	return ch.gone.err()
+}
+
+// Commit carries out the transaction, and starts the next. A message that is
+// unroutable gets a [Notice]. As in RabbitMQ, a full queue does not undo the
+// rest: the error then wraps [ErrQueueFull].
+func (ch *Channel) Commit(ctx context.Context) error {
+	if err := ch.checkTransactional(); err != nil {
+		return err
+	}
+	ch.mu.Lock()
+	tx, failure := ch.tx, ch.gone.err()
+	ch.tx = transaction{}
+	ch.mu.Unlock()
+	if failure != nil {
+		return failure
+	}
+
+	b := ch.vhost.broker
+	var outcomes []outcome
+	for _, p := range tx.publishes {
+		o := ch.vhost.send(p.parcel, p.route, p.optional, true)
+		if errors.Is(o.err, ErrUnroutable) {
+			ch.report(p.parcel, outcome{err: o.err}, false)
+			o.err = nil
+		}
+		outcomes = append(outcomes, o)
+		b.memory.give(p.parcel.size())
+	}
+	ch.mu.Lock()
+	ch.applyAndUnlock(tx.claims)
+	for _, o := range outcomes {
+		failure = cmp.Or(failure, o.wait(ctx, b))
+	}
+	if failure != nil {
+		return refusal(codePreconditionFailed, failure, "partial tx completion")
+	}
+	return nil
+}
+
+// Rollback drops the transaction's publishes, and starts the next. The
+// deliveries that it settled are outstanding again, under the same tags.
+func (ch *Channel) Rollback() error {
+	if err := ch.checkTransactional(); err != nil {
+		return err
+	}
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	ch.rollBackLocked()
+	return nil
+}
+
+func (ch *Channel) rollBackLocked() {
+	for _, p := range ch.tx.publishes {
+		ch.vhost.broker.memory.give(p.parcel.size())
+	}
+	ch.tags.restore(ch.tx.claims)
+	ch.tx = transaction{}
+}

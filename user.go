@@ -1,0 +1,146 @@
+package warren
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Administrator is the tag of a user who may manage the whole broker.
+const Administrator = "administrator"
+
+const (
+	guest        = "guest"
+	impersonator = "impersonator"
+)
+
+// User is a login. A new broker has only "guest", with the password "guest". A
+// user of that name can log in from local peers only.
+type User struct {
+	Name string
+	// Password is hashed when it is set, and never read back. With neither it nor
+	// a PasswordHash, the user cannot log in.
+	Password string
+	// PasswordHash is in RabbitMQ's format: in base64, four bytes of salt and
+	// then the hash of the salt and the password.
+	PasswordHash  string
+	HashAlgorithm HashAlgorithm
+	// Tags are RabbitMQ's, such as [Administrator]. With "impersonator" a user
+	// may publish under any UserID.
+	Tags []string
+}
+
+// Credentials are what a front end learns of whoever logs in.
+type Credentials struct {
+	User, Password string
+	// Local says that the peer is in this process or on this machine.
+	Local bool
+}
+
+// account is a user with permissions. Broker.mu guards it.
+type account struct {
+	User
+	grants map[string]*grant // by virtual host
+}
+
+func newGuest() *account {
+	all := &grant{Permissions: Permissions{guest, DefaultVirtualHost, ".*", ".*", ".*"}}
+	return &account{
+		User:   User{Name: guest, PasswordHash: SHA256.newHash(guest), HashAlgorithm: SHA256, Tags: []string{Administrator}},
+		grants: map[string]*grant{DefaultVirtualHost: all},
+	}
+}
+
+func (u User) clone() User {
+	u.Tags = slices.Clone(u.Tags)
+	return u
+}
+
+// SetUser adds a user, or replaces the one of that name, who keeps the
+// permissions that it had. A new user has none.
+//
+// It returns [ErrInvalid] for an empty name, an unknown algorithm, a malformed
+// hash, or both a password and a hash.
+func (b *Broker) SetUser(u User) error {
+	u.HashAlgorithm = cmp.Or(u.HashAlgorithm, SHA256)
+	if err := cmp.Or(checkRequiredName("user name", u.Name), u.checkSecret()); err != nil {
+		return err
+	}
+	if u.Password != "" {
+		u.Password, u.PasswordHash = "", u.HashAlgorithm.newHash(u.Password)
+	}
+	return b.change(func() error {
+		if b.users[u.Name] == nil {
+			b.users[u.Name] = new(account)
+		}
+		b.users[u.Name].User = u.clone()
+		return nil
+	})
+}
+
+// change runs f under the broker's lock, unless the broker is closed.
+func (b *Broker) change(f func() error) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed.Load() {
+		return errBrokerClosed
+	}
+	return f()
+}
+
+func userNotFound(name string) error {
+	return refusal(codeNotFound, ErrNotFound, "no user '%s'", name)
+}
+
+// DeleteUser removes a user and closes its connections. It returns
+// [ErrNotFound] if there is none.
+func (b *Broker) DeleteUser(name string) error {
+	var open []*Connection
+	err := b.change(func() error {
+		if b.users[name] == nil {
+			return userNotFound(name)
+		}
+		delete(b.users, name)
+		open = b.connectionsLocked(func(c *Connection) bool { return c.user == name })
+		return nil
+	})
+	closeConnections(open, refusal(codeConnectionForced, ErrClosed, "user '%s' is deleted", name))
+	return err
+}
+
+// Users lists the users by name.
+func (b *Broker) Users() []User {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	users := make([]User, 0, len(b.users))
+	for a := range maps.Values(b.users) {
+		users = append(users, a.clone())
+	}
+	slices.SortFunc(users, func(a, b User) int { return strings.Compare(a.Name, b.Name) })
+	return users
+}
+
+// Authenticate returns the user that the credentials prove, or [ErrAccessRefused].
+func (b *Broker) Authenticate(c Credentials) (u User, err error) {
+	err = b.change(func() error {
+		a, err := b.authenticateLocked(c)
+		if err == nil {
+			u = a.clone()
+		}
+		return err
+	})
+	return u, err
+}
+
+func (b *Broker) authenticateLocked(c Credentials) (*account, error) {
+	// An unknown name costs the same hash, and gets the same answer, as a wrong password.
+	a := cmp.Or(b.users[c.User], &account{User: User{HashAlgorithm: SHA256}})
+	if !a.HashAlgorithm.verify(a.PasswordHash, c.Password) {
+		return nil, forbidden("login refused for user '%s': wrong name or password", c.User)
+	}
+	if c.User == guest && !c.Local {
+		return nil, forbidden("login refused: user 'guest' can only connect via localhost")
+	}
+	return a, nil
+}
