@@ -14,6 +14,8 @@ import (
 // Unlimited lifts a limit that has a default: a prefetch, or the broker's memory.
 const Unlimited = math.MaxInt
 
+const largestBody = 512 << 20
+
 // Options configure a broker. The zero value gives the defaults.
 type Options struct {
 	// MemoryLimit is the most bytes of messages that the broker holds, headers
@@ -22,7 +24,8 @@ type Options struct {
 	// PublishTimeout is how long a publish waits for room under MemoryLimit
 	// before it gives [ErrMemoryLimit]. The default is 5 seconds.
 	PublishTimeout time.Duration
-	// MaxBodySize is the most bytes in one body. The default is 16 MiB.
+	// MaxBodySize is the most bytes in one body. The default is 16 MiB and, as in
+	// RabbitMQ, the most is 512 MiB.
 	MaxBodySize int
 	// Logger hears of failed handlers and dropped messages, and of nothing in
 	// normal running. The default is [slog.Default].
@@ -55,7 +58,7 @@ func New() *Broker { return newBroker(Options{}) }
 
 // Open returns a broker with the given options, which may be nil.
 //
-// It returns [ErrInvalid] for a negative option.
+// It returns [ErrInvalid] for an option that is out of range.
 func Open(options *Options) (*Broker, error) {
 	o := orZero(options)
 	err := cmp.Or(
@@ -65,6 +68,9 @@ func Open(options *Options) (*Broker, error) {
 	)
 	if err != nil {
 		return nil, err
+	}
+	if o.MaxBodySize > largestBody {
+		return nil, invalid("option MaxBodySize is %d, over the limit of %d", o.MaxBodySize, largestBody)
 	}
 	return newBroker(o), nil
 }

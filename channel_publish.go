@@ -77,8 +77,11 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 }
 
 func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional bool) (sequence uint64, err error) {
-	if p.properties != "" {
-		if err := cmp.Or(ch.addressReplies(p), ch.connection.checkUserID(p)); err != nil {
+	if p.properties() != "" {
+		if p, err = ch.addressReplies(p); err == nil {
+			err = ch.connection.checkUserID(p)
+		}
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -103,7 +106,7 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional
 }
 
 func (c *Connection) checkUserID(p *parcel) error {
-	claimed, ok := p.properties.Get(property.UserID)
+	claimed, ok := p.properties().Get(property.UserID)
 	if !ok || c.user == "" || c.user == claimed || c.impersonates {
 		return nil
 	}

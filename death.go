@@ -2,8 +2,9 @@ package warren
 
 import (
 	"slices"
-	"strconv"
 	"time"
+
+	"github.com/warren/warren/internal/property"
 )
 
 const deathHeader = "x-death"
@@ -27,7 +28,7 @@ type Death struct {
 func (d Delivery) Deaths() []Death { return parseDeaths(d.content()) }
 
 func parseDeaths(p *parcel) (deaths []Death) {
-	for item := range p.properties.Headers().Get(deathHeader).Items() {
+	for item := range p.properties().Headers().Get(deathHeader).Items() {
 		t, ok := item.Table()
 		if !ok {
 			continue
@@ -40,7 +41,7 @@ func parseDeaths(p *parcel) (deaths []Death) {
 		at, _ := t.Get("time").Decode().(time.Time)
 		deaths = append(deaths, Death{
 			Queue: text("queue"), Reason: text("reason"), Count: int(count), Time: at,
-			Exchange: text("exchange"), RoutingKeys: appendTexts(nil, t.Get("routing-keys")),
+			Exchange: text("exchange"), RoutingKeys: texts(t.Get("routing-keys")),
 			OriginalExpiration: text("original-expiration"),
 		})
 	}
@@ -62,13 +63,11 @@ func (d Death) table() Table {
 // that a publisher supplied is not part of it.
 func recordDeath(p *parcel, queue string, reason Reason) []Death {
 	var deaths []Death
-	if p.died {
+	if p.has(diedFlag) {
 		deaths = parseDeaths(p)
 	}
-	death := Death{Queue: queue, Reason: reason.String(), Time: time.Now(), Exchange: p.exchange, RoutingKeys: p.visibleKeys()}
-	if p.ttl != never {
-		death.OriginalExpiration = strconv.FormatInt(p.ttl.Milliseconds(), 10)
-	}
+	death := Death{Queue: queue, Reason: reason.String(), Time: time.Now(), Exchange: p.exchange(), RoutingKeys: p.visibleKeys()}
+	death.OriginalExpiration, _ = p.properties().Get(property.Expiration)
 	if i := slices.IndexFunc(deaths, func(d Death) bool { return d.Queue == queue && d.Reason == death.Reason }); i >= 0 {
 		death = deaths[i]
 		deaths = slices.Delete(deaths, i, i+1)
@@ -79,9 +78,9 @@ func recordDeath(p *parcel, queue string, reason Reason) []Death {
 
 // visibleKeys returns the keys that p was routed by, without those of BCC.
 func (p *parcel) visibleKeys() []string {
-	keys := []string{p.key}
-	if p.otherKeys != nil {
-		keys = appendTexts(keys, p.properties.Headers().Get("CC"))
+	keys := []string{p.key()}
+	if p.has(otherKeysFlag) {
+		keys = append(keys, texts(p.properties().Headers().Get("CC"))...)
 	}
 	return keys
 }

@@ -15,7 +15,7 @@ type Delivery struct {
 	returns uint32
 }
 
-var noParcel = parcel{envelope: new(envelope)}
+var noParcel = parcel{length: uint32(headSize)}
 
 func (d Delivery) content() *parcel {
 	if d.parcel == nil {
@@ -25,10 +25,10 @@ func (d Delivery) content() *parcel {
 }
 
 // Body returns a copy of the body.
-func (d Delivery) Body() []byte { return []byte(d.content().body) }
+func (d Delivery) Body() []byte { return []byte(d.content().body()) }
 
 // BodyString returns the body without copying it.
-func (d Delivery) BodyString() string { return d.content().body }
+func (d Delivery) BodyString() string { return d.content().body() }
 
 // Headers returns a copy of the headers, or nil if there are none.
 func (d Delivery) Headers() Table { return d.properties().Headers().Decode() }
@@ -40,7 +40,7 @@ func (d Delivery) Header(name string) (value any, ok bool) {
 }
 
 // Message returns a copy of the body with all the properties.
-func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().body) }
+func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().body()) }
 
 // EncodedProperties returns the properties as they stand in AMQP's content
 // header, for a front end to pass on. It is the reverse of [Channel.PublishEncoded].
@@ -53,17 +53,17 @@ func (d Delivery) EncodedProperties() string {
 
 func (d Delivery) properties() property.List {
 	if d.returns > 0 && d.holder != nil && d.holder.queue.quorum {
-		return withHeaders(d.parcel.properties, Table{deliveryCountHeader: int64(d.returns)})
+		return withHeaders(d.parcel.properties(), Table{deliveryCountHeader: int64(d.returns)})
 	}
-	return d.content().properties
+	return d.content().properties()
 }
 
 // Exchange returns the name of the exchange that the message was published, or
 // dead-lettered, to.
-func (d Delivery) Exchange() string { return d.content().exchange }
+func (d Delivery) Exchange() string { return d.content().exchange() }
 
 // RoutingKey returns the key that it was published, or dead-lettered, with.
-func (d Delivery) RoutingKey() string { return d.content().key }
+func (d Delivery) RoutingKey() string { return d.content().key() }
 
 // Redelivered reports whether this queue has delivered the message before.
 func (d Delivery) Redelivered() bool { return d.returns > 0 }

@@ -16,7 +16,7 @@ func (q *Queue) enqueueLocked(p *parcel) bool {
 		q.deadLetterLocked(e, ReasonMaxLength)
 		return false
 	}
-	if s.ttl != never || p.ttl != never {
+	if s.ttl != never || p.has(expiresFlag) {
 		e.deadline = q.deadlineLocked(p)
 	}
 	// While messages are ready no consumer has room, so only an empty queue can
@@ -38,7 +38,7 @@ func (q *Queue) enqueueLocked(p *parcel) bool {
 // enteredLocked and leftLocked keep the books of the backlog.
 func (q *Queue) enteredLocked(e entry) {
 	q.length++
-	q.bodyBytes += int64(len(e.parcel.body))
+	q.bodyBytes += int64(e.parcel.bodySize)
 	if e.deadline != 0 {
 		q.watchLocked(e.deadline)
 	}
@@ -46,7 +46,7 @@ func (q *Queue) enteredLocked(e entry) {
 
 func (q *Queue) leftLocked(e entry) {
 	q.length--
-	q.bodyBytes -= int64(len(e.parcel.body))
+	q.bodyBytes -= int64(e.parcel.bodySize)
 }
 
 func (q *Queue) popLocked() entry {

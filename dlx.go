@@ -104,23 +104,22 @@ func (l *deadLetter) rewrite(x *Exchange, deaths []Death) *parcel {
 		deathHeader:             tables,
 		"x-last-death-queue":    last.Queue,
 		"x-last-death-reason":   last.Reason,
-		"x-last-death-exchange": l.parcel.exchange,
+		"x-last-death-exchange": l.parcel.exchange(),
 	}
-	if !l.parcel.died {
+	if !l.parcel.has(diedFlag) {
 		headers["x-first-death-queue"] = last.Queue
 		headers["x-first-death-reason"] = last.Reason
 		headers["x-first-death-exchange"] = last.Exchange
 	}
-	properties := l.parcel.properties
-	if l.parcel.ttl != never {
-		properties = properties.Without(property.Expiration)
+	c := l.parcel.open()
+	if l.parcel.has(expiresFlag) {
+		c.properties = c.properties.Without(property.Expiration)
 	}
-	p := l.parcel.derive(withHeaders(properties, headers))
-	p.envelope = &envelope{exchange: x.name, otherKeys: p.otherKeys, ttl: never, died: true}
+	c.exchange, c.properties, c.flags = x.name, withHeaders(c.properties, headers), c.flags&^expiresFlag|diedFlag
 	if key, replaced := l.settings.deadLetterKey.Text(); replaced {
-		p.key, p.otherKeys = key, nil
+		c.key, c.otherKeys = key, ""
 	}
-	return p
+	return c.seal()
 }
 
 // isCycle reports whether a message has died in queue before, and no consumer

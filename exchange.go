@@ -95,7 +95,6 @@ type Exchange struct {
 	vhost *VirtualHost
 	name  string
 	exchangeSpec
-	envelope   envelope
 	router     router
 	delayer    *delayer               // or nil
 	alternate  atomic.Pointer[string] // from the arguments or a policy
@@ -109,7 +108,7 @@ type Exchange struct {
 }
 
 func newExchange(v *VirtualHost, name string, spec exchangeSpec, r router) *Exchange {
-	return &Exchange{vhost: v, name: name, exchangeSpec: spec, router: r, envelope: envelope{exchange: name, ttl: never}}
+	return &Exchange{vhost: v, name: name, exchangeSpec: spec, router: r}
 }
 
 // DeclareExchange creates an exchange, or returns the one that exists if it is

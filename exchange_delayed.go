@@ -40,7 +40,7 @@ func withDelay(headers Table, delay time.Duration) (Table, error) {
 
 // delayOf returns 0 unless the header asks for a delay that the plugin honours.
 func delayOf(p *parcel) time.Duration {
-	value := p.properties.Headers().Get(delayHeader)
+	value := p.properties().Headers().Get(delayHeader)
 	n, _ := value.Int()
 	if text, ok := value.Text(); ok {
 		n, _ = strconv.ParseInt(text, 10, 64)
@@ -54,7 +54,7 @@ func delayOf(p *parcel) time.Duration {
 // withoutDelay negates the header, which is how the plugin marks a delay as served.
 func withoutDelay(p *parcel) *parcel {
 	if delay := delayOf(p); delay > 0 {
-		return p.derive(withHeaders(p.properties, Table{delayHeader: -delay.Milliseconds()}))
+		return p.withProperties(withHeaders(p.properties(), Table{delayHeader: -delay.Milliseconds()}))
 	}
 	return p
 }

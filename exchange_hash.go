@@ -16,7 +16,7 @@ import (
 // hashRouter gives each destination as many buckets as its weight, in order of
 // binding. A new binding takes its share of keys and moves no others.
 type hashRouter struct {
-	subject func(*parcel) string
+	subject func(*walk) string
 	cached  atomic.Pointer[hashRing]
 
 	mu     sync.Mutex
@@ -39,20 +39,20 @@ func newHashRouter(spec exchangeSpec) (router, error) {
 	header, byHeader := spec.args.Get("hash-header").Text()
 	name, byProperty := spec.args.Get("hash-property").Text()
 	id, supported := hashProperties[name]
-	r := &hashRouter{subject: func(p *parcel) string { return p.key }}
+	r := &hashRouter{subject: func(w *walk) string { return w.key }}
 	switch {
 	case byHeader && byProperty:
 		return nil, invalid("hash-header and hash-property are mutually exclusive")
 	case byProperty && !supported:
 		return nil, invalid("Unsupported property: %s", name)
 	case byProperty:
-		r.subject = func(p *parcel) string {
-			value, _ := p.properties.Get(id)
+		r.subject = func(w *walk) string {
+			value, _ := w.parcel.properties().Get(id)
 			return value
 		}
 	case byHeader:
-		r.subject = func(p *parcel) string {
-			c := newCondition(header, p.properties.Headers().Get(header))
+		r.subject = func(w *walk) string {
+			c := newCondition(header, w.headers().Get(header))
 			return c.text + strconv.FormatInt(c.number, 10)
 		}
 	}
@@ -116,7 +116,7 @@ func (r *hashRouter) route(w *walk, _ string) {
 		return
 	}
 	h := fnv.New64a()
-	_, _ = h.Write([]byte(r.subject(w.parcel))) // a hash takes every write
+	_, _ = h.Write([]byte(r.subject(w))) // a hash takes every write
 	i, _ := slices.BinarySearch(ring.ends, jumpHash(h.Sum64(), ring.ends[len(ring.ends)-1])+1)
 	w.add(ring.destinations[i])
 }

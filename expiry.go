@@ -5,7 +5,7 @@ import "time"
 // deadlineLocked returns when p, entering the queue now, will expire. The queue
 // or the message has a TTL.
 func (q *Queue) deadlineLocked(p *parcel) instant {
-	ttl := min(uint64(q.settings.ttl), uint64(p.ttl)) // as unsigned, never is the longest
+	ttl := min(uint64(q.settings.ttl), uint64(p.ttl())) // as unsigned, never is the longest
 	return q.vhost.broker.now().add(time.Duration(ttl))
 }
 

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// overhead is what a message costs beyond its bytes: its parcel, its entry in
-	// a queue, and the allocator's rounding.
-	overhead = 128
+	// overhead is what a message costs beyond its parcel: its entry in a queue, or
+	// its slot once delivered, and the allocator's rounding.
+	overhead = 96
 	// A parcel over largeParcel is counted once, however many queues share it. A
 	// smaller one is counted in each, which spares them a shared counter.
 	largeParcel = 1024
@@ -22,13 +22,7 @@ const (
 	largestBatch = 32 << 10
 )
 
-func (p *parcel) size() int64 {
-	size := overhead + len(p.body) + len(p.properties) + len(p.key)
-	for _, key := range p.otherKeys {
-		size += len(key) + 16
-	}
-	return int64(size)
-}
+func (p *parcel) size() int64 { return overhead + int64(p.length) }
 
 // cost returns what p adds to the count if that many queues take it.
 func (p *parcel) cost(copies int) int64 {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/field"
@@ -55,6 +56,12 @@ type Message struct {
 	Delay time.Duration
 }
 
+func (m *Message) hasProperties() bool {
+	lengths := len(m.Headers) | len(m.ContentType) | len(m.ContentEncoding) | len(m.CorrelationID) | len(m.ReplyTo) |
+		len(m.MessageID) | len(m.Type) | len(m.UserID) | len(m.AppID)
+	return lengths != 0 || m.DeliveryMode|m.Priority != 0 || m.Expiration|m.Delay != 0 || !m.Timestamp.IsZero()
+}
+
 // appendProperties encodes the properties onto dst, which is empty.
 func (m *Message) appendProperties(dst []byte) (_ []byte, err error) {
 	text := func(id property.ID, name, value string) {
@@ -103,15 +110,19 @@ func (m *Message) appendHeaders(dst []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
-	dst = property.Append(dst, property.Headers, "")
-	start := len(dst)
-	dst, err := field.Append(dst, headers)
+	buffer := headerBuffers.Get().(*[]byte)
+	defer headerBuffers.Put(buffer)
+	encoded, err := field.Append((*buffer)[:0], headers)
 	if err != nil {
 		return nil, invalid("invalid message headers: %v", err)
 	}
-	binary.BigEndian.PutUint32(dst[start-4:], uint32(len(dst)-start))
-	return dst, nil
+	*buffer = encoded
+	return property.Append(dst, property.Headers, encoded), nil
 }
+
+// headerBuffers stand in for the caller's stack, which a recursive encoder
+// would force onto the heap.
+var headerBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // decodeMessage returns a Message that shares nothing mutable with the broker.
 func decodeMessage(properties property.List, body string) Message {

@@ -157,7 +157,7 @@ func (all *observers) haveRoom(kind EventKind) bool {
 func (v *VirtualHost) observe(e Event, p *parcel) {
 	e.Time, e.VirtualHost = time.Now(), v.name
 	if p != nil {
-		e.Exchange, e.RoutingKey, e.Delivery = p.exchange, p.key, Delivery{parcel: p}
+		e.Exchange, e.RoutingKey, e.Delivery = p.exchange(), p.key(), Delivery{parcel: p}
 	}
 	for _, o := range v.broker.observers.current() {
 		if o.kinds&e.Kind != 0 {

@@ -14,7 +14,7 @@ func (q *Queue) refusesLocked(p *parcel) bool {
 	case q.quorum:
 		return q.refusing
 	}
-	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(len(p.body)))
+	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(p.bodySize))
 }
 
 // trimLocked holds the queue to its limits, after it or they have changed.

@@ -1,7 +1,6 @@
 package warren
 
 import (
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -13,198 +12,114 @@ import (
 
 // parcel is a published message. It is immutable once routed, so all the
 // queues that it reaches share it.
+//
+// This struct is only the head of a longer allocation, in which the body, the
+// key, the exchange's name, the other keys and the properties follow. So any
+// message is one allocation with no pointer in it, which the garbage collector
+// need not look into. Only this file knows the layout.
 type parcel struct {
-	body       string
-	properties property.List
-	key        string
-	*envelope
-	copies     atomic.Int32 // of a large parcel, in queues: see memory.go
-	priority   uint8
-	persistent bool
+	length       uint32 // of the whole allocation
+	bodySize     uint32
+	copies       atomic.Int32 // of a large parcel, in queues: see memory.go
+	keySize      uint8
+	exchangeSize uint8
+	priority     uint8
+	flags        parcelFlags
 }
 
-// envelope is what few parcels have of their own. The rest share their exchange's.
-type envelope struct {
-	exchange  string
-	otherKeys []string      // CC, then BCC
-	ttl       time.Duration // or never
-	died      bool          // the x-death header is the broker's own
+type parcelFlags uint8
+
+const (
+	persistentFlag parcelFlags = 1 << iota
+	expiresFlag                // it has an expiration
+	otherKeysFlag              // it has keys from CC or BCC
+	diedFlag                   // its x-death header is the broker's own
+)
+
+const headSize = int(unsafe.Sizeof(parcel{}))
+
+// contents are the parts of a parcel.
+type contents struct {
+	body, key, exchange string
+	properties          property.List
+	otherKeys           field.Value // an array, or absent
+	priority            uint8
+	flags               parcelFlags
 }
+
+// seal copies c into a new parcel.
+func (c *contents) seal() *parcel {
+	var b strings.Builder // unlike make, it does not first clear the memory
+	b.Grow(headSize + len(c.body) + len(c.key) + len(c.exchange) + len(c.properties) + len(c.otherKeys))
+	var head [headSize]byte
+	b.Write(head[:])
+	b.WriteString(c.body)
+	b.WriteString(c.key)
+	b.WriteString(c.exchange)
+	b.WriteString(string(c.otherKeys))
+	b.WriteString(string(c.properties))
+
+	p := (*parcel)(unsafe.Pointer(unsafe.StringData(b.String())))
+	p.length, p.bodySize = uint32(b.Len()), uint32(len(c.body))
+	p.keySize, p.exchangeSize = uint8(len(c.key)), uint8(len(c.exchange))
+	p.priority, p.flags = c.priority, c.flags&^otherKeysFlag
+	if c.otherKeys != "" {
+		p.flags |= otherKeysFlag
+	}
+	return p
+}
+
+// open returns the parts of p, to be changed and sealed again.
+func (p *parcel) open() contents {
+	return contents{p.body(), p.key(), p.exchange(), p.properties(), p.otherKeys(), p.priority, p.flags}
+}
+
+// part returns the bytes from start to end of the allocation.
+func (p *parcel) part(start, end int) string {
+	return unsafe.String((*byte)(unsafe.Pointer(p)), end)[start:]
+}
+
+func (p *parcel) bodyEnd() int     { return headSize + int(p.bodySize) }
+func (p *parcel) keyEnd() int      { return p.bodyEnd() + int(p.keySize) }
+func (p *parcel) exchangeEnd() int { return p.keyEnd() + int(p.exchangeSize) }
+
+func (p *parcel) body() string     { return p.part(headSize, p.bodyEnd()) }
+func (p *parcel) key() string      { return p.part(p.bodyEnd(), p.keyEnd()) }
+func (p *parcel) exchange() string { return p.part(p.keyEnd(), p.exchangeEnd()) }
+
+func (p *parcel) properties() property.List {
+	return property.List(p.part(p.exchangeEnd()+len(p.otherKeys()), int(p.length)))
+}
+
+func (p *parcel) otherKeys() field.Value {
+	if !p.has(otherKeysFlag) {
+		return ""
+	}
+	const prefix = 5 // an array's tag and length
+	start := p.exchangeEnd()
+	return field.Value(p.part(start, start+prefix+int(field.Uint(p.part(start+1, start+prefix)))))
+}
+
+func (p *parcel) has(flag parcelFlags) bool { return p.flags&flag != 0 }
 
 // never is the TTL of what does not expire.
 const never time.Duration = -1
 
-// compose checks a message for this exchange and makes its parcel.
-func (x *Exchange) compose(key string, m *Message) (*parcel, error) {
-	if m.Delay > 0 && x.delayer == nil {
-		return nil, invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
+func (p *parcel) ttl() time.Duration {
+	if !p.has(expiresFlag) {
+		return never
 	}
-	var scratch [256]byte
-	properties, err := m.appendProperties(scratch[:0])
-	if err != nil {
-		return nil, err
-	}
-	return x.composeEncoded(key, properties, m.Body)
+	text, _ := p.properties().Get(property.Expiration)
+	ttl, _ := parseExpiration(text) // checked when it was published
+	return ttl
 }
 
-func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel, error) {
-	switch limit := x.vhost.broker.options.MaxBodySize; {
-	case len(key) > maxName:
-		return nil, nameTooLong("routing key", key)
-	case len(body) > limit:
-		return nil, invalid("message size %d is larger than configured max size %d", len(body), limit)
-	case len(properties) > field.MaxSize:
-		return nil, invalid("the message's properties and headers have %d bytes, over the limit of %d", len(properties), field.MaxSize)
-	}
-	p := newParcel(properties, body)
-	p.key, p.envelope = key, &x.envelope
-	if p.properties == "" {
-		return p, nil
-	}
-	if err := p.properties.Check(); err != nil {
-		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
-	}
-	return p, p.readProperties()
+// withProperties returns a copy of p in which they are replaced.
+func (p *parcel) withProperties(properties property.List) *parcel {
+	c := p.open()
+	c.properties = properties
+	return c.seal()
 }
 
-// newParcel copies properties and body. A small message's bytes go in the same
-// allocation as its parcel.
-func newParcel(properties, body []byte) *parcel {
-	size := len(properties) + len(body)
-	var p *parcel
-	var content string
-	if size <= largestInline {
-		var room []byte
-		p, room = allocateInline(size)
-		copy(room[copy(room, properties):], body)
-		content = unsafe.String(unsafe.SliceData(room), size) // room is not written again
-	} else {
-		var b strings.Builder
-		b.Grow(size)
-		b.Write(properties)
-		b.Write(body)
-		p, content = new(parcel), b.String()
-	}
-	p.properties, p.body = property.List(content[:len(properties)]), content[len(properties):]
-	return p
-}
-
-const largestInline = 256
-
-type inline[Room any] struct {
-	parcel
-	room Room
-}
-
-func allocateInline(size int) (*parcel, []byte) {
-	switch {
-	case size <= 32:
-		p := new(inline[[32]byte])
-		return &p.parcel, p.room[:]
-	case size <= 64:
-		p := new(inline[[64]byte])
-		return &p.parcel, p.room[:]
-	case size <= 96:
-		p := new(inline[[96]byte])
-		return &p.parcel, p.room[:]
-	case size <= 128:
-		p := new(inline[[128]byte])
-		return &p.parcel, p.room[:]
-	case size <= 160:
-		p := new(inline[[160]byte])
-		return &p.parcel, p.room[:]
-	case size <= 192:
-		p := new(inline[[192]byte])
-		return &p.parcel, p.room[:]
-	case size <= 224:
-		p := new(inline[[224]byte])
-		return &p.parcel, p.room[:]
-	default:
-		p := new(inline[[largestInline]byte])
-		return &p.parcel, p.room[:]
-	}
-}
-
-// readProperties notes the properties that the broker acts on.
-func (p *parcel) readProperties() error {
-	own := *p.envelope
-	for id, value := range p.properties.All() {
-		var err error
-		switch id {
-		case property.DeliveryMode:
-			p.persistent = value[0] == Persistent
-		case property.Priority:
-			p.priority = value[0]
-		case property.Expiration:
-			own.ttl, err = parseExpiration(value)
-		case property.Headers:
-			own.otherKeys, err = p.takeOtherKeys(field.Table(value))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if own.ttl != never || own.otherKeys != nil {
-		p.envelope = new(envelope)
-		*p.envelope = own
-	}
-	return nil
-}
-
-// takeOtherKeys returns the keys in the CC and BCC headers, and removes BCC.
-func (p *parcel) takeOtherKeys(headers field.Table) (keys []string, err error) {
-	if !strings.Contains(string(headers), "CC") {
-		return nil, nil
-	}
-	for _, name := range []string{"CC", "BCC"} {
-		list := headers.Get(name)
-		if list != "" && list.Type() != "array" {
-			return nil, invalid("invalid message: {unacceptable_type_in_header,%q,%s}", name, list.Type())
-		}
-		keys = appendTexts(keys, list)
-	}
-	if headers.Get("BCC") != "" {
-		p.properties = p.properties.With(property.Headers, string(headers.Without("BCC")))
-	}
-	return keys, nil
-}
-
-func appendTexts(texts []string, list field.Value) []string {
-	for item := range list.Items() {
-		if text, ok := item.Text(); ok {
-			texts = append(texts, text)
-		}
-	}
-	return texts
-}
-
-func parseExpiration(text string) (time.Duration, error) {
-	n, err := strconv.ParseInt(text, 10, 64)
-	problem := ttlProblem(n)
-	if err != nil {
-		problem = "no_integer"
-	}
-	if problem != "" {
-		return 0, invalid("invalid expiration '%s': %s", text, problem)
-	}
-	return duration(n), nil
-}
-
-// withHeaders returns properties with the given headers added or replaced. The
-// broker's own headers always encode, unless they alone pass the size limit;
-// then the message goes on without them.
-func withHeaders(properties property.List, headers Table) property.List {
-	merged, err := properties.Headers().With(headers)
-	if err != nil {
-		return properties
-	}
-	return properties.With(property.Headers, string(merged))
-}
-
-// derive returns a parcel with the same body and other properties.
-func (p *parcel) derive(properties property.List) *parcel {
-	return &parcel{
-		body: p.body, properties: properties, key: p.key, envelope: p.envelope,
-		priority: p.priority, persistent: p.persistent,
-	}
-}
+// view reads b as a string, for as long as it takes to copy it.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

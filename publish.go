@@ -40,7 +40,7 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 	if err != nil {
 		return err
 	}
-	if p.otherKeys != nil {
+	if p.has(otherKeysFlag) {
 		return x.Publish(ctx, q.name, m)
 	}
 	return q.vhost.publish(ctx, p, route{queues: []*Queue{q}}, &m)
@@ -126,7 +126,7 @@ func (v *VirtualHost) send(p *parcel, r route, optional, confirmed bool) (o outc
 	default:
 		v.discard(p, "", ReasonUnroutable)
 		if !optional {
-			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.exchange), p.key)
+			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.exchange()), p.key())
 		}
 	}
 	return o

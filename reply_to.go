@@ -37,15 +37,14 @@ func (ch *Channel) consumeReplies(o ConsumeOptions) (tag string, err error) {
 	return tag, err
 }
 
-// addressReplies puts the channel's own address in a request that is not routed yet.
-func (ch *Channel) addressReplies(p *parcel) error {
-	if replyTo, _ := p.properties.Get(property.ReplyTo); replyTo != DirectReplyTo {
-		return nil
+// addressReplies puts the channel's own address in a request.
+func (ch *Channel) addressReplies(p *parcel) (*parcel, error) {
+	if replyTo, _ := p.properties().Get(property.ReplyTo); replyTo != DirectReplyTo {
+		return p, nil
 	}
 	q := ch.replies.Load()
 	if q == nil {
-		return errNoReplyConsumer
+		return nil, errNoReplyConsumer
 	}
-	p.properties = p.properties.With(property.ReplyTo, q.name)
-	return nil
+	return p.withProperties(p.properties().With(property.ReplyTo, q.name)), nil
 }

@@ -29,8 +29,8 @@ func (b *Broker) Restart() error {
 }
 
 // keeps decides which messages outlive the broker's process, real or pretended.
-func (q *Queue) keeps(p *parcel) bool    { return q.durable && (p.persistent || q.quorum) }
-func (x *Exchange) keeps(p *parcel) bool { return p.persistent }
+func (q *Queue) keeps(p *parcel) bool    { return q.durable && (p.has(persistentFlag) || q.quorum) }
+func (x *Exchange) keeps(p *parcel) bool { return p.has(persistentFlag) }
 
 func (q *Queue) restart() {
 	q.mu.Lock()

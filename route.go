@@ -10,13 +10,13 @@ import (
 // walk is the routing of one message: from exchange to exchange, each visited
 // once, collecting queues. Walks are pooled, so routing allocates nothing.
 type walk struct {
+	key       string
 	parcel    *parcel
 	exchanges set[*Exchange] // in order of visit
 	queues    set[*Queue]
 	delayers  []*delayer
 	matched   bool // the exchange being visited has a matching binding
 	trie      trieWalk
-	probe     parcel // stands in for the message in a dry run
 }
 
 var walks = sync.Pool{New: func() any { return new(walk) }}
@@ -24,12 +24,12 @@ var walks = sync.Pool{New: func() any { return new(walk) }}
 // walk finds where p goes from x. The caller frees the result.
 func (x *Exchange) walk(p *parcel) *walk {
 	w := walks.Get().(*walk)
-	w.run(x, p)
+	w.run(x, p.key(), p)
 	return w
 }
 
-func (w *walk) run(x *Exchange, p *parcel) {
-	w.parcel = p
+func (w *walk) run(x *Exchange, key string, p *parcel) {
+	w.key, w.parcel = key, p
 	w.exchanges.items = append(w.exchanges.items, x)
 	for i := 0; i < len(w.exchanges.items); i++ {
 		w.visit(w.exchanges.items[i])
@@ -42,9 +42,11 @@ func (w *walk) visit(x *Exchange) {
 		return
 	}
 	w.matched = false
-	x.router.route(w, w.parcel.key)
-	for _, key := range w.parcel.otherKeys {
-		x.router.route(w, key)
+	x.router.route(w, w.key)
+	if w.parcel.has(otherKeysFlag) {
+		for _, key := range texts(w.parcel.otherKeys()) {
+			x.router.route(w, key)
+		}
 	}
 	if w.matched {
 		return
@@ -88,7 +90,7 @@ func (w *walk) addAll(s *bindingSet) {
 func (w *walk) route() route { return route{w.queues.items, w.delayers} }
 
 func (w *walk) free() {
-	w.parcel, w.delayers, w.probe.envelope = nil, nil, nil
+	w.key, w.parcel, w.delayers = "", nil, nil
 	w.exchanges.reset()
 	w.queues.reset()
 	walks.Put(w)
@@ -117,10 +119,7 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 	if x.gone.err() != nil || len(key) > maxName {
 		return nil
 	}
-	w := walks.Get().(*walk)
-	defer w.free()
-	w.probe.key, w.probe.envelope = key, &x.envelope
-	p := &w.probe
+	p := &noParcel
 	if len(headers) > 0 {
 		var err error
 		if p, err = x.compose(key, &Message{Headers: headers}); err != nil {
@@ -128,16 +127,14 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 		}
 		p = withoutDelay(p)
 	}
-	w.run(x, p)
-	if len(w.queues.items) == 0 {
-		return nil
-	}
-	queues := make([]*Queue, len(w.queues.items))
-	copy(queues, w.queues.items)
+	w := walks.Get().(*walk)
+	w.run(x, key, p)
+	queues := append([]*Queue(nil), w.queues.items...)
+	w.free()
 	return queues
 }
 
-func (w *walk) headers() field.Table { return w.parcel.properties.Headers() }
+func (w *walk) headers() field.Table { return w.parcel.properties().Headers() }
 
 // set is a list without repeats that searches while it is short, and keeps a
 // map once it is not.

@@ -47,6 +47,16 @@ func (t Table) Without(unwanted string) Table {
 	return Table(encoded)
 }
 
+// Texts encodes an array of strings, each of at most [MaxSize] bytes.
+func Texts(texts []string) Value {
+	encoded := []byte{'A', 0, 0, 0, 0}
+	for _, text := range texts {
+		encoded, _ = appendSized(encoded, 'S', text)
+	}
+	binary.BigEndian.PutUint32(encoded[1:], uint32(len(encoded)-5))
+	return Value(encoded)
+}
+
 func appendName(dst []byte, name string) []byte {
 	return append(append(dst, byte(len(name))), name...)
 }

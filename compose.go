@@ -1,0 +1,130 @@
+package warren
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/property"
+)
+
+// compose checks a message for this exchange and makes its parcel.
+func (x *Exchange) compose(key string, m *Message) (*parcel, error) {
+	if !m.hasProperties() {
+		return x.composeEncoded(key, nil, m.Body)
+	}
+	if m.Delay > 0 && x.delayer == nil {
+		return nil, invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
+	}
+	var scratch [512]byte
+	properties, err := m.appendProperties(scratch[:0])
+	if err != nil {
+		return nil, err
+	}
+	return x.composeEncoded(key, properties, m.Body)
+}
+
+func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel, error) {
+	switch limit := x.vhost.broker.options.MaxBodySize; {
+	case len(key) > maxName:
+		return nil, nameTooLong("routing key", key)
+	case len(body) > limit:
+		return nil, invalid("message size %d is larger than configured max size %d", len(body), limit)
+	case len(properties) > field.MaxSize:
+		return nil, invalid("the message's properties and headers have %d bytes, over the limit of %d", len(properties), field.MaxSize)
+	}
+	c := contents{body: view(body), key: key, exchange: x.name, properties: property.List(view(properties))}
+	if len(properties) == 0 {
+		return c.seal(), nil
+	}
+	return readProperties(c.seal())
+}
+
+// readProperties checks a new parcel's properties, and notes those that the
+// broker acts on.
+func readProperties(p *parcel) (*parcel, error) {
+	if err := p.properties().Check(); err != nil {
+		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
+	}
+	var headers field.Table
+	for id, value := range p.properties().All() {
+		switch {
+		case id == property.Headers:
+			headers = field.Table(value)
+		case id == property.DeliveryMode && value[0] == Persistent:
+			p.flags |= persistentFlag
+		case id == property.Priority:
+			p.priority = value[0]
+		case id == property.Expiration:
+			if _, err := parseExpiration(value); err != nil {
+				return nil, err
+			}
+			p.flags |= expiresFlag
+		}
+	}
+	if strings.Contains(string(headers), "CC") {
+		return readOtherKeys(p, headers)
+	}
+	return p, nil
+}
+
+// readOtherKeys takes further routing keys from the CC and BCC headers, and
+// removes BCC.
+func readOtherKeys(p *parcel, headers field.Table) (*parcel, error) {
+	cc, bcc := headers.Get("CC"), headers.Get("BCC")
+	if cc == "" && bcc == "" {
+		return p, nil
+	}
+	if err := cmp.Or(checkKeyList("CC", cc), checkKeyList("BCC", bcc)); err != nil {
+		return nil, err
+	}
+	c := p.open()
+	c.otherKeys = field.Texts(slices.Concat(texts(cc), texts(bcc)))
+	if bcc != "" {
+		c.properties = c.properties.With(property.Headers, string(headers.Without("BCC")))
+	}
+	return c.seal(), nil
+}
+
+func checkKeyList(header string, list field.Value) error {
+	if list != "" && list.Type() != "array" {
+		return invalid("invalid message: {unacceptable_type_in_header,%q,%s}", header, list.Type())
+	}
+	return nil
+}
+
+// texts returns the strings in an array.
+func texts(list field.Value) (all []string) {
+	for item := range list.Items() {
+		if text, ok := item.Text(); ok {
+			all = append(all, text)
+		}
+	}
+	return all
+}
+
+func parseExpiration(text string) (time.Duration, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	problem := ttlProblem(n)
+	if err != nil {
+		problem = "no_integer"
+	}
+	if problem != "" {
+		return 0, invalid("invalid expiration '%s': %s", text, problem)
+	}
+	return duration(n), nil
+}
+
+// withHeaders returns properties with the given headers added or replaced. The
+// broker's own headers always encode, unless they alone pass the size limit;
+// then the message goes on without them.
+func withHeaders(properties property.List, headers Table) property.List {
+	merged, err := properties.Headers().With(headers)
+	if err != nil {
+		return properties
+	}
+	return properties.With(property.Headers, string(merged))
+}
