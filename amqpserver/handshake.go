@@ -1,0 +1,204 @@
+package amqpserver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/version"
+)
+
+// What the server offers, as RabbitMQ does.
+const (
+	channelMax       = 2047
+	frameMax         = 131072
+	frameMin         = 8192
+	heartbeatSeconds = 60
+	handshakeTimeout = 10 * time.Second
+)
+
+var serverProperties = sync.OnceValue(func() field.Table {
+	capabilities := warren.Table{}
+	for _, name := range []string{
+		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
+		"consumer_priorities", "authentication_failure_close", "per_consumer_qos", "direct_reply_to",
+	} {
+		capabilities[name] = true
+	}
+	properties, _ := field.Encode(warren.Table{ // only strings and bools
+		"product":      "Warren",
+		"version":      version.Warren(),
+		"platform":     runtime.Version(),
+		"cluster_name": "warren",
+		"information":  "Behaves as RabbitMQ " + version.RabbitMQ + " does. MIT licence.",
+		"capabilities": capabilities,
+	})
+	return properties
+})
+
+// handshake runs before the writer starts, so it does its own writing.
+func (c *connection) handshake() error {
+	if err := c.socket.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
+		return err
+	}
+	if err := c.greet(); err != nil {
+		return err
+	}
+	options := warren.ConnectOptions{
+		Label: c.label, AckTimeout: c.server.options.AckTimeout, WaitWithoutLimit: true, OnBlocked: c.noteBlocked,
+	}
+	if err := c.logIn(&options); err != nil {
+		return err
+	}
+	if err := c.tune(); err != nil {
+		return err
+	}
+	a, err := c.ask(frame.ConnectionOpen)
+	if err != nil {
+		return err
+	}
+	options.VirtualHost = a.Short()
+	_, _ = a.Short(), a.Bits() // reserved
+	if err := a.Err(); err != nil {
+		return err
+	}
+	if options.VirtualHost == "" { // which to the broker would mean the default
+		return violation(notAllowed, "vhost  not found")
+	}
+	if c.session, err = c.server.options.Connect(&options); err != nil {
+		return err
+	}
+	c.out.Method(0, frame.ConnectionOpenOK).Short("").End()
+	return c.socket.SetDeadline(time.Time{})
+}
+
+func (c *connection) greet() error {
+	header, err := c.frames.Take(len(frame.ProtocolHeader))
+	if err != nil {
+		return err
+	}
+	// Some clients of 0-9-1 still announce 0-9.
+	if string(header) != frame.ProtocolHeader && string(header) != "AMQP\x01\x01\x00\x09" {
+		c.out.Raw(frame.ProtocolHeader)
+		return errors.Join(fmt.Errorf("the peer does not speak AMQP 0-9-1: it sent %q", header), c.write(&c.out))
+	}
+	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(serverProperties())).Long("PLAIN AMQPLAIN").Long("en_US").End()
+	return nil
+}
+
+// ask sends what has been said, and reads the answer.
+func (c *connection) ask(wanted frame.Method) (frame.Arguments, error) {
+	err := c.write(&c.out)
+	f := frame.Frame{Type: frame.TypeHeartbeat}
+	for err == nil && f.Type == frame.TypeHeartbeat {
+		f, err = c.frames.Next()
+	}
+	if err != nil {
+		return frame.Arguments{}, err
+	}
+	a := f.Arguments()
+	if c.method = frame.Method(a.Uint32()); f.Type != frame.TypeMethod || f.Channel != 0 || c.method != wanted {
+		return a, violation(channelError, "expected '%s'", wanted)
+	}
+	return a, nil
+}
+
+func (c *connection) logIn(options *warren.ConnectOptions) error {
+	a, err := c.ask(frame.ConnectionStartOK)
+	if err != nil {
+		return err
+	}
+	properties, mechanism, response, _ := a.Table(), a.Short(), a.Long(), a.Short()
+	if err := a.Err(); err != nil {
+		return err
+	}
+	c.capabilities, _ = properties.Get("capabilities").Table()
+	credentials, err := parseResponse(mechanism, response)
+	if err != nil {
+		return err
+	}
+	credentials.Local = isLocal(c.socket.RemoteAddr())
+	options.Credentials, options.Properties = &credentials, properties.Decode()
+	if _, err = c.server.options.Authenticate(credentials); !errors.Is(err, warren.ErrAccessRefused) {
+		return err
+	}
+
+	c.server.options.Logger.Warn("amqp: login refused", "connection", c.label, "error", err)
+	if c.method = 0; c.can("authentication_failure_close") {
+		return violation(accessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
+	}
+	select {
+	case <-time.After(c.server.options.RefusalDelay):
+	case <-c.ctx.Done():
+	}
+	return errHungUp
+}
+
+func (c *connection) can(capability string) bool {
+	return c.capabilities.Get(capability).Decode() == true
+}
+
+func parseResponse(mechanism, response string) (c warren.Credentials, err error) {
+	ok := false
+	switch mechanism {
+	case "PLAIN":
+		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
+			c.User, c.Password, ok = parts[1], parts[2], true
+		}
+	case "AMQPLAIN":
+		if table := field.Table(response); table.Check() == nil {
+			c.Password, _ = table.Get("PASSWORD").Text()
+			c.User, ok = table.Get("LOGIN").Text()
+		}
+	default:
+		return c, violation(commandInvalid, "unknown authentication mechanism '%s'", mechanism)
+	}
+	if !ok {
+		return c, violation(syntaxError, "invalid %s response", mechanism)
+	}
+	return c, nil
+}
+
+func isLocal(peer net.Addr) bool {
+	if tcp, ok := peer.(*net.TCPAddr); ok {
+		return tcp.IP.IsLoopback()
+	}
+	return peer != nil && (peer.Network() == "unix" || peer.Network() == "pipe")
+}
+
+func (c *connection) tune() error {
+	c.out.Method(0, frame.ConnectionTune).Uint16(channelMax).Uint32(frameMax).Uint16(heartbeatSeconds).End()
+	a, err := c.ask(frame.ConnectionTuneOK)
+	if err != nil {
+		return err
+	}
+	channels, size, seconds := a.Uint16(), a.Uint32(), a.Uint16()
+	c.method = frame.ConnectionTune
+	err = cmp.Or(a.Err(), checkNegotiated("frame_max", size, frameMin, frameMax), checkNegotiated("channel_max", uint32(channels), 1, channelMax))
+	if err != nil {
+		return err
+	}
+	c.channelMax, c.frameMax, c.heartbeat = int(channels), int(size), time.Duration(seconds)*time.Second
+	c.frames.MaxPayload = c.frameMax // RabbitMQ forgives clients that forget a frame's overhead
+	return nil
+}
+
+func checkNegotiated(name string, value, least, most uint32) error {
+	switch {
+	case value == 0:
+		return violation(notAllowed, "negotiated %s = 0 (no limit) is higher than the maximum allowed value (%d)", name, most)
+	case value > most:
+		return violation(notAllowed, "negotiated %s = %d is higher than the maximum allowed value (%d)", name, value, most)
+	case value < least:
+		return violation(notAllowed, "negotiated %s = %d is lower than the minimum allowed value (%d)", name, value, least)
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package amqpserver
+
+import (
+	"slices"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frame"
+)
+
+// The room for notices grows from the first to the second as traffic needs.
+const smallestPump, largestPump = 4, 256
+
+// pumpLocked moves a batch of notices from a channel's outbox to the buffer.
+func (c *connection) pumpLocked(ch *channel) {
+	for !c.closing.Load() && !ch.closing.Load() {
+		count, err := ch.Receive(c.polling, c.notices)
+		if refusal := asRefusal(err); refusal != nil && c.session.Err() == nil {
+			ch.closeLocked(refusal, 0)
+		}
+		ch.announceLocked(c.notices[:count])
+		clear(c.notices[:count])
+		if count < len(c.notices) || count == largestPump {
+			return
+		}
+		c.notices = make([]warren.Notice, 4*count)
+	}
+}
+
+func (ch *channel) announceLocked(notices []warren.Notice) {
+	out := &ch.connection.out
+	for i := range notices {
+		switch n := &notices[i]; n.Kind {
+		case warren.Delivered:
+			d := n.Delivery
+			out.Method(ch.number, frame.BasicDeliver).Short(n.Consumer).Uint64(d.Tag()).Bits(d.Redelivered()).
+				Short(d.Exchange()).Short(d.RoutingKey()).End()
+			ch.contentLocked(d)
+		case warren.Accepted:
+			if i+1 == len(notices) || notices[i+1].Kind != warren.Accepted {
+				ch.confirmLocked(frame.BasicAck, n.Sequence)
+			}
+		case warren.Unroutable:
+			d := n.Delivery
+			out.Method(ch.number, frame.BasicReturn).Uint16(noRoute).Short(codeNames[noRoute]).Short(d.Exchange()).Short(d.RoutingKey()).End()
+			ch.contentLocked(d)
+			ch.confirmLocked(frame.BasicAck, n.Sequence)
+		case warren.Refused:
+			ch.confirmLocked(frame.BasicNack, n.Sequence)
+		case warren.ConsumerEnded:
+			ch.consumerEndedLocked(n)
+		}
+	}
+}
+
+func (ch *channel) contentLocked(d warren.Delivery) {
+	ch.connection.out.Content(ch.number, d.EncodedProperties(), d.BodyString(), ch.connection.frameMax)
+}
+
+// confirmLocked answers for all publishes up to sequence, if they are numbered.
+func (ch *channel) confirmLocked(answer frame.Method, sequence uint64) {
+	if sequence != 0 {
+		ch.connection.out.Method(ch.number, answer).Uint64(sequence).Bits(sequence > ch.confirmed+1).End()
+		ch.confirmed = sequence
+	}
+}
+
+// consumerEndedLocked comes after the consumer's last delivery, which is where
+// cancel-ok belongs.
+func (ch *channel) consumerEndedLocked(n *warren.Notice) {
+	c := ch.connection
+	if i := slices.Index(ch.cancelling, n.Consumer); i >= 0 {
+		ch.cancelling = slices.Delete(ch.cancelling, i, i+1)
+		c.out.Method(ch.number, frame.BasicCancelOK).Short(n.Consumer).End()
+	} else if n.Err != nil && c.can("consumer_cancel_notify") {
+		c.out.Method(ch.number, frame.BasicCancel).Short(n.Consumer).Bits(true).End()
+	}
+}

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/amqpserver"
+)
+
+const shutdownTimeout = 5 * time.Second
+
+// server is what amqpserver and net/http have in common.
+type server interface {
+	Serve(net.Listener) error
+	Shutdown(context.Context) error
+	Close() error
+}
+
+// service is one way in.
+type service struct {
+	address string // or "", if it is off
+	url     string // a format for the address that it got
+	server
+}
+
+func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) {
+	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	b, err := warren.Open(&warren.Options{Logger: logger})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	return runServices(ctx, stdout, []service{
+		{c.amqp, "amqp://guest:guest@%s/\n", amqpserver.New(b, nil)},
+	})
+}
+
+// runServices prints their URLs once all of them listen, and stops them when ctx ends.
+func runServices(ctx context.Context, stdout io.Writer, services []service) error {
+	failed := make(chan error, len(services))
+	urls := ""
+	for _, s := range services {
+		if s.address == "" {
+			continue
+		}
+		l, err := net.Listen("tcp", s.address)
+		if err != nil {
+			return err
+		}
+		go func() { failed <- s.Serve(l) }()
+		defer s.stop()
+		urls += fmt.Sprintf(s.url, l.Addr())
+	}
+	if urls == "" {
+		return errors.New("nothing to serve: every address is empty")
+	}
+	fmt.Fprint(stdout, urls)
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-failed:
+		return err
+	}
+}
+
+// stop gives clients a moment to leave, and then cuts them off.
+func (s service) stop() {
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
+	defer cancel()
+	if s.Shutdown(ctx) != nil {
+		s.Close()
+	}
+}
