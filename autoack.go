@@ -50,6 +50,9 @@ func (c *Consumer) reap() {
 	c.queue.mu.Lock()
 	defer c.queue.unlock()
 	c.alarm.clear()
+	if c.ended && c.queue.vhost.broker.closed.Load() {
+		c.stopLocked(errBrokerClosed, true) // Close cannot reach it if its queue was auto-deleted
+	}
 	c.reapLocked()
 	c.queue.dispatchLocked()
 }

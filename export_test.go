@@ -39,6 +39,8 @@ func (q *Queue) checkInvariantsLocked() string {
 		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", q.length, q.bodyBytes, len(ready), bodyBytes)
 	case unacked != q.unacked || consumers != q.consumers:
 		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.unacked, q.consumers, unacked, consumers)
+	case q.settings.overflow == DropHead && q.settings.exceeds(q.length, q.bodyBytes):
+		return fmt.Sprintf("is over its limit with %d ready of %d bytes", q.length, q.bodyBytes)
 	case q.unsettledLocked() != q.length+held+q.dying:
 		return fmt.Sprintf("%+v do not leave %d ready, %d held and %d dying", q.counters, q.length, held, q.dying)
 	}

@@ -30,6 +30,8 @@ func (c *Consumer) feed(f *feeder) {
 	c.feeder = nil
 	if c.stopping {
 		c.finishLocked()
+	} else {
+		q.dispatchLocked() // an auto-ack may have made another consumer the active one
 	}
 	q.unlock()
 }

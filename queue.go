@@ -248,6 +248,7 @@ func (q *Queue) evictLocked(cause error) (pending []<-chan struct{}) {
 		case h.channel == nil:
 			h.ended, h.revoked, q.getter = true, cause, nil
 			h.releaseLocked(nil)
+			q.rebalanceLocked()
 		}
 	}
 	return pending
@@ -286,7 +287,8 @@ func (q *Queue) unlockLeavingDead() bool {
 		q.vhost.broker.totals.absorbLocked(q)
 	}
 	q.chores = gone || q.drained != nil
-	hasDead := len(q.dead) > 0
+	// The end of a queue waits for those that a timer is still burying.
+	hasDead := len(q.dead) > 0 || gone && q.dying > 0
 	q.mu.Unlock()
 	return hasDead
 }
