@@ -74,12 +74,16 @@ func (q *Queue[T]) dropHead() {
 	used := q.head
 	q.head = used.next
 	*used = chunk[T]{items: used.items[:0]}
-	q.spare = used
-	if q.head == nil {
-		q.tail = nil
-		if cap(used.items) > smallestChunk {
-			q.spare = nil
+	switch {
+	case q.head != nil:
+		// An outgrown chunk would go round for ever, pushing out larger spares.
+		if cap(used.items) >= cap(q.tail.items) {
+			q.spare = used
 		}
+	case cap(used.items) > smallestChunk:
+		q.tail, q.spare = nil, nil
+	default:
+		q.tail, q.spare = nil, used
 	}
 }
 

@@ -1,0 +1,52 @@
+package fifo_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/warren/warren/internal/fifo"
+)
+
+func TestQueueBehavesAsASlice(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var q fifo.Queue[int]
+		var model []int
+		next := 0
+		for _, change := range rapid.SliceOfN(rapid.IntRange(-600, 600), 1, 20).Draw(t, "changes") {
+			for range change {
+				next++
+				q.Push(next)
+				model = append(model, next)
+			}
+			for range min(-change, len(model)) {
+				require.Equal(t, model[0], q.Pop())
+				model = model[1:]
+			}
+			require.Equal(t, len(model), q.Len())
+			require.True(t, slices.Equal(model, slices.Collect(q.All())))
+			if len(model) > 0 {
+				require.Equal(t, model[0], *q.Front())
+				require.Equal(t, next, *q.Back())
+			}
+		}
+	})
+}
+
+func TestSteadyLengthAllocatesNothing(t *testing.T) {
+	for _, length := range []int{0, 1, 1000} {
+		var q fifo.Queue[int]
+		for i := range length {
+			q.Push(i)
+		}
+		assert.Zero(t, testing.AllocsPerRun(10, func() {
+			for i := range 2000 {
+				q.Push(i)
+				q.Pop()
+			}
+		}), "at length %d", length)
+	}
+}
