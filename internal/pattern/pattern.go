@@ -13,6 +13,7 @@ import (
 // Pattern matches every name when zero.
 type Pattern struct {
 	require, forbid *regexp.Regexp
+	exempt          *regexp.Regexp // the alternatives that forbid does not guard
 }
 
 // Compile parses expression, which may match anywhere in a name unless anchored.
@@ -39,13 +40,21 @@ func compileExcept(forbidden, required string) (p Pattern, err error) {
 	if p.forbid, err = regexp.Compile("^(?:" + forbidden + ")"); err != nil {
 		return p, err
 	}
-	p.require, err = regexp.Compile("^" + required)
+	if p.require, err = regexp.Compile("^" + required); err != nil {
+		return p, err
+	}
+	// In `^(?!a)b|c` the look-ahead belongs to b alone. A class that matches
+	// nothing, in its place, leaves the other alternatives.
+	p.exempt, err = regexp.Compile(`[^\s\S]^` + required)
 	return p, err
 }
 
 // Match reports whether name matches.
 func (p Pattern) Match(name string) bool {
-	return (p.require == nil || p.require.MatchString(name)) && (p.forbid == nil || !p.forbid.MatchString(name))
+	if p.forbid != nil && p.forbid.MatchString(name) {
+		return p.exempt.MatchString(name)
+	}
+	return p.require == nil || p.require.MatchString(name)
 }
 
 // MatchesAll reports whether Match need not look at the name.
