@@ -118,13 +118,10 @@ func parseExpiration(text string) (time.Duration, error) {
 	return duration(n), nil
 }
 
-// withHeaders returns properties with the given headers added or replaced. The
-// broker's own headers always encode, unless they alone pass the size limit;
-// then the message goes on without them.
+// withHeaders returns properties with the given headers added or replaced. They
+// are the broker's own, so they always encode, and no size limit applies: a
+// history of deaths that was left out could not cut a cycle.
 func withHeaders(properties property.List, headers Table) property.List {
-	merged, err := properties.Headers().With(headers)
-	if err != nil {
-		return properties
-	}
+	merged, _ := properties.Headers().With(headers)
 	return properties.With(property.Headers, string(merged))
 }

@@ -19,12 +19,13 @@ func Encode(table map[string]any) (Table, error) {
 
 // Append is Encode onto dst. It gives up once dst is longer than [MaxSize].
 func Append(dst []byte, table map[string]any) ([]byte, error) {
-	return appendFields(dst, table, 1)
+	return appendFields(dst, table, 1, MaxSize)
 }
 
-// With returns t with the given fields added or replaced.
+// With returns t with the given fields added or replaced. It is for trusted
+// fields: the result may be longer than [MaxSize].
 func (t Table) With(fields map[string]any) (Table, error) {
-	encoded, err := Append(make([]byte, 0, len(t)+64*len(fields)), fields)
+	encoded, err := appendFields(make([]byte, 0, len(t)+64*len(fields)), fields, 1, math.MaxInt)
 	if err != nil {
 		return "", err
 	}
@@ -66,7 +67,7 @@ type pair struct {
 	value any
 }
 
-func appendFields(dst []byte, table map[string]any, depth int) ([]byte, error) {
+func appendFields(dst []byte, table map[string]any, depth, limit int) ([]byte, error) {
 	pairs := make([]pair, 0, 24)
 	for name, value := range table {
 		pairs = append(pairs, pair{name, value})
@@ -77,32 +78,32 @@ func appendFields(dst []byte, table map[string]any, depth int) ([]byte, error) {
 			return nil, fmt.Errorf("the name %.32q... has %d bytes, over the limit of 255", p.name, len(p.name))
 		}
 		var err error
-		if dst, err = appendValue(appendName(dst, p.name), p.value, depth); err != nil {
+		if dst, err = appendValue(appendName(dst, p.name), p.value, depth, limit); err != nil {
 			if depth > 1 {
 				return nil, err
 			}
 			return nil, fmt.Errorf("field %q: %w", p.name, err)
 		}
-		if len(dst) > MaxSize {
+		if len(dst) > limit {
 			return nil, errTooLarge
 		}
 	}
 	return dst, nil
 }
 
-func appendItems(dst []byte, items []any, depth int) (_ []byte, err error) {
+func appendItems(dst []byte, items []any, depth, limit int) (_ []byte, err error) {
 	for _, item := range items {
-		if dst, err = appendValue(dst, item, depth); err != nil {
+		if dst, err = appendValue(dst, item, depth, limit); err != nil {
 			return nil, err
 		}
-		if len(dst) > MaxSize {
+		if len(dst) > limit {
 			return nil, errTooLarge
 		}
 	}
 	return dst, nil
 }
 
-func appendValue(dst []byte, value any, depth int) ([]byte, error) {
+func appendValue(dst []byte, value any, depth, limit int) ([]byte, error) {
 	be := binary.BigEndian
 	switch v := value.(type) {
 	case nil:
@@ -143,13 +144,13 @@ func appendValue(dst []byte, value any, depth int) ([]byte, error) {
 	case time.Duration:
 		return nil, errors.New("AMQP cannot carry a time.Duration: give a number, such as its Milliseconds()")
 	case map[string]any, []any:
-		return appendNested(dst, value, depth+1)
+		return appendNested(dst, value, depth+1, limit)
 	}
 	plain, err := plainValue(reflect.ValueOf(value))
 	if err != nil {
 		return nil, err
 	}
-	return appendValue(dst, plain, depth)
+	return appendValue(dst, plain, depth, limit)
 }
 
 func appendSized[T string | []byte](dst []byte, tag byte, content T) ([]byte, error) {
@@ -159,16 +160,16 @@ func appendSized[T string | []byte](dst []byte, tag byte, content T) ([]byte, er
 	return append(binary.BigEndian.AppendUint32(append(dst, tag), uint32(len(content))), content...), nil
 }
 
-func appendNested(dst []byte, value any, depth int) (_ []byte, err error) {
+func appendNested(dst []byte, value any, depth, limit int) (_ []byte, err error) {
 	if depth > MaxDepth {
 		return nil, errTooDeep
 	}
 	start := len(dst) + 5
 	switch v := value.(type) {
 	case map[string]any:
-		dst, err = appendFields(append(dst, 'F', 0, 0, 0, 0), v, depth)
+		dst, err = appendFields(append(dst, 'F', 0, 0, 0, 0), v, depth, limit)
 	case []any:
-		dst, err = appendItems(append(dst, 'A', 0, 0, 0, 0), v, depth)
+		dst, err = appendItems(append(dst, 'A', 0, 0, 0, 0), v, depth, limit)
 	}
 	if err != nil {
 		return nil, err
