@@ -20,7 +20,8 @@ const (
 	// exactly one word and # for any number.
 	Topic ExchangeType = "topic"
 	// Headers matches a message's headers against a binding's arguments: all of
-	// them, or any one if "x-match" is "any".
+	// them, or any one if "x-match" is "any". As in RabbitMQ, a time in a header
+	// matches its Unix milliseconds, and not the same time in a binding.
 	Headers ExchangeType = "headers"
 	// ConsistentHash sends each routing key to one binding, always the same. A
 	// binding key is a weight, such as "1". The argument "hash-header" or

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -41,13 +42,33 @@ func newCondition(name string, v field.Value) condition {
 		return condition{name: name}
 	case "longstr", "binary":
 		return condition{name: name, kind: 'S', text: string(v[5:])}
+	case "array", "table":
+		if content := string(v[5:]); content != "" {
+			return condition{name: name, kind: v[0], text: content}
+		}
+		return condition{name: name, kind: 'A'}
+	case "timestamp":
+		return condition{name: name, kind: 'l', number: int64(field.Uint(string(v[1:])))}
+	case "float":
+		widened := float64(math.Float32frombits(uint32(field.Uint(string(v[1:])))))
+		return condition{name: name, kind: 'd', number: int64(math.Float64bits(widened))}
 	}
-	return condition{name: name, kind: v[0], text: string(v[1:])}
+	return condition{name: name, kind: v[0], number: int64(field.Uint(string(v[1:])))}
+}
+
+// headerCondition is the condition that a message's header meets. RabbitMQ reads
+// a timestamp there as milliseconds, but in a binding as seconds.
+func headerCondition(name string, v field.Value) condition {
+	c := newCondition(name, v)
+	if v[0] == 'T' {
+		c.number *= 1000
+	}
+	return c
 }
 
 func (c condition) metBy(headers field.Table) bool {
 	value := headers.Get(c.name)
-	return value != "" && (c.kind == 0 || newCondition(c.name, value) == c)
+	return value != "" && (c.kind == 0 || headerCondition(c.name, value) == c)
 }
 
 // parseHeadersBinding returns a binding's conditions, and whether one is enough.
@@ -118,7 +139,7 @@ func (r *headersRouter) route(w *walk, _ string) {
 	defer r.mu.RUnlock()
 	headers := w.headers()
 	for name, value := range headers.All() {
-		for _, c := range [...]condition{newCondition(name, value), {name: name}} {
+		for _, c := range [...]condition{headerCondition(name, value), {name: name}} {
 			for rule := range r.byCondition[c] {
 				if !slices.ContainsFunc(rule.required, func(c condition) bool { return !c.metBy(headers) }) {
 					w.add(rule.to)
