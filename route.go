@@ -114,7 +114,7 @@ func (r route) queueNames() []string {
 
 // Route returns the queues that a message with this key and these headers
 // would reach, after any delay, and publishes nothing. Headers may be nil.
-// Where Publish would give an error, there are none.
+// There are none if the exchange is deleted, or the key or headers are illegal.
 func (x *Exchange) Route(key string, headers Table) []*Queue {
 	if x.gone.err() != nil || len(key) > maxName {
 		return nil

@@ -1,0 +1,64 @@
+package index_test
+
+import (
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/warren/warren/internal/index"
+)
+
+func TestMapBehavesAsABuiltInMap(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var m index.Map[int]
+		model := map[string]*int{}
+		for range 12 {
+			set, from := rapid.Bool().Draw(t, "set"), rapid.IntRange(0, 60).Draw(t, "from")
+			for i := range rapid.IntRange(1, 100).Draw(t, "count") {
+				name := strconv.Itoa(from + i)
+				if set {
+					m.Set(name, &i)
+					model[name] = &i
+				} else {
+					m.Delete(name)
+					delete(model, name)
+				}
+			}
+			for i := range 160 {
+				name := strconv.Itoa(i)
+				require.True(t, model[name] == m.Get(name), name)
+			}
+			require.Equal(t, len(model) == 0, m.Empty())
+			require.Len(t, slices.Collect(m.All()), len(model))
+		}
+	})
+}
+
+func TestReadersAlwaysFindWhatStaysWhileTheTableIsRebuilt(t *testing.T) {
+	var m index.Map[int]
+	stays := new(int)
+	m.Set("", stays)
+	var done atomic.Bool
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		for !done.Load() && assert.Same(t, stays, m.Find(index.KeyOf(""))) {
+			runtime.Gosched()
+		}
+	})
+	for i := range 20_000 {
+		if name := strconv.Itoa(i % 500); i/500%2 == 0 {
+			m.Set(name, &i)
+		} else {
+			m.Delete(name)
+		}
+	}
+	done.Store(true)
+	reader.Wait()
+}

@@ -1,0 +1,94 @@
+package warren_test
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/warren/warren"
+)
+
+func TestTopicPatterns(t *testing.T) {
+	for _, c := range []struct {
+		pattern     string
+		taken, left []string
+	}{
+		{"", []string{""}, []string{"a", "."}},
+		{"#", []string{"", "a", "a.b", "."}, nil},
+		{"*", []string{"a", "*", "#"}, []string{"", "a.b"}},
+		{"*.#", []string{"a", "a.b"}, []string{""}},
+		{"a.#", []string{"a", "a.b.c"}, []string{"A", "ab", "b.a"}},
+		{"#.b", []string{"b", "a.b"}, []string{"b.a"}},
+		{"a.*.b", []string{"a..b", "a.x.b"}, []string{"a.b"}},
+		{"a..b", []string{"a..b"}, []string{"a.b", "a.x.b"}},
+		{"a.b", []string{"a.b"}, []string{"a..b", "a.b.", "a.*", "#"}},
+		{"a.#.z", []string{"a.z", "a.z.z", "a.b.c.z"}, []string{"a.z.b"}},
+		{"a.#.*.z", []string{"a.b.z"}, []string{"a.z"}},
+		{"a.*.c.#", []string{"a.b.c"}, []string{"a.c"}},
+		{"a*", []string{"a*"}, []string{"a", "ab"}},
+		{"a#", []string{"a#"}, []string{"a", "a.b"}},
+		{"##", []string{"##"}, []string{"", "a"}},
+	} {
+		w := newWorkbench(t)
+		x := w.exchange("x", warren.Topic)
+		w.bound("q", x, c.pattern)
+		for _, key := range c.taken {
+			assert.Len(t, x.Route(key, nil), 1, "%q takes %q", c.pattern, key)
+		}
+		for _, key := range c.left {
+			assert.Empty(t, x.Route(key, nil), "%q leaves %q", c.pattern, key)
+		}
+	}
+}
+
+func matchesNaively(pattern, key []string) bool {
+	switch {
+	case len(pattern) == 0:
+		return len(key) == 0
+	case pattern[0] == "#":
+		return matchesNaively(pattern[1:], key) || len(key) > 0 && matchesNaively(pattern, key[1:])
+	}
+	return len(key) > 0 && (pattern[0] == "*" || pattern[0] == key[0]) && matchesNaively(pattern[1:], key[1:])
+}
+
+func TestTrieAgreesWithANaiveMatcherThroughBindsAndUnbinds(t *testing.T) {
+	keys := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "", "*", "#", "#"}), 0, 5).
+		Filter(func(words []string) bool { return !slices.Equal(words, []string{""}) }) // it would join to no words
+	rapid.Check(t, func(rt *rapid.T) {
+		w := newWorkbench(t)
+		x := w.exchange("x", warren.Topic)
+		patterns := map[string][]string{}
+		var bindings []*warren.Binding
+		for i, pattern := range rapid.SliceOfN(keys, 1, 60).Draw(rt, "patterns") {
+			patterns[strconv.Itoa(i)] = pattern
+			bindings = append(bindings, must(w.queue(strconv.Itoa(i)).Bind(x, strings.Join(pattern, "."), nil)))
+		}
+		for i, binding := range bindings {
+			key := keys.Draw(rt, "key")
+			var want []string
+			for name, pattern := range patterns {
+				if matchesNaively(pattern, key) {
+					want = append(want, name)
+				}
+			}
+			slices.Sort(want)
+			require.Equal(rt, want, routedNames(x, strings.Join(key, "."), nil))
+			require.NoError(rt, binding.Unbind())
+			delete(patterns, strconv.Itoa(i))
+		}
+	})
+}
+
+// A matcher that backtracks would not finish this.
+func TestManyHashesAgainstALongKey(t *testing.T) {
+	w := newWorkbench(t)
+	x := w.exchange("x", warren.Topic)
+	w.bound("q", x, strings.Repeat("#.a.", 30)+"z")
+	assert.Empty(t, x.Route(strings.Repeat("a.", 127)+"a", nil))
+	assert.Len(t, x.Route(strings.Repeat("a.", 127)+"z", nil), 1)
+}
