@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"flag"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +13,9 @@ import (
 
 	"github.com/warren/warren"
 )
+
+// The same cases run every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestTopicPatterns(t *testing.T) {
 	for _, c := range []struct {

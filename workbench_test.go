@@ -72,7 +72,7 @@ func (w workbench) fill(q *warren.Queue, count int) {
 	}
 }
 
-func (w workbench) discards() map[warren.Reason]uint64 { return w.Snapshot().Totals.Discards }
+func (w workbench) discards() map[warren.Reason]uint64 { return w.Snapshot().Discards }
 
 // routedNames returns the sorted names of the queues that a message would reach.
 func routedNames(x *warren.Exchange, key string, headers warren.Table) (names []string) {

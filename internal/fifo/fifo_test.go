@@ -1,6 +1,7 @@
 package fifo_test
 
 import (
+	"flag"
 	"slices"
 	"testing"
 
@@ -10,6 +11,9 @@ import (
 
 	"github.com/warren/warren/internal/fifo"
 )
+
+// The same cases run every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestQueueBehavesAsASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

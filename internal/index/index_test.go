@@ -1,6 +1,7 @@
 package index_test
 
 import (
+	"flag"
 	"runtime"
 	"slices"
 	"strconv"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/warren/warren/internal/index"
 )
+
+// The same cases run every time, unless -rapid.seed asks for others.
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestMapBehavesAsABuiltInMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
