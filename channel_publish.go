@@ -99,6 +99,9 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional
 		return 0, ch.postpone(p, r, optional)
 	}
 	o := ch.vhost.send(p, r, optional, mode == confirmMode)
+	if o.err != nil {
+		o.err = unlessLateReply(p, o.err)
+	}
 	if mode == plainMode && o.err == nil {
 		return 0, nil
 	}

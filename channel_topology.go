@@ -71,6 +71,9 @@ func (ch *Channel) remember(q *Queue) {
 func (ch *Channel) Queue(name string) (*Queue, error) {
 	name = lineBreaks.Replace(name)
 	q := ch.vhost.queues.Get(name) // the address of a direct reply-to counts
+	if name == DirectReplyTo {
+		q = ch.vhost.replyPseudoQueue()
+	}
 	if q == nil {
 		return nil, cmp.Or(ch.gone.err(), ch.vhost.missing(ch.vhost.queueNamed(name)))
 	}

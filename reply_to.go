@@ -1,11 +1,19 @@
 package warren
 
-import "github.com/warren/warren/internal/property"
+import (
+	"errors"
+	"strings"
+
+	"github.com/warren/warren/internal/property"
+)
 
 // DirectReplyTo gets replies without a queue of one's own. A requester consumes
 // it, with auto-ack, on a [Channel], and publishes on that channel with it as
 // the ReplyTo. The responder sees an address there that is unique to the
 // requester, and publishes its answer to the default exchange with that key.
+//
+// If the requester has gone, [Exchange.Publish] returns [ErrUnroutable]. A
+// channel, as in RabbitMQ, accepts the answer and drops it.
 const DirectReplyTo = "amq.rabbitmq.reply-to"
 
 var errNoReplyConsumer = invalid("fast reply consumer does not exist")
@@ -47,4 +55,20 @@ func (ch *Channel) addressReplies(p *parcel) (*parcel, error) {
 		return nil, errNoReplyConsumer
 	}
 	return p.withProperties(p.properties().With(property.ReplyTo, q.name)), nil
+}
+
+// replyPseudoQueue is what declaring DirectReplyTo itself gives. RabbitMQ allows
+// that for clients which declare all that they consume. It can hold nothing.
+func (v *VirtualHost) replyPseudoQueue() *Queue {
+	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane)}
+	q.gone.set(notFound(q.resource()))
+	return q
+}
+
+// unlessLateReply forgives a channel for answering a requester who has gone.
+func unlessLateReply(p *parcel, err error) error {
+	if p.exchange() == "" && strings.HasPrefix(p.key(), DirectReplyTo+".") && errors.Is(err, ErrUnroutable) {
+		return nil
+	}
+	return err
 }

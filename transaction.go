@@ -66,7 +66,7 @@ func (ch *Channel) Commit(ctx context.Context) error {
 	var outcomes []outcome
 	for _, p := range tx.publishes {
 		o := ch.vhost.send(p.parcel, p.route, p.optional, true)
-		if errors.Is(o.err, ErrUnroutable) {
+		if o.err = unlessLateReply(p.parcel, o.err); errors.Is(o.err, ErrUnroutable) {
 			ch.report(p.parcel, outcome{err: o.err}, false)
 			o.err = nil
 		}
