@@ -161,8 +161,9 @@ func (v *VirtualHost) observe(e Event, p *parcel) {
 	}
 	for _, o := range v.broker.observers.current() {
 		if o.kinds&e.Kind != 0 {
-			o.record(e)
-			e.Queues = slices.Clone(e.Queues)
+			own := e
+			own.Queues = slices.Clone(e.Queues) // its reader may change it at once
+			o.record(own)
 		}
 	}
 }
