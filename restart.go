@@ -36,6 +36,11 @@ func (q *Queue) restart() {
 	q.mu.Lock()
 	q.waiters.failAll(errRestarted)
 	for h := range q.holders.all {
+		if c := h.consumer; c != nil && q.singleActive && c != q.active {
+			c.stopLocked(errRestarted, false) // or it would take over from the active one
+		}
+	}
+	for h := range q.holders.all {
 		if h.consumer != nil {
 			h.consumer.serve(false) // or one's messages would pass to the next
 		}
