@@ -19,14 +19,16 @@ import (
 const usage = `Warren is a message broker that behaves as RabbitMQ does.
 
 Usage:
-  warren serve [--amqp ADDRESS]
+  warren serve [--amqp ADDRESS] [--definitions FILE]...
   warren --version
 
 Options of serve:
   --amqp ADDRESS      where AMQP 0-9-1 listens (default 127.0.0.1:5672)
+  --definitions FILE  import RabbitMQ's definitions.json; may be repeated
 
 Port 0 picks a free port. The URLs are printed once the server is ready. The
-login is guest/guest, from this machine only.
+login is guest/guest, from this machine only, unless a definitions file brings
+users of its own.
 `
 
 func main() {
@@ -56,8 +58,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 type config struct {
-	version bool
-	amqp    string
+	version     bool
+	amqp        string
+	definitions []string
 }
 
 func parse(args []string) (c config, err error) {
@@ -77,6 +80,10 @@ func parse(args []string) (c config, err error) {
 		return c, fmt.Errorf("unknown command %q", command)
 	}
 	flags.StringVar(&c.amqp, "amqp", "127.0.0.1:5672", "")
+	flags.Func("definitions", "", func(path string) error {
+		c.definitions = append(c.definitions, path)
+		return nil
+	})
 	if err = flags.Parse(flags.Args()[1:]); err == nil && flags.NArg() > 0 {
 		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}

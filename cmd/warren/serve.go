@@ -36,8 +36,15 @@ func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) 
 		return err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
+	if err := importAll(b, c.definitions, stderr); err != nil {
+		return err
+	}
+	login := ""
+	if _, err := b.Authenticate(warren.Credentials{User: guest, Password: guest, Local: true}); err == nil {
+		login = "guest:guest@"
+	}
 	return runServices(ctx, stdout, []service{
-		{c.amqp, "amqp://guest:guest@%s/\n", amqpserver.New(b, nil)},
+		{c.amqp, "amqp://" + login + "%s/\n", amqpserver.New(b, nil)},
 	})
 }
 
