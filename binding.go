@@ -182,7 +182,9 @@ func (s *bindingSet) remove(b *Binding) {
 	s.members[b.position] = s.members[last]
 	s.members[b.position].position = b.position
 	s.members[last] = nil
-	s.members = s.members[:last]
+	if s.members = s.members[:last]; last == 0 {
+		s.members = nil
+	}
 	s.cached.Store(nil)
 }
 

@@ -91,3 +91,17 @@ func TestAnIdleQueueTakesAtMostOneKibibyte(t *testing.T) {
 	}
 	assert.LessOrEqual(t, (liveHeapBytes()-before)/queues, 1024)
 }
+
+func TestTheMemoryOfBindingsGoesBack(t *testing.T) {
+	for _, kind := range []warren.ExchangeType{warren.Direct, warren.Fanout, warren.Topic, warren.Headers} {
+		w := newBudgetWorkbench(t)
+		x, q := w.exchange("x", kind), w.queue("q")
+		before := liveHeapBytes()
+		for i := range 10_000 {
+			must(q.Bind(x, "a."+strconv.Itoa(i), warren.Table{"k": i}))
+		}
+		used := liveHeapBytes() - before
+		must(q.Delete(nil))
+		assert.Less(t, liveHeapBytes()-before, used/100, kind)
+	}
+}

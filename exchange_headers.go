@@ -131,6 +131,9 @@ func (r *headersRouter) unbind(b *Binding) {
 			delete(r.byCondition, c)
 		}
 	}
+	if len(r.rules) == 0 {
+		r.rules, r.byCondition = nil, nil // an emptied map keeps its room
+	}
 }
 
 func (r *headersRouter) route(w *walk, _ string) {
