@@ -41,7 +41,7 @@ func (c *connection) openChannel(number uint16, a *frame.Arguments) error {
 		return err
 	}
 	c.mu.Lock()
-	defer c.unlockAndWake()
+	defer c.mu.Unlock()
 	c.channels[number] = &channel{Channel: opened, connection: c, number: number, prefetch: warren.Unlimited}
 	c.replyLocked(func(out *frame.Buffer) { out.Method(number, frame.ChannelOpenOK).Long("").End() })
 	return nil
@@ -60,7 +60,14 @@ func (c *connection) replyLocked(add func(out *frame.Buffer)) {
 		before := c.out.Len()
 		add(&c.out)
 		c.owe(c.out.Len() - before)
+		c.wanted.Store(true)
 	}
+}
+
+// catchUpLocked sends what earlier methods caused ahead of a reply, so that a
+// client can use any reply to know that it has heard it all.
+func (ch *channel) catchUpLocked() {
+	ch.connection.replyLocked(func(*frame.Buffer) { ch.connection.pumpLocked(ch) })
 }
 
 // closeLocked tells the client of a channel error, and gives back what it holds.
@@ -109,7 +116,7 @@ func (ch *channel) handleWhileClosing() {
 	c := ch.connection
 	ch.forgetIncoming()
 	c.mu.Lock()
-	defer c.unlockAndWake()
+	defer c.mu.Unlock()
 	switch c.method {
 	case frame.ChannelCloseOK:
 		delete(c.channels, ch.number)
@@ -138,10 +145,8 @@ func (ch *channel) carryOut(r request) error {
 	}
 	c := ch.connection
 	c.mu.Lock()
-	defer c.unlockAndWake()
-	// What earlier methods caused goes first, so that a client can use any reply
-	// to know that it has heard it all.
-	if c.replyLocked(func(*frame.Buffer) { c.pumpLocked(ch) }); ch.closing.Load() && r.reply != frame.ChannelCloseOK {
+	defer c.mu.Unlock()
+	if ch.catchUpLocked(); ch.closing.Load() && r.reply != frame.ChannelCloseOK {
 		return nil
 	}
 	if r.doLocked != nil {

@@ -29,7 +29,7 @@ type connection struct {
 	server  *Server
 	socket  net.Conn
 	label   string
-	ctx     context.Context // ends when the reader should stop waiting for the broker
+	ctx     context.Context // ends when the connection is lost or dropped
 	cancel  context.CancelFunc
 	polling context.Context // has ended, so that Receive does not wait
 
@@ -43,6 +43,7 @@ type connection struct {
 	frames     frame.Reader
 	method     frame.Method // the one in hand
 	assembling int          // bytes of messages that are not complete
+	leaving    bool         // the client has sent connection.close
 
 	closing atomic.Bool // close or close-ok has been said, and nothing may follow
 	writer
@@ -80,16 +81,18 @@ func (c *connection) serve() {
 	c.opened = true
 	c.mu.Unlock()
 
-	readerDone, writerDone := make(chan struct{}), make(chan error, 1)
+	writerDone := make(chan error, 1)
 	go func() {
-		err := c.writeAll(readerDone)
-		c.abort()
+		err := c.writeAll()
+		if err != nil {
+			c.abort()
+		}
 		writerDone <- err
 	}()
 	err := c.readAll()
+	c.cancel() // first, or the writer would take the session's end for the broker's doing
 	c.session.Close()
 	c.abort()
-	close(readerDone)
 	c.logLoss(errors.Join(<-writerDone, err))
 }
 
@@ -117,7 +120,8 @@ func (c *connection) logLoss(err error) {
 	case c.closing.Load() || errors.Is(err, errHungUp):
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		log.Warn("amqp: connection dropped: the peer has stopped sending heartbeats or reading", "connection", c.label, "error", err)
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) || errors.As(err, &network):
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.ErrClosedPipe) ||
+		errors.Is(err, net.ErrClosed) || errors.As(err, &network):
 		log.Debug("amqp: connection lost", "connection", c.label, "error", err)
 	default:
 		log.Warn("amqp: connection dropped", "connection", c.label, "error", err)
@@ -167,7 +171,7 @@ func (c *connection) close(cause error, failed frame.Method) {
 	if first {
 		c.session.Close()
 		c.logRefusal(0, refusal, failed)
-		c.uncork()
+		signal(c.wake)
 	}
 }
 
@@ -177,7 +181,7 @@ func (c *connection) Read(p []byte) (int, error) {
 	if c.session == nil {
 		return c.socket.Read(p)
 	}
-	c.awaitWriter()
+	c.uncork()
 	if c.heartbeat > 0 {
 		if err := c.socket.SetReadDeadline(time.Now().Add(2 * c.heartbeat)); err != nil {
 			return 0, err
@@ -190,6 +194,9 @@ func (c *connection) Read(p []byte) (int, error) {
 
 func (c *connection) readAll() error {
 	for {
+		if err := c.awaitWriter(); err != nil {
+			return err
+		}
 		f, err := c.frames.Next()
 		if err != nil {
 			if asRefusal(err) != nil {
@@ -218,8 +225,8 @@ func (c *connection) fail(number uint16, err error) error {
 	ch := c.channels[number]
 	if ch != nil {
 		c.mu.Lock()
-		c.pumpLocked(ch)
-		c.unlockAndWake()
+		ch.catchUpLocked()
+		c.mu.Unlock()
 		if ch.closing.Load() && errors.Is(err, warren.ErrAckTimeout) {
 			return nil
 		}
@@ -230,7 +237,7 @@ func (c *connection) fail(number uint16, err error) error {
 	}
 	c.mu.Lock()
 	ch.closeLocked(refusal, c.method)
-	c.unlockAndWake()
+	c.mu.Unlock()
 	c.logRefusal(number, refusal, c.method)
 	return nil
 }
@@ -240,15 +247,15 @@ func (c *connection) handle(f frame.Frame) error {
 	if c.method = 0; f.Type == frame.TypeMethod {
 		c.method = frame.Method(a.Uint32())
 	}
-	switch {
+	switch heartbeat := f.Type == frame.TypeHeartbeat && len(f.Payload) == 0; {
 	case f.Channel == 0 && f.Type == frame.TypeMethod:
 		return c.handleOwn(&a)
-	case c.closing.Load() || f.Channel == 0 && f.Type == frame.TypeHeartbeat:
+	case c.closing.Load() || f.Channel == 0 && heartbeat:
 		return nil
-	case f.Channel == 0 && (f.Type == frame.TypeHeader || f.Type == frame.TypeBody) || f.Type == frame.TypeHeartbeat:
-		return violation(unexpectedFrame, "type %d on channel %d", f.Type, f.Channel)
-	case f.Type < frame.TypeMethod || f.Type > frame.TypeBody:
-		return violation(frameError, "type %d: unknown_frame", f.Type)
+	case !heartbeat && (f.Type < frame.TypeMethod || f.Type > frame.TypeBody):
+		return violation(frameError, "%v: unknown_frame", f)
+	case f.Channel == 0 || heartbeat:
+		return violation(unexpectedFrame, "%v", f)
 	}
 	if ch := c.channels[f.Channel]; ch != nil {
 		return ch.handle(f.Type, &a)
@@ -262,15 +269,17 @@ func (c *connection) handle(f frame.Frame) error {
 // handleOwn carries out a method on channel 0.
 func (c *connection) handleOwn(a *frame.Arguments) error {
 	switch {
-	case c.method == frame.ConnectionClose:
+	case c.method == frame.ConnectionClose && !c.leaving:
+		c.leaving = true
 		c.mu.Lock()
-		defer c.unlockAndWake()
+		defer c.mu.Unlock()
 		for _, ch := range c.channels {
 			c.pumpLocked(ch)
 		}
 		c.closing.Store(true)
 		c.session.Close()
 		c.out.Method(0, frame.ConnectionCloseOK).End()
+		signal(c.wake)
 		return nil
 	case c.closing.Load() && c.method == frame.ConnectionCloseOK:
 		return errHungUp
@@ -282,9 +291,8 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 			return err
 		}
 		c.mu.Lock()
-		defer c.unlockAndWake()
-		c.out.Method(0, frame.ConnectionUpdateSecretOK).End()
-		c.owe(frame.Overhead)
+		defer c.mu.Unlock()
+		c.replyLocked(func(out *frame.Buffer) { out.Method(0, frame.ConnectionUpdateSecretOK).End() })
 		return nil
 	}
 	return violation(channelError, "unexpected method in connection state running")
@@ -301,6 +309,7 @@ func (c *connection) noteBlocked(reason string) {
 	default:
 		c.out.Method(0, frame.ConnectionUnblocked).End()
 	}
-	c.unlockAndWake()
+	c.mu.Unlock()
 	c.uncork()
+	signal(c.wake)
 }

@@ -27,8 +27,8 @@ const (
 )
 
 var codeNames = map[int]string{
-	311: "CONTENT_TOO_LARGE", noRoute: "NO_ROUTE", connectionForced: "CONNECTION_FORCED",
-	accessRefused: "ACCESS_REFUSED", 404: "NOT_FOUND", 405: "RESOURCE_LOCKED", preconditionFailed: "PRECONDITION_FAILED",
+	311: "CONTENT_TOO_LARGE", noRoute: "NO_ROUTE", 313: "NO_CONSUMERS", connectionForced: "CONNECTION_FORCED",
+	402: "INVALID_PATH", accessRefused: "ACCESS_REFUSED", 404: "NOT_FOUND", 405: "RESOURCE_LOCKED", preconditionFailed: "PRECONDITION_FAILED",
 	frameError: "FRAME_ERROR", syntaxError: "SYNTAX_ERROR", commandInvalid: "COMMAND_INVALID", channelError: "CHANNEL_ERROR",
 	unexpectedFrame: "UNEXPECTED_FRAME", resourceError: "RESOURCE_ERROR", notAllowed: "NOT_ALLOWED",
 	notImplemented: "NOT_IMPLEMENTED", internalError: "INTERNAL_ERROR",

@@ -10,7 +10,8 @@ import (
 // The room for notices grows from the first to the second as traffic needs.
 const smallestPump, largestPump = 4, 256
 
-// pumpLocked moves a batch of notices from a channel's outbox to the buffer.
+// pumpLocked moves a batch of notices from a channel's outbox to the buffer. It
+// goes on through a run of confirms and returns, which the client's debt bounds.
 func (c *connection) pumpLocked(ch *channel) {
 	for !c.closing.Load() && !ch.closing.Load() {
 		count, err := ch.Receive(c.polling, c.notices)
@@ -18,11 +19,13 @@ func (c *connection) pumpLocked(ch *channel) {
 			ch.closeLocked(refusal, 0)
 		}
 		ch.announceLocked(c.notices[:count])
-		clear(c.notices[:count])
-		if count < len(c.notices) || count == largestPump {
+		enough := count < len(c.notices) || count == largestPump && c.notices[count-1].Kind == warren.Delivered
+		if clear(c.notices[:count]); enough {
 			return
 		}
-		c.notices = make([]warren.Notice, 4*count)
+		if count < largestPump {
+			c.notices = make([]warren.Notice, 4*count)
+		}
 	}
 }
 

@@ -127,11 +127,15 @@ func (ch *channel) forgetIncoming() {
 }
 
 func (ch *channel) publish(properties, body []byte) error {
-	const answerSize = 32
-	c, in := ch.connection, &ch.incoming
-	if c.owe(answerSize); in.mandatory { // it may all come back
-		c.owe(len(properties) + len(body))
+	// A mandatory message may all come back. Any other may be refused, and then
+	// takes the broker's memory until the client has heard; that is rare, so it
+	// counts for less.
+	const answerSize, discount = 32, 16
+	c, in, size := ch.connection, &ch.incoming, len(properties)+len(body)
+	if !in.mandatory {
+		size /= discount
 	}
+	c.owe(answerSize + size)
 	_, err := ch.PublishEncoded(c.ctx, in.exchange, in.key, properties, body, !in.mandatory)
 	ch.forgetIncoming()
 	if err != nil && c.ctx.Err() != nil {

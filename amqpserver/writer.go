@@ -23,10 +23,11 @@ const (
 
 // writer is how the reader and the writer pace each other.
 type writer struct {
-	wake     chan struct{}
+	wake     chan struct{} // flush now
 	progress chan struct{} // the debt has gone down
 	// While the reader has input in hand it corks the writer, so that one write
-	// answers many methods.
+	// answers many methods. Each sets its own flag and then reads the other's, so
+	// one of them always sees that it is time to flush.
 	corked atomic.Bool
 	wanted atomic.Bool // there is work for when the cork is out
 	// debt is roughly the bytes that the client has asked for and not yet read.
@@ -44,44 +45,35 @@ func signal(c chan struct{}) {
 	}
 }
 
-// unlockAndWake is for the reader, when it may have added to the buffer.
-func (c *connection) unlockAndWake() {
-	c.mu.Unlock()
-	if c.wanted.Store(true); !c.corked.Load() {
-		signal(c.wake)
-	}
-}
-
+// uncork is for the reader, before it waits for the client or the broker.
 func (w *writer) uncork() {
-	w.corked.Store(false)
-	w.wanted.Store(true)
-	signal(w.wake)
+	if w.corked.Store(false); w.wanted.Load() {
+		signal(w.wake)
+	}
 }
 
 func (w *writer) owe(bytes int) { w.debt.Add(int64(bytes)) }
 
-// awaitWriter takes the cork out, and waits while the client is far behind.
-func (c *connection) awaitWriter() {
-	if c.corked.Store(false); c.wanted.Load() {
-		signal(c.wake)
-	}
+// awaitWriter holds the reader while the client is far behind. It runs for each
+// frame, because a few bytes can ask for megabytes.
+func (c *connection) awaitWriter() error {
 	for c.debt.Load() > largestDebt {
 		signal(c.wake)
 		select {
 		case <-c.progress:
 		case <-c.ctx.Done():
-			return
+			return net.ErrClosed
 		}
 	}
+	return nil
 }
 
-func (c *connection) writeAll(readerDone <-chan struct{}) error {
+func (c *connection) writeAll() error {
 	var batch frame.Buffer
 	var hangUp *time.Timer
-	sessionDone := c.session.Done()
 	beat := time.NewTimer(0)
 	defer beat.Stop()
-	for beating, probing := false, false; ; {
+	for probing := false; ; {
 		wrote, blocked, err := c.flush(&batch)
 		if err != nil {
 			return err
@@ -100,28 +92,36 @@ func (c *connection) writeAll(readerDone <-chan struct{}) error {
 				beat.Stop()
 			}
 		}
-
-		for waiting := true; waiting; waiting = c.corked.Load() && !beating {
-			select {
-			case <-c.wake:
-			case <-c.session.Notified():
-			case <-beat.C:
-				beating = true
-			case <-sessionDone:
-				if sessionDone = nil; c.ctx.Err() == nil {
-					c.close(c.session.Err(), 0)
-				}
-			case <-readerDone:
-				return nil
-			}
-			c.wanted.Store(true)
+		if !c.awaitWork(beat.C) {
+			return nil
 		}
-		if beating {
-			beating = false
+	}
+}
+
+// awaitWork returns when it is time to flush, or false if the connection is lost.
+func (c *connection) awaitWork(beat <-chan time.Time) bool {
+	sessionDone := c.session.Done()
+	if c.closing.Load() {
+		sessionDone = nil
+	}
+	for {
+		select {
+		case <-c.wake:
+		case <-c.session.Notified():
+			if c.wanted.Store(true); c.corked.Load() {
+				continue
+			}
+		case <-beat:
 			c.mu.Lock()
 			c.out.Begin(frame.TypeHeartbeat, 0).End()
 			c.mu.Unlock()
+		case <-sessionDone:
+			if c.ctx.Err() == nil {
+				c.close(c.session.Err(), 0)
+			}
+		case <-c.ctx.Done():
 		}
+		return c.ctx.Err() == nil
 	}
 }
 

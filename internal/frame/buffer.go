@@ -5,8 +5,11 @@ import (
 	"unsafe"
 )
 
-// smallestLoan is the size from which a body is worth sending from where it is.
-const smallestLoan = 4 << 10
+const (
+	// smallestLoan is the size from which a body is worth sending from where it is.
+	smallestLoan = 4 << 10
+	largestKept  = 4 << 20
+)
 
 // Buffer collects frames to be written. It is empty when zero.
 type Buffer struct {
@@ -25,9 +28,11 @@ type loan struct {
 // Len returns the number of bytes to be written.
 func (b *Buffer) Len() int { return len(b.own) + b.lent }
 
-// Reset empties the buffer, and keeps its room.
+// Reset empties the buffer, and keeps its room unless a burst has made that large.
 func (b *Buffer) Reset() {
-	clear(b.loans)
+	if clear(b.loans); cap(b.own) > largestKept {
+		b.own, b.loans = nil, nil
+	}
 	*b = Buffer{own: b.own[:0], loans: b.loans[:0]}
 }
 

@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
+	"strconv"
+	"strings"
 )
 
 // ProtocolHeader is what a client sends first.
@@ -33,6 +36,20 @@ type Frame struct {
 	Type    Type
 	Channel uint16
 	Payload []byte
+}
+
+// String describes the frame as RabbitMQ's reply texts do.
+func (f Frame) String() string {
+	const longest = 16
+	which, shown := "all", f.Payload
+	if len(shown) > longest {
+		which, shown = "first 16", shown[:longest]
+	}
+	octets := strings.ReplaceAll(strings.Trim(fmt.Sprint(shown), "[]"), " ", ",")
+	if len(shown) > 0 && !slices.ContainsFunc(shown, func(b byte) bool { return b < ' ' || b > '~' }) {
+		octets = strconv.Quote(string(shown))
+	}
+	return fmt.Sprintf("type %d, %s octets = <<%s>>", f.Type, which, octets)
 }
 
 // Error is a frame that cannot be read. Nor can any after it.
@@ -65,16 +82,16 @@ func (r *Reader) Next() (Frame, error) {
 	f := Frame{Type: Type(head[0]), Channel: binary.BigEndian.Uint16(head[1:])}
 	size := binary.BigEndian.Uint32(head[3:])
 	if size > uint32(r.MaxPayload) {
-		return f, Error(fmt.Sprintf("type %d, all octets = <<>>: {frame_too_large,%d,%d}", f.Type, size, r.MaxPayload-Overhead))
+		return f, Error(fmt.Sprintf("%v: {frame_too_large,%d,%d}", f, size, r.MaxPayload-Overhead))
 	}
 	whole, err := r.Take(Overhead + int(size))
 	if err != nil {
 		return f, err
 	}
-	if mark := whole[len(whole)-1]; mark != endMark {
-		return f, Error(fmt.Sprintf("type %d: {invalid_frame_end_marker,%d}", f.Type, mark))
-	}
 	f.Payload = whole[headSize : len(whole)-1]
+	if mark := whole[len(whole)-1]; mark != endMark {
+		return f, Error(fmt.Sprintf("%v: {invalid_frame_end_marker,%d}", f, mark))
+	}
 	return f, nil
 }
 
