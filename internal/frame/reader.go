@@ -45,7 +45,7 @@ func (f Frame) String() string {
 	if len(shown) > longest {
 		which, shown = "first 16", shown[:longest]
 	}
-	octets := strings.ReplaceAll(strings.Trim(fmt.Sprint(shown), "[]"), " ", ",")
+	octets := strings.ReplaceAll(strings.Trim(fmt.Sprintf("%d", shown), "[]"), " ", ",")
 	if len(shown) > 0 && !slices.ContainsFunc(shown, func(b byte) bool { return b < ' ' || b > '~' }) {
 		octets = strconv.Quote(string(shown))
 	}
