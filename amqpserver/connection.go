@@ -20,6 +20,9 @@ import (
 // after close-ok.
 const closeTimeout = 3 * time.Second
 
+// largestFarewell bounds the notices that go ahead of connection.close-ok.
+const largestFarewell = 16 << 20
+
 // errHungUp ends a connection about which there is nothing more to say.
 var errHungUp = errors.New("hung up")
 
@@ -274,7 +277,9 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for _, ch := range c.channels {
-			c.pumpLocked(ch)
+			if c.out.Len() < largestFarewell {
+				c.pumpLocked(ch)
+			}
 		}
 		c.closing.Store(true)
 		c.session.Close()

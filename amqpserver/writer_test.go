@@ -49,10 +49,11 @@ func TestWithoutHeartbeatsNoneIsSentOrMissed(t *testing.T) {
 func TestAPeerThatNeverReadsCostsLittleAndIsDropped(t *testing.T) {
 	large := strings.Repeat("x", 100_000)
 	each(t, map[string]string{
-		"replies":      strings.Repeat(inspectQueue, 1_000_000),
-		"returns":      strings.Repeat(publish("none", mandatory, large), 600),
-		"refusals":     strings.Repeat(publish("full", optional, large), 600),
-		"redeliveries": strings.Repeat(method(1, frame.BasicRecover, bits(1)), 2000),
+		"replies":  strings.Repeat(inspectQueue, 1_000_000),
+		"returns":  strings.Repeat(publish("none", mandatory, large), 600),
+		"refusals": strings.Repeat(publish("full", optional, large), 600),
+		// The heartbeats grow the server's buffer, so that one read takes all the rest.
+		"redeliveries": strings.Repeat(heartbeat, 50_000) + strings.Repeat(method(1, frame.BasicRecover, bits(1)), 2000),
 	}, func(r *rig, flood string) {
 		_, err := r.broker.DeclareQueue("full", &warren.QueueOptions{Args: warren.Table{"x-max-length": 0, "x-overflow": "reject-publish"}})
 		require.NoError(r, err)
@@ -72,6 +73,22 @@ func TestAPeerThatNeverReadsCostsLittleAndIsDropped(t *testing.T) {
 		r.requireRequeued()
 		assert.Len(r, r.broker.Connections(), 1)
 		assert.Contains(r, r.logged(), "stopped sending heartbeats or reading")
+	})
+}
+
+func TestClosingDoesNotBufferEveryChannelsBacklog(t *testing.T) {
+	bubble(t, func(r *rig) {
+		const channels = 1000
+		p := r.open()
+		for channel := uint16(2); channel < 2+channels; channel++ {
+			p.call(openChannel(channel)+method(channel, frame.BasicConsume, reserved, "q", "", bits(1<<3), noArgs), frame.ChannelOpenOK)
+		}
+		synctest.Wait()
+		for range channels {
+			require.NoError(r, r.queue.Publish(r.Context(), warren.Message{Headers: warren.Table{"large": strings.Repeat("x", 100_000)}}))
+		}
+		assert.Less(r, allocated(func() { p.push(closeConnection) }), 200<<20)
+		assert.Equal(r, channels, r.queue.Stats().Ready)
 	})
 }
 
