@@ -51,7 +51,8 @@ func (w *walk) visit(x *Exchange) {
 	if w.matched {
 		return
 	}
-	if name := x.alternate.Load(); name != nil {
+	// In RabbitMQ the default exchange routes only what is sent straight to it.
+	if name := x.alternate.Load(); name != nil && *name != "" {
 		if alternate := x.vhost.exchanges.Get(*name); alternate != nil {
 			w.exchanges.add(alternate)
 		}
