@@ -13,8 +13,8 @@ import (
 
 const (
 	// overhead is what a message costs beyond its parcel: its entry in a queue, or
-	// its slot once delivered, and the allocator's rounding.
-	overhead = 96
+	// its slot once delivered.
+	overhead = 80
 	// A parcel over largeParcel is counted once, however many queues share it. A
 	// smaller one is counted in each, which spares them a shared counter.
 	largeParcel = 1024
@@ -22,7 +22,16 @@ const (
 	largestBatch = 32 << 10
 )
 
-func (p *parcel) size() int64 { return overhead + int64(p.length) }
+// size allows for the allocator, which rounds up by an eighth or so, and to whole
+// pages from 32 KiB.
+func (p *parcel) size() int64 {
+	const page = 8 << 10
+	length := int64(p.length)
+	if length > 32<<10 {
+		return overhead + (length+page-1)/page*page
+	}
+	return overhead + length + length/8
+}
 
 // cost returns what p adds to the count if that many queues take it.
 func (p *parcel) cost(copies int) int64 {
