@@ -81,7 +81,9 @@ func (b *Broker) Connect(options *ConnectOptions) (*Connection, error) {
 
 func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error) {
 	var a *account
-	if credentials != nil {
+	if credentials != nil && credentials.Trusted {
+		a = &account{User: User{Name: credentials.User}, grants: map[string]*grant{cmp.Or(c.options.VirtualHost, DefaultVirtualHost): {}}}
+	} else if credentials != nil {
 		if a, err = b.authenticateLocked(*credentials); err != nil {
 			return err
 		}

@@ -41,7 +41,8 @@ type Options struct {
 	Logger *slog.Logger
 
 	// Authenticate and Connect replace the broker's methods of those names, which
-	// are called for a client's login and for its choice of virtual host.
+	// are called for a client's login and for its choice of virtual host. Each gets
+	// the credentials, so to let in whom the broker does not know takes both.
 	Authenticate func(warren.Credentials) (warren.User, error)
 	Connect      func(*warren.ConnectOptions) (*warren.Connection, error)
 	// Intercept sees the name of each method that a client sends on a channel,

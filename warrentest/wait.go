@@ -1,0 +1,208 @@
+package warrentest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing/synctest"
+	"time"
+
+	"github.com/warren/warren"
+)
+
+// await fails the test unless obstacle comes to return "" in time.
+func (s *Server) await(obstacle func() string) {
+	s.test().Helper()
+	start := time.Now()
+	for {
+		changed := s.history.next()
+		if s.bubbled {
+			synctest.Wait()
+		}
+		problem := obstacle()
+		waited := time.Since(start)
+		if problem == "" {
+			return
+		}
+		if waited >= s.timeout() {
+			s.fail("after %v, %s", s.timeout(), problem)
+		}
+		// Not every change comes with an event, or after it.
+		pause := time.NewTimer(min(max(waited/8, time.Millisecond), s.timeout()-waited))
+		select {
+		case <-changed:
+		case <-pause.C:
+		}
+		pause.Stop()
+	}
+}
+
+func (s *Server) fail(format string, args ...any) {
+	t := s.test()
+	t.Helper()
+	t.Fatal("warrentest: " + fmt.Sprintf(format, args...) + s.explain())
+}
+
+// virtualHosts lists the server's own first. A name is sought in them in turn.
+func (s *Server) virtualHosts() []*warren.VirtualHost {
+	all := s.Broker.VirtualHosts()
+	if i := slices.IndexFunc(all, func(v *warren.VirtualHost) bool { return v.Name() == s.config.vhost }); i > 0 {
+		all[0], all[i] = all[i], all[0]
+	}
+	return all
+}
+
+func (s *Server) findQueue(name string) (_ *warren.Queue, problem string) {
+	for _, v := range s.virtualHosts() {
+		if q, err := v.Queue(name); err == nil {
+			return q, ""
+		}
+	}
+	return nil, fmt.Sprintf("there is no queue %q", name)
+}
+
+// Queue waits for a queue to be declared, and returns it. Like all methods that
+// take a name, it looks in the server's virtual host first, and then in others.
+func (s *Server) Queue(name string) (q *warren.Queue) {
+	s.test().Helper()
+	s.await(func() (problem string) {
+		q, problem = s.findQueue(name)
+		return problem
+	})
+	return q
+}
+
+// Next waits for a message in a queue, and takes it out. To leave the queue to
+// its consumers, see [Server.WaitPublished].
+func (s *Server) Next(queue string) warren.Delivery {
+	s.test().Helper()
+	return s.NextN(queue, 1)[0]
+}
+
+// NextN is [Server.Next] for n messages.
+func (s *Server) NextN(queue string, n int) (taken []warren.Delivery) {
+	s.test().Helper()
+	q := s.Queue(queue)
+	ctx, cancel := context.WithTimeout(context.Background(), s.timeout())
+	defer cancel()
+	for len(taken) < n {
+		d, err := q.Next(ctx)
+		if err != nil && ctx.Err() != nil {
+			s.fail("after %v, %d of %d messages have come to queue %q", s.timeout(), len(taken), n, queue)
+		}
+		s.check(err)
+		s.check(d.Ack())
+		taken = append(taken, d)
+	}
+	return taken
+}
+
+// WaitReady waits until exactly n messages are ready in a queue.
+func (s *Server) WaitReady(queue string, n int) {
+	s.test().Helper()
+	s.awaitCount(queue, "ready messages", n, func(stats warren.QueueStats) int { return stats.Ready })
+}
+
+// WaitConsumers waits until a queue has exactly n consumers.
+func (s *Server) WaitConsumers(queue string, n int) {
+	s.test().Helper()
+	s.awaitCount(queue, "consumers", n, func(stats warren.QueueStats) int { return stats.Consumers })
+}
+
+func (s *Server) awaitCount(queue, what string, wanted int, count func(warren.QueueStats) int) {
+	s.test().Helper()
+	s.awaitClients()
+	s.await(func() string {
+		q, problem := s.findQueue(queue)
+		if q == nil {
+			return problem
+		}
+		if got := count(q.Stats()); got != wanted {
+			return fmt.Sprintf("queue %q has %d %s, not %d", queue, got, what, wanted)
+		}
+		return ""
+	})
+}
+
+// WaitBinding waits until an exchange has a binding with that key to the queue
+// or exchange named destination or, if that is empty, to any.
+func (s *Server) WaitBinding(exchange, key, destination string) {
+	s.test().Helper()
+	s.await(func() string {
+		var others []warren.BindingSpec
+		for _, v := range s.virtualHosts() {
+			if x, err := v.Exchange(exchange); err == nil {
+				others = append(others, x.Bindings()...)
+			}
+		}
+		if slices.ContainsFunc(others, func(b warren.BindingSpec) bool {
+			return b.Key == key && (destination == "" || b.Destination == destination)
+		}) {
+			return ""
+		}
+		return fmt.Sprintf("exchange %q has no binding %q to %q; it has %s", exchange, key, destination, describeBindings(others))
+	})
+}
+
+// WaitSettled waits until no message is unacked, and none is ready in a queue
+// that has a consumer. It does not wait for TTLs or delays.
+func (s *Server) WaitSettled() {
+	s.test().Helper()
+	s.await(func() string {
+		// An ack on one connection may overtake the publish before it on another,
+		// so it takes two looks with nothing happening between them.
+		s.awaitClients()
+		before := s.Broker.Totals().Counters
+		for _, v := range s.Broker.VirtualHosts() {
+			for _, q := range v.Queues() {
+				if stats := q.Stats(); stats.Unacked > 0 || stats.Consumers > 0 && stats.Bytes > 0 {
+					return fmt.Sprintf("queue %q has %d unacked and %d ready", q.Name(), stats.Unacked, stats.Ready)
+				}
+			}
+		}
+		if s.awaitClients(); s.Broker.Totals().Counters != before {
+			return "messages are still moving"
+		}
+		return ""
+	})
+}
+
+// ExpectNone fails the test if a queue is missing or holds any message, ready
+// or unacked, once all that clients have written has been dealt with. In a
+// bubble it first waits until every goroutine is idle. No time passes.
+func (s *Server) ExpectNone(queue string) {
+	s.test().Helper()
+	s.awaitClients()
+	q, problem := s.findQueue(queue)
+	if q == nil {
+		s.fail("%s", problem)
+	}
+	if stats := q.Stats(); stats.Ready+stats.Unacked > 0 {
+		s.fail("queue %q should be empty, but has %d ready and %d unacked", queue, stats.Ready, stats.Unacked)
+	}
+}
+
+// Published returns all that was published to an exchange so far, in any virtual
+// host, whether or not a queue was bound. They can be read, but not settled. The
+// server remembers the last 64 MiB, and fails the test if that is not all.
+func (s *Server) Published(exchange string) []warren.Delivery {
+	s.test().Helper()
+	s.awaitClients()
+	all, complete := s.history.publishedTo(exchange)
+	if !complete {
+		s.fail("more was published to exchange %q than the %d MiB that are remembered", exchange, largestHistory>>20)
+	}
+	return all
+}
+
+// WaitPublished is [Server.Published] once there are at least n.
+func (s *Server) WaitPublished(exchange string, n int) []warren.Delivery {
+	s.test().Helper()
+	s.await(func() string {
+		if all, complete := s.history.publishedTo(exchange); complete && len(all) < n {
+			return fmt.Sprintf("%d of %d messages have been published to exchange %q", len(all), n, exchange)
+		}
+		return ""
+	})
+	return s.Published(exchange)
+}
