@@ -54,14 +54,16 @@ func (x *Exchange) checkPublishable() error {
 }
 
 // publish is the blocking publish: send, and wait for the outcome.
-func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Message) error {
+func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Message) (err error) {
 	if m.ReplyTo == DirectReplyTo {
 		return errNoReplyConsumer
 	}
 	b := v.broker
-	reserved, err := b.admit(ctx, p.cost(r.copies()), nil)
-	if err != nil {
-		return err
+	var reserved int64
+	if !m.IgnoreMemoryLimit {
+		if reserved, err = b.admit(ctx, p.cost(r.copies()), nil); err != nil {
+			return err
+		}
 	}
 	o := v.send(p, r, m.Optional, true)
 	b.memory.give(reserved)

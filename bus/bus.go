@@ -1,0 +1,162 @@
+// Package bus is an event bus with typed events, workers, retries and calls, for
+// programs that do not want to know about AMQP.
+//
+//	var OrderPaid = bus.Topic[Order]("order.paid")
+//
+//	events := bus.New()
+//	sub, err := OrderPaid.Subscribe(events, "billing", charge, nil)
+//	err = OrderPaid.Publish(ctx, events, order)
+//
+// Every named group gets every event that it has subscribed to, and the members
+// of a group share them. A handler that returns nil is done with the event. One
+// that fails is tried again, and at last the event is parked, to be looked at
+// and replayed. Delivery is at least once.
+//
+// By default the bus runs on a broker inside the process. With the transport in
+// package [github.com/warren/warren/bus/rabbitmq], the same code runs on
+// RabbitMQ.
+package bus
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+var (
+	// ErrClosed means that the bus has been shut down, or is shutting down.
+	ErrClosed = errors.New("bus: closed")
+	// ErrInvalid means that a name, an option or a type cannot be used.
+	ErrInvalid = errors.New("bus: invalid input")
+)
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// Options configure a bus. The zero value gives the defaults.
+type Options struct {
+	// Transport carries the events. The default is a broker of the bus's own.
+	Transport Transport
+	// Codec encodes all values except []byte. The default is [JSON].
+	Codec Codec
+	// PublishMiddleware wraps each publish and call, and HandleMiddleware each
+	// attempt to handle one. The first is the outermost.
+	PublishMiddleware, HandleMiddleware []Middleware
+	// ParkLimit is the most events that a group has parked. The default is 10,000.
+	// At the limit nothing is dropped: a worker with one more to park logs that,
+	// and waits for room.
+	ParkLimit int
+	// Logger hears of each parking, and of trouble with the transport. The default
+	// is [slog.Default].
+	Logger *slog.Logger
+}
+
+// Bus carries events from publishers to subscribers. It is safe for concurrent
+// use, also from its own handlers.
+type Bus struct {
+	options   Options
+	transport Transport
+	idPrefix  string
+	checked   sync.Map // of reflect.Type to the codec's verdict
+	caller    caller
+
+	// Handlers' contexts come from handling, which ends at the deadline of
+	// Shutdown. What is to be done about their results has until alive ends.
+	handling, alive       context.Context
+	interrupt, disconnect context.CancelFunc
+	running               sync.WaitGroup
+	draining              atomic.Bool
+
+	sequence                                      atomic.Uint64
+	published, unrouted, handled, retried, parked atomic.Uint64
+
+	changing chan struct{} // held to change who is subscribed; not a mutex, as that waits for the transport
+	mu       sync.Mutex
+	groups   map[string]*group
+	known    map[string]bool // the groups whose events Shutdown counts
+	private  []string        // groups that Shutdown has ended, and is to delete
+	stopped  bool
+}
+
+// New returns a bus inside the process, with the default options.
+func New() *Bus {
+	b, err := Open(nil)
+	if err != nil {
+		panic(err) // a new broker refuses nothing that the default transport asks
+	}
+	return b
+}
+
+// Open returns a bus with the given options, which may be nil. It fails if the
+// transport cannot be opened. The caller must call [Bus.Shutdown].
+func Open(options *Options) (*Bus, error) {
+	o := orZero(options)
+	if o.ParkLimit < 0 {
+		return nil, invalid("ParkLimit is negative: %d", o.ParkLimit)
+	}
+	o.ParkLimit = cmp.Or(o.ParkLimit, 10_000)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	if o.Codec == nil {
+		o.Codec = JSON{}
+	}
+	if o.Transport == nil {
+		o.Transport = Embedded(nil)
+	}
+	if err := o.Transport.Open(o.Logger); err != nil {
+		return nil, fmt.Errorf("bus: cannot open the transport: %w", err)
+	}
+	b := &Bus{
+		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
+		changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
+	}
+	b.alive, b.disconnect = context.WithCancel(context.Background())
+	b.handling, b.interrupt = context.WithCancel(b.alive)
+	return b, nil
+}
+
+// newID is unique among all buses: the prefix has 65 random bits.
+func (b *Bus) newID() string {
+	var id [32]byte
+	return string(strconv.AppendUint(append(id[:0], b.idPrefix...), b.sequence.Add(1), 32))
+}
+
+// Stats count what one bus has done.
+type Stats struct {
+	Published uint64
+	Unrouted  uint64 // of those, the ones that nobody had subscribed to, unless delayed
+	Handled   uint64
+	Retried   uint64
+	Parked    uint64
+}
+
+// Stats returns the counts so far.
+func (b *Bus) Stats() Stats {
+	return Stats{b.published.Load(), b.unrouted.Load(), b.handled.Load(), b.retried.Load(), b.parked.Load()}
+}
+
+func orZero[T any](options *T) (value T) {
+	if options != nil {
+		value = *options
+	}
+	return value
+}
+
+// sleep reports false if it was cut short.
+func sleep(d time.Duration, interrupt <-chan struct{}) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-interrupt:
+		return false
+	}
+}

@@ -1,0 +1,131 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/warren/warren"
+)
+
+// caller has a bus's one queue for replies, from its first call on.
+type caller struct {
+	mu      sync.Mutex
+	ready   chan struct{} // closed once the queue is there
+	done    chan struct{}
+	waiting map[string]chan warren.Message // by the request's ID
+}
+
+func (b *Bus) replyQueue() string { return "bus.replies." + b.idPrefix }
+
+func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string) ([]byte, error) {
+	headers, err := b.admit(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	if headers == nil {
+		headers = warren.Table{}
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		headers[deadlineHeader] = deadline.UnixNano()
+	}
+	headers[keyHeader] = e.Key
+
+	replies, ready := c.expect(b, e.ID)
+	defer c.forget(e.ID)
+	for {
+		select {
+		case <-ready:
+			ready = nil
+			err := b.transport.Send(ctx, methodQueue(e.Key), warren.Message{
+				Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType, ReplyTo: b.replyQueue(),
+			})
+			if errors.Is(err, warren.ErrUnroutable) {
+				err = ErrNoServer
+			}
+			if err != nil {
+				return nil, callFailed(e.Key, err)
+			}
+		case reply := <-replies:
+			if text, failed := reply.Headers[errorHeader].(string); failed {
+				return nil, &RemoteError{e.Key, text}
+			}
+			if reply.Type == noServerReply {
+				return nil, callFailed(e.Key, ErrNoServer)
+			}
+			return reply.Body, nil
+		case <-ctx.Done():
+			return nil, callFailed(e.Key, ctx.Err())
+		case <-b.alive.Done():
+			return nil, callFailed(e.Key, ErrClosed)
+		}
+	}
+}
+
+func callFailed(method string, err error) error { return fmt.Errorf("calling %q: %w", method, err) }
+
+func (c *caller) expect(b *Bus, id string) (_ <-chan warren.Message, ready <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ready == nil {
+		c.ready, c.done, c.waiting = make(chan struct{}), make(chan struct{}), map[string]chan warren.Message{}
+		go c.listen(b)
+	}
+	c.waiting[id] = make(chan warren.Message, 1)
+	return c.waiting[id], c.ready
+}
+
+func (c *caller) forget(id string) (replies chan<- warren.Message) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	replies = c.waiting[id]
+	delete(c.waiting, id)
+	return replies
+}
+
+// listen runs until the bus has shut down.
+func (c *caller) listen(b *Bus) {
+	defer close(c.done)
+	signalReady := sync.OnceFunc(func() { close(c.ready) })
+	for pause := time.Duration(0); b.alive.Err() == nil && sleep(pause, b.alive.Done()); {
+		var consumer Consumer
+		err := b.transport.Declare(b.alive, Queue{Name: b.replyQueue(), Lifetime: Private})
+		if err == nil {
+			consumer, err = b.transport.Consume(b.alive, b.replyQueue(), 256)
+		}
+		if err != nil {
+			if signalReady(); errors.Is(err, warren.ErrClosed) || b.alive.Err() != nil {
+				return
+			}
+			b.options.Logger.Warn("bus: cannot consume replies; trying again", "error", err)
+			pause = time.Second
+			continue
+		}
+		signalReady()
+		c.receive(b, consumer)
+		pause = 10 * time.Millisecond
+	}
+}
+
+func (c *caller) receive(b *Bus, consumer Consumer) {
+	defer consumer.Finish(nil)
+	defer context.AfterFunc(b.alive, consumer.Cancel)()
+	for d, ok := consumer.Next(); ok; d, ok = consumer.Next() {
+		reply := d.Message()
+		_ = d.Ack() // if it fails, the reply comes again, to nobody
+		if replies := c.forget(reply.CorrelationID); replies != nil {
+			replies <- reply
+		}
+	}
+}
+
+func (c *caller) stop(ctx context.Context, b *Bus) {
+	c.mu.Lock()
+	done := c.done
+	c.mu.Unlock()
+	if done != nil && awaitClosed(done, ctx.Done()) {
+		_ = b.transport.Delete(ctx, b.replyQueue()) // failing that, the transport lets it lapse
+	}
+}

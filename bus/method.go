@@ -1,0 +1,154 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/warren/warren"
+)
+
+// ErrNoServer means that nobody serves a [Method].
+var ErrNoServer = errors.New("bus: nobody serves the method")
+
+// RemoteError is the error that a method's handler returned, as text.
+type RemoteError struct {
+	Method, Text string
+}
+
+func (e *RemoteError) Error() string { return fmt.Sprintf("bus: %s failed: %s", e.Method, e.Text) }
+
+// Method is the name of a request with its reply, as in
+//
+//	var Quote = bus.Method[Basket, Price]("price.quote")
+type Method[Request, Reply any] string
+
+// defaultCallTimeout applies where a context has no deadline, since a server may
+// die with the request in hand.
+const defaultCallTimeout = 30 * time.Second
+
+func methodQueue(name string) string { return "bus.method." + name }
+
+// Call sends a request to one of the method's servers, and waits for the reply
+// until ctx ends or, if it has no deadline, for 30 seconds. The handler's context
+// has the same deadline.
+//
+// It returns [ErrNoServer] at once if there is none, and a [*RemoteError] if the
+// handler failed. A request is not retried.
+func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Request) (reply Reply, err error) {
+	body, contentType, err := encode(b, request)
+	if err := cmp.Or(err, checkType[Reply](b), ctx.Err()); err != nil {
+		return reply, err
+	}
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultCallTimeout)
+		defer cancel()
+	}
+	err = b.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: body}, func(ctx context.Context, e *Event) error {
+		answer, err := b.caller.call(ctx, b, e, contentType)
+		if err == nil {
+			reply, err = decode[Reply](b, answer)
+		}
+		return err
+	})
+	return reply, err
+}
+
+// ServeOptions configure a server. The zero value gives the defaults.
+type ServeOptions struct {
+	// Workers is how many requests are handled at once. The default is 16.
+	Workers int
+}
+
+// Server answers a [Method]'s calls, sharing them with any others that do.
+type Server struct {
+	subscription *Subscription
+}
+
+// Close stops taking calls. It does not wait for running handlers, whose replies
+// are still sent.
+func (s *Server) Close() { s.subscription.Close() }
+
+type replyKey struct{}
+
+// Serve answers the method's calls with handler. Options may be nil.
+func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Request) (Reply, error), options *ServeOptions) (*Server, error) {
+	if handler == nil || hasWildcard(string(m)) {
+		return nil, invalid("the method %q needs a handler, and cannot be a pattern", m)
+	}
+	h := Topic[Request](m).Handler(func(ctx context.Context, request Request) error {
+		reply, err := handler(ctx, request)
+		if answer, ok := ctx.Value(replyKey{}).(*warren.Message); ok && err == nil {
+			answer.Body, answer.ContentType, err = encode(b, reply)
+		}
+		return err
+	})
+	if err := checkType[Reply](b); err != nil {
+		return nil, err
+	}
+	o := SubscribeOptions{Workers: cmp.Or(orZero(options).Workers, 16), Prefetch: 2}
+	s, err := b.subscribe(string(m), WhileConsumed, o, []Handler{h})
+	if err != nil {
+		return nil, err
+	}
+	return &Server{s}, nil
+}
+
+// answer handles a request, unless its caller has stopped waiting.
+func (j *job) answer() {
+	var reply warren.Message
+	ctx := context.WithValue(j, replyKey{}, &reply)
+	if deadline := header[int64](j.delivery, deadlineHeader); deadline != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, time.Unix(0, deadline))
+		defer cancel()
+	}
+	err := errGoexit
+	defer func() {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			_ = j.delivery.Ack() // the caller has the same news
+			return
+		}
+		if err != nil {
+			reply = warren.Message{Headers: warren.Table{errorHeader: errorText(err)}}
+		}
+		j.subscription.group.reply(j.delivery, reply)
+	}()
+	if err = ctx.Err(); err == nil {
+		err = j.call(ctx)
+	}
+}
+
+func (g *group) reply(request Delivery, reply warren.Message) {
+	b, asked := g.bus, request.Message()
+	reply.CorrelationID, reply.IgnoreMemoryLimit = asked.MessageID, true
+	err := b.transport.Send(b.alive, asked.ReplyTo, reply)
+	if errors.Is(err, warren.ErrInvalid) { // too large, for one
+		reply.Body, reply.Headers = nil, warren.Table{errorHeader: errorText(err)}
+		err = b.transport.Send(b.alive, asked.ReplyTo, reply)
+	}
+	if err != nil && !errors.Is(err, warren.ErrUnroutable) && b.alive.Err() == nil {
+		b.options.Logger.Error("bus: cannot send a reply", "method", g.name, "error", err)
+	}
+	_ = request.Ack() // if it fails, another server may answer too, which the caller ignores
+}
+
+// turnAway answers the requests that a closing server had fetched, if the queue
+// has gone with it. It returns those that another server can have.
+func (g *group) turnAway(requests []Delivery) []Delivery {
+	if len(requests) == 0 {
+		return nil
+	}
+	if _, err := g.bus.transport.Count(g.bus.alive, g.queue()); !errors.Is(err, warren.ErrNotFound) {
+		return requests
+	}
+	for _, request := range requests {
+		g.reply(request, warren.Message{Type: noServerReply})
+	}
+	return nil
+}
+
+const noServerReply = "no-server"

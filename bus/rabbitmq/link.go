@@ -1,0 +1,198 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/bus"
+)
+
+const (
+	dialTimeout  = 10 * time.Second
+	closeTimeout = time.Second
+
+	shortestPause, longestPause = 50 * time.Millisecond, 5 * time.Second
+)
+
+// link is a connection that is made again when somebody finds it lost.
+type link struct {
+	transport *transport
+
+	mu         sync.Mutex
+	connection *amqp.Connection
+	socket     net.Conn
+	restored   chan struct{} // while it is being made again; closed when it is
+}
+
+func (l *link) dial() error {
+	t := l.transport
+	config := t.config
+	config.Properties = maps.Clone(config.Properties) // the client writes to them
+	config.Dial = func(network, address string) (socket net.Conn, err error) {
+		if t.config.Dial != nil {
+			socket, err = t.config.Dial(network, address)
+		} else {
+			socket, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(t.alive, network, address)
+		}
+		if err != nil {
+			return nil, err
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if l.socket = socket; t.alive.Err() != nil {
+			return nil, errors.Join(bus.ErrClosed, socket.Close())
+		}
+		return socket, socket.SetDeadline(time.Now().Add(dialTimeout)) // which the client lifts after the handshake
+	}
+	connection, err := amqp.DialConfig(t.url, config)
+	if err == nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.connection = connection
+	}
+	return err
+}
+
+// get waits for an open connection.
+func (l *link) get(ctx context.Context) (*amqp.Connection, error) {
+	t := l.transport
+	for {
+		l.mu.Lock()
+		connection := l.connection
+		if connection.IsClosed() && l.restored == nil {
+			l.restored = make(chan struct{})
+			t.spawn(l.restore)
+		}
+		restored := l.restored
+		l.mu.Unlock()
+		if restored == nil {
+			return connection, nil
+		}
+		select {
+		case <-restored:
+		case <-ctx.Done():
+			return nil, fmt.Errorf("not connected to RabbitMQ: %w", ctx.Err())
+		case <-t.alive.Done():
+			return nil, bus.ErrClosed
+		}
+	}
+}
+
+func (l *link) restore() {
+	t := l.transport
+	t.logger.Warn("bus: connection to RabbitMQ lost; connecting again")
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		err := l.dial()
+		if err == nil {
+			break
+		}
+		if t.pause(t.alive, pause) != nil {
+			return
+		}
+		t.logger.Warn("bus: cannot connect to RabbitMQ; trying again", "error", err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.restored)
+	l.restored = nil
+}
+
+func (t *transport) pause(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	_, err := await(ctx, t, timer.C)
+	return err
+}
+
+// await receives from c, unless ctx ends or the transport closes first.
+func await[T any](ctx context.Context, t *transport, c <-chan T) (value T, err error) {
+	select {
+	case value = <-c:
+		return value, nil
+	case <-ctx.Done():
+		return value, ctx.Err()
+	case <-t.alive.Done():
+		return value, bus.ErrClosed
+	}
+}
+
+func (l *link) close() {
+	l.mu.Lock()
+	connection, socket := l.connection, l.socket
+	l.mu.Unlock()
+	if socket == nil {
+		return
+	}
+	// A broker that has blocked the connection never answers.
+	defer time.AfterFunc(closeTimeout, func() { socket.Close() }).Stop()
+	if connection != nil {
+		connection.Close()
+	}
+	socket.Close()
+}
+
+// refused reports whether the broker has said no, so that trying again is no use.
+func refused(err error) bool {
+	var refusal *amqp.Error
+	return errors.As(err, &refusal) && refusal.Server && refusal.Code != amqp.ConnectionForced
+}
+
+// ask gives f a new channel, which it must close or return, and tries again if
+// the connection is lost. The client's calls take no context, so f has its own
+// goroutine; if ask does not wait for it, the channel is closed.
+func ask[T any](ctx context.Context, l *link, f func(*amqp.Channel) (T, error)) (value T, err error) {
+	type answer struct {
+		value T
+		err   error
+	}
+	for {
+		connection, err := l.get(ctx)
+		if err != nil {
+			return value, err
+		}
+		answers, abandoned := make(chan answer), make(chan struct{})
+		l.transport.spawn(func() {
+			var a answer
+			ch, err := connection.Channel()
+			if a.err = err; err == nil {
+				a.value, a.err = f(ch)
+			}
+			select {
+			case answers <- a:
+				if a.err == nil {
+					return
+				}
+			case <-abandoned:
+			}
+			if ch != nil {
+				ch.Close()
+			}
+		})
+		a, err := await(ctx, l.transport, answers)
+		if close(abandoned); err != nil {
+			return value, err
+		}
+		if a.err == nil || refused(a.err) || errors.Is(a.err, amqp.ErrChannelMax) {
+			return a.value, translate(a.err)
+		}
+		if err := l.transport.pause(ctx, shortestPause); err != nil {
+			return value, errors.Join(err, a.err)
+		}
+	}
+}
+
+// withChannel is ask for work with no result.
+func (l *link) withChannel(ctx context.Context, f func(*amqp.Channel) error) error {
+	_, err := ask(ctx, l, func(ch *amqp.Channel) (struct{}, error) {
+		defer ch.Close()
+		return struct{}{}, f(ch)
+	})
+	return err
+}

@@ -1,0 +1,175 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/warren/warren"
+)
+
+// Topic is the name of events of type T: words between dots, as in
+//
+//	var OrderPaid = bus.Topic[Order]("order.paid")
+//
+// To subscribe, it may also be a pattern, in which * stands for exactly one word
+// and # for any number.
+type Topic[T any] string
+
+// PublishOptions are the details of one event.
+type PublishOptions struct {
+	// Delay, up to [MaxDelay], holds the event back. It goes to the groups that
+	// there are when it is due.
+	Delay   time.Duration
+	Headers map[string]string
+	// ID replaces the one that the bus would make up.
+	ID string
+}
+
+// Publish gives an event to every group that has subscribed to it, and returns
+// once it is safe with them. To have no subscriber is no error.
+//
+// While the bus shuts down, only its handlers may publish, and they must pass
+// their own context; others get [ErrClosed].
+func (t Topic[T]) Publish(ctx context.Context, b *Bus, value T) error {
+	return t.PublishWith(ctx, b, value, nil)
+}
+
+// PublishWith is Publish with options, which may be nil.
+func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *PublishOptions) error {
+	o := orZero(options)
+	if o.Delay < 0 || o.Delay > MaxDelay {
+		return invalid("the delay must be between 0 and %v, not %v", MaxDelay, o.Delay)
+	}
+	body, contentType, err := encode(b, value)
+	if err != nil {
+		return err
+	}
+	if o.ID == "" {
+		o.ID = b.newID()
+	}
+	e := Event{Key: string(t), ID: o.ID, Headers: o.Headers, Body: body}
+	if len(b.options.PublishMiddleware) == 0 {
+		return b.publish(ctx, &e, contentType, o.Delay)
+	}
+	return b.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
+		return b.publish(ctx, e, contentType, o.Delay)
+	})
+}
+
+// throughMiddleware gives it headers that it can write to.
+func (b *Bus) throughMiddleware(ctx context.Context, e Event, last Step) error {
+	given := e.Headers
+	e.Headers = make(map[string]string, len(given))
+	maps.Copy(e.Headers, given)
+	return chain(b.options.PublishMiddleware, last)(ctx, &e)
+}
+
+func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay time.Duration) error {
+	if hasWildcard(e.Key) {
+		return invalid("cannot publish to the pattern %q", e.Key)
+	}
+	headers, err := b.admit(ctx, e)
+	if err != nil {
+		return err
+	}
+	err = b.transport.Publish(ctx, e.Key, warren.Message{
+		Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType, DeliveryMode: warren.Persistent, Delay: delay,
+	})
+	if err != nil {
+		if !errors.Is(err, warren.ErrUnroutable) {
+			return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
+		}
+		b.unrouted.Add(1)
+	}
+	b.published.Add(1)
+	return nil
+}
+
+// admit checks an event that is about to leave, and returns its headers.
+func (b *Bus) admit(ctx context.Context, e *Event) (warren.Table, error) {
+	if b.draining.Load() && (ctx.Value(busKey{}) != b || b.alive.Err() != nil) {
+		return nil, ErrClosed
+	}
+	if err := checkName("topic or method", e.Key); err != nil || len(e.Headers) == 0 {
+		return nil, err
+	}
+	return e.headerTable()
+}
+
+// longestName leaves room for the bus's prefixes in AMQP's 255 bytes.
+const longestName = 200
+
+func checkName(what, name string) error {
+	if name == "" || len(name) > longestName {
+		return invalid("the name of a %s must have 1 to %d bytes, not %d", what, longestName, len(name))
+	}
+	return nil
+}
+
+func hasWildcard(name string) bool {
+	if strings.IndexByte(name, '*') < 0 && strings.IndexByte(name, '#') < 0 {
+		return false
+	}
+	for word := range strings.SplitSeq(name, ".") {
+		if word == "*" || word == "#" {
+			return true
+		}
+	}
+	return false
+}
+
+// Subscribe makes handler a member of the named group, which from now on gets
+// this topic's events, until the group is deleted. With an empty name the group
+// is private, and ends with the subscription. Options may be nil.
+//
+// It is short for [Bus.Subscribe] with one [Topic.Handler].
+func (t Topic[T]) Subscribe(b *Bus, group string, handler func(context.Context, T) error, options *SubscribeOptions) (*Subscription, error) {
+	return b.Subscribe(group, options, t.Handler(handler))
+}
+
+// Handler is a function with the topic that it is for.
+type Handler struct {
+	pattern string
+	check   func(*Bus) error
+	handle  func(ctx context.Context, b *Bus, body []byte) error
+	orderBy func(b *Bus, body []byte) (string, error) // or nil
+}
+
+// Handler pairs the topic with a function, for [Bus.Subscribe].
+//
+// The function's context comes from the bus, never from the publisher: see
+// [EventFrom]. If it returns an error or panics, the event is retried and at
+// last parked; see also [Permanent].
+func (t Topic[T]) Handler(handle func(context.Context, T) error) Handler {
+	if handle == nil {
+		return Handler{}
+	}
+	return Handler{pattern: string(t), check: checkType[T], handle: func(ctx context.Context, b *Bus, body []byte) error {
+		value, err := decode[T](b, body)
+		if err != nil {
+			return err
+		}
+		return handle(ctx, value)
+	}}
+}
+
+// KeyedHandler is Handler for a subscription with several workers, in which the
+// events that have the same key are handled one at a time, in order.
+func (t Topic[T]) KeyedHandler(key func(T) string, handle func(context.Context, T) error) Handler {
+	if key == nil {
+		return Handler{}
+	}
+	h := t.Handler(handle)
+	h.orderBy = func(b *Bus, body []byte) (string, error) {
+		value, err := decode[T](b, body)
+		if err != nil {
+			return "", err
+		}
+		return key(value), nil
+	}
+	return h
+}
