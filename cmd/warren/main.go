@@ -19,16 +19,17 @@ import (
 const usage = `Warren is a message broker that behaves as RabbitMQ does.
 
 Usage:
-  warren serve [--amqp ADDRESS] [--definitions FILE]...
+  warren serve [--amqp ADDRESS] [--http ADDRESS] [--definitions FILE]...
   warren --version
 
 Options of serve:
   --amqp ADDRESS      where AMQP 0-9-1 listens (default 127.0.0.1:5672)
+  --http ADDRESS      the management page, API and metrics (default 127.0.0.1:15672)
   --definitions FILE  import RabbitMQ's definitions.json; may be repeated
 
-Port 0 picks a free port. The URLs are printed once the server is ready. The
-login is guest/guest, from this machine only, unless a definitions file brings
-users of its own.
+An empty address turns that listener off, and port 0 picks a free port. The URLs
+are printed once the server is ready. The login is guest/guest, from this machine
+only, unless a definitions file brings users of its own.
 `
 
 func main() {
@@ -59,7 +60,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 type config struct {
 	version     bool
-	amqp        string
+	amqp, http  string
 	definitions []string
 }
 
@@ -80,6 +81,7 @@ func parse(args []string) (c config, err error) {
 		return c, fmt.Errorf("unknown command %q", command)
 	}
 	flags.StringVar(&c.amqp, "amqp", "127.0.0.1:5672", "")
+	flags.StringVar(&c.http, "http", "127.0.0.1:15672", "")
 	flags.Func("definitions", "", func(path string) error {
 		c.definitions = append(c.definitions, path)
 		return nil

@@ -7,9 +7,11 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/amqpserver"
 )
 
@@ -44,7 +46,13 @@ func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) 
 		login = "guest:guest@"
 	}
 	return runServices(ctx, stdout, []service{
-		{c.amqp, "amqp://" + login + "%s/\n", amqpserver.New(b, nil)},
+		{c.amqp, "amqp://" + login + "%s\n", amqpserver.New(b, nil)}, // some clients take a last slash for an empty vhost
+		{c.http, "http://%s/\n", &http.Server{
+			Handler:           admin.New(b, &admin.Options{LocalGuest: true}),
+			ReadHeaderTimeout: 10 * time.Second,
+			IdleTimeout:       2 * time.Minute,
+			BaseContext:       func(net.Listener) context.Context { return ctx }, // ends the live tails
+		}},
 	})
 }
 

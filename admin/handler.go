@@ -1,0 +1,136 @@
+// Package admin shows the inside of a [warren.Broker] over HTTP: a page for
+// people, RabbitMQ's management API for scripts, and metrics for Prometheus.
+//
+// The handler can go under any prefix of an application's own server:
+//
+//	mux.Handle("/broker/", http.StripPrefix("/broker", admin.New(b, nil)))
+//
+// The page is then at /broker/, the API at /broker/api/ and the metrics at
+// /broker/metrics. By default all of it takes a login of one of the broker's users.
+package admin
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/warren/warren"
+)
+
+// Options configure a handler. The zero value is the safest.
+type Options struct {
+	// GuardedByApplication states that the application lets only those reach the
+	// handler who may do anything to the broker. No login is then asked for.
+	GuardedByApplication bool
+	// LocalGuest lets "guest" log in from this machine. Set it only if no proxy
+	// is in front, as one can make everybody look local. A request that shows signs
+	// of a proxy does not count as local even so.
+	LocalGuest bool
+}
+
+type handler struct {
+	broker  *warren.Broker
+	options Options
+	origins http.CrossOriginProtection
+}
+
+// New returns the handler for b. Options may be nil.
+func New(b *warren.Broker, options *Options) http.Handler {
+	h := &handler{broker: b}
+	if options != nil {
+		h.options = *options
+	}
+	return h
+}
+
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentSecurityPolicy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("Cache-Control", "no-store")
+	c := &call{broker: h.broker, w: w, r: r}
+	defer c.hangUp()
+	result, err := h.serve(c)
+	c.respond(result, err)
+}
+
+func (h *handler) serve(c *call) (result any, err error) {
+	if err := h.origins.Check(c.r); err != nil {
+		return nil, &problem{http.StatusForbidden, "forbidden", err.Error()}
+	}
+	if err := h.logIn(c); err != nil {
+		return nil, err
+	}
+	// ServeMux will not do: it takes %2F, the default virtual host, for a slash.
+	path := strings.Split(strings.Trim(c.r.URL.EscapedPath(), "/"), "/")
+	for i := range path {
+		if path[i], err = url.PathUnescape(path[i]); err != nil {
+			return nil, err
+		}
+	}
+	method := c.r.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	var allowed []string
+	for _, e := range endpoints {
+		if !e.matches(path) {
+			continue
+		}
+		if e.method == method {
+			return e.run(c, path)
+		}
+		allowed = append(allowed, e.method)
+	}
+	if allowed == nil {
+		return nil, errNotFound
+	}
+	slices.Sort(allowed)
+	c.w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))
+	return nil, &problem{http.StatusMethodNotAllowed, "method_not_allowed", method + " is not allowed here"}
+}
+
+// endpoint is one method on one path, in which {braces} name a part.
+type endpoint struct {
+	method string
+	path   []string
+	rank   rank
+	serve  func(*call) (any, error)
+}
+
+func on(pattern string, least rank, serve func(*call) (any, error)) endpoint {
+	method, path, _ := strings.Cut(pattern, " /")
+	return endpoint{method, strings.Split(path, "/"), least, serve}
+}
+
+func (e endpoint) matches(path []string) bool {
+	return slices.EqualFunc(e.path, path, func(wanted, got string) bool {
+		return wanted == got || strings.HasPrefix(wanted, "{") && got != ""
+	})
+}
+
+func (e endpoint) run(c *call, path []string) (any, error) {
+	if !c.has(e.rank) {
+		return nil, notAuthorised("Not " + string(e.rank) + " user")
+	}
+	for i, part := range e.path {
+		if name, named := strings.CutPrefix(part, "{"); named {
+			c.parts = append(c.parts, strings.TrimSuffix(name, "}"), path[i])
+		}
+	}
+	if name := c.part("vhost"); name != "" {
+		var err error
+		if c.vhost, err = c.broker.VirtualHost(name); err != nil {
+			return nil, err
+		}
+		if !c.sees(name) {
+			return nil, notAuthorised("Access refused.")
+		}
+	}
+	return e.serve(c)
+}

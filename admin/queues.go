@@ -1,0 +1,108 @@
+package admin
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/record"
+)
+
+type queue struct {
+	record.Queue
+	depths
+	Exclusive       bool         `json:"exclusive"`
+	State           string       `json:"state"`
+	Node            string       `json:"node"`
+	Policy          string       `json:"policy,omitempty"`
+	OperatorPolicy  string       `json:"operator_policy,omitempty"`
+	EffectivePolicy record.Table `json:"effective_policy_definition"`
+	Consumers       int          `json:"consumers"`
+	Memory          int64        `json:"memory"`
+	ReadyBytes      int64        `json:"message_bytes_ready"`
+	MessageStats    messageStats `json:"message_stats"`
+	ConsumerDetails []consumer   `json:"consumer_details,omitzero"`
+}
+
+func describeQueue(vhost string, info *warren.QueueInfo) queue {
+	q := queue{
+		Queue: record.FromQueue(vhost, info), Exclusive: info.Exclusive, State: "running", Node: node,
+		Policy: info.Policy, OperatorPolicy: info.OperatorPolicy, EffectivePolicy: info.EffectivePolicy,
+		Consumers: info.Consumers, Memory: info.Bytes, ReadyBytes: info.ReadyBodyBytes,
+	}
+	q.add(info.QueueStats)
+	q.MessageStats.add(info.Counters)
+	return q
+}
+
+var queueOrders = map[string]func(*queue) int{
+	"messages":                func(q *queue) int { return q.Messages },
+	"messages_ready":          func(q *queue) int { return q.Ready },
+	"messages_unacknowledged": func(q *queue) int { return q.Unacked },
+	"consumers":               func(q *queue) int { return q.Consumers },
+}
+
+// queues yields those in the call's virtual hosts, with the host's name.
+func (c *call) queues(yield func(string, *warren.QueueInfo) bool) {
+	for _, v := range c.virtualHosts() {
+		for _, q := range v.Queues() {
+			if info := q.Info(); !yield(v.Name(), &info) {
+				return
+			}
+		}
+	}
+}
+
+func (c *call) listQueues() (any, error) {
+	var all []*queue
+	for vhost, info := range c.queues {
+		q := describeQueue(vhost, info)
+		all = append(all, &q)
+	}
+	if by := queueOrders[c.r.URL.Query().Get("sort")]; by != nil {
+		slices.SortStableFunc(all, func(a, b *queue) int { return cmp.Compare(by(a), by(b)) })
+	}
+	return list(c, all, func(q **queue) string { return (*q).Name })
+}
+
+func (c *call) queue() (*warren.Queue, error) { return c.vhost.Queue(c.part("queue")) }
+
+func (c *call) getQueue() (any, error) {
+	q, err := c.queue()
+	if err != nil {
+		return nil, err
+	}
+	info := q.Info()
+	described := describeQueue(c.vhost.Name(), &info)
+	described.ConsumerDetails = orEmpty(describeConsumers(c.vhost.Name(), &info))
+	return described, nil
+}
+
+func (c *call) putQueue() (any, error) {
+	var r record.Queue
+	ch, err := withBody(c, &r)
+	if err != nil {
+		return nil, err
+	}
+	_, missing := c.queue()
+	_, err = ch.DeclareQueue(c.part("queue"), r.Options())
+	return createdUnless(missing == nil), err
+}
+
+// onQueue is for a change to the path's queue, which must exist.
+func (c *call) onQueue(change func(ch *warren.Channel, name string) (int, error)) (any, error) {
+	ch, err := c.channel()
+	if _, missing := c.queue(); err != nil || missing != nil {
+		return nil, cmp.Or(missing, err)
+	}
+	_, err = change(ch, c.part("queue"))
+	return done, err
+}
+
+func (c *call) purge() (any, error) { return c.onQueue((*warren.Channel).Purge) }
+
+func (c *call) deleteQueue() (any, error) {
+	return c.onQueue(func(ch *warren.Channel, name string) (int, error) {
+		return ch.DeleteQueue(name, &warren.DeleteOptions{IfUnused: c.flag("if-unused"), IfEmpty: c.flag("if-empty")})
+	})
+}
