@@ -74,7 +74,7 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 	case how == reject:
 		q.deadLetterLocked(e, ReasonRejected)
 	default:
-		q.requeueLocked(e, how == requeue)
+		q.requeueLocked(e, how == requeue, h.abandoned())
 	}
 	if c := h.consumer; c != nil {
 		if c == q.active && !c.served {
@@ -86,7 +86,12 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 
 var settlementEvents = [...]EventKind{ack: EventAcked, requeue: EventRequeued, reject: EventRejected, putBack: EventRequeued}
 
-func (q *Queue) requeueLocked(e entry, seen bool) {
+// abandoned reports whether h's messages come back because its owner has gone.
+func (h *holder) abandoned() bool {
+	return h.revoked != nil || h.channel != nil && h.channel.gone.err() != nil
+}
+
+func (q *Queue) requeueLocked(e entry, seen, abandoned bool) {
 	limit := q.settings.deliveryLimit
 	if seen {
 		e.returns = max(e.returns+1, e.returns) // stops short of wrapping round
@@ -95,8 +100,11 @@ func (q *Queue) requeueLocked(e entry, seen bool) {
 	case seen && limit != noLimit && int64(e.returns) > limit:
 		q.deadLetterLocked(e, ReasonDeliveryLimit)
 		return
-	case seen && q.quorum && limit == noLimit:
-		q.ready.push(e) // with no limit, a poison message would block the queue
+	case seen && !abandoned && q.quorum && limit == noLimit:
+		// With no limit, a poison message would block the queue. It loses its priority too.
+		q.sequence++
+		e.sequence = q.sequence
+		q.ready.(*quorumLanes).normal.Push(e)
 	default:
 		q.ready.requeue(e)
 	}

@@ -99,14 +99,12 @@ func checkEquivalent[T comparable](r resource, name string, received, current T)
 func checkEquivalentArguments(r resource, received, current field.Table, names ...string) error {
 	for _, name := range names {
 		a, b := received.Get(name), current.Get(name)
-		x, isInt := a.Int()
-		y, alsoInt := b.Int()
 		switch {
-		case a == b || isInt && alsoInt && x == y:
+		case a == b || a != "" && b != "" && term(a) == term(b): // a number or a string of another width
 		case a == "" || b == "":
 			return inequivalent(r, name, describeArgument(a), describeArgument(b))
 		default:
-			return inequivalent(r, name, fmt.Sprintf("'%v'", a.Decode()), fmt.Sprintf("'%v'", b.Decode()))
+			return inequivalent(r, name, "'"+bareTerm(a)+"'", "'"+bareTerm(b)+"'")
 		}
 	}
 	return nil
@@ -116,7 +114,7 @@ func describeArgument(v field.Value) string {
 	if v == "" {
 		return "none"
 	}
-	return fmt.Sprintf("the value '%v' of type '%s'", v.Decode(), v.Type())
+	return fmt.Sprintf("the value '%s' of type '%s'", bareTerm(v), v.Type())
 }
 
 func inequivalent(r resource, name, received, current string) error {

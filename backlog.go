@@ -22,8 +22,8 @@ func newBacklog(spec queueSpec) backlog {
 	if spec.quorum {
 		return new(quorumLanes)
 	}
-	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok && highest > 0 {
-		return &priorityLanes{lanes: make([]*lane, highest+1)}
+	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok {
+		return &priorityLanes{lanes: make([]*lane, max(highest, 1)+1)} // RabbitMQ reads 0 as 1
 	}
 	return new(lane)
 }

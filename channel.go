@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -128,9 +129,27 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	delete(c.channels, ch)
 }
 
+// byQueueAndHolder is the order in which a quorum queue of RabbitMQ's takes
+// messages back: from consumers by age, then from gets by the text of their tag.
+func byQueueAndHolder(a, b claim) int {
+	x, y := a.holder.consumer, b.holder.consumer
+	switch order := byQueue(a, b); {
+	case order != 0 || !a.holder.queue.quorum:
+		return order
+	case x != nil && y != nil:
+		return cmp.Compare(x.serial, y.serial)
+	case x != nil:
+		return -1
+	case y != nil:
+		return 1
+	}
+	return cmp.Compare(strconv.FormatUint(a.tag, 10), strconv.FormatUint(b.tag, 10))
+}
+
 // release requeues first, so that a consumer who takes over starts with those.
 func (r *channelRemains) release(cause error) {
-	settleClaims(r.claims, true)
+	slices.SortStableFunc(r.claims, byQueueAndHolder) // a queue has all back before it hands any out
+	settleClaims(r.claims)
 	for _, c := range r.consumers {
 		c.stop(cause, false)
 	}

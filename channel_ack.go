@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 )
 
@@ -52,12 +53,12 @@ func (ch *Channel) applyAndUnlock(claims []claim) {
 	if ch.shared.limit == 0 {
 		ch.shared.give(claims)
 		ch.mu.Unlock()
-		settleClaims(claims, true)
+		settleInTurn(claims)
 		return
 	}
 	// The shared room is freed last, or the queue just settled would always win it.
 	ch.mu.Unlock()
-	settleClaims(claims, true)
+	settleInTurn(claims)
 	ch.mu.Lock()
 	ch.shared.give(claims)
 	ch.feedStarvedAndUnlock()
@@ -70,24 +71,75 @@ type claim struct {
 	how settlement
 }
 
-// settleClaims takes a queue's lock once for each run of its claims. With group
-// it first brings together those that are requeued, so that a queue has them
-// all back before it hands any out again.
-func settleClaims(claims []claim, group bool) {
-	if group && len(claims) > 1 && slices.ContainsFunc(claims, func(c claim) bool { return c.how != ack }) {
-		slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Compare(a.holder.queue.name, b.holder.queue.name) })
+// settleInTurn settles what a client has asked for. Unless all are acks, it goes
+// as RabbitMQ does: gets first and then consumer by consumer, in order of tag,
+// and a queue hands out what comes back before it hears of the next.
+func settleInTurn(claims []claim) {
+	if len(claims) < 2 || !slices.ContainsFunc(claims, func(c claim) bool { return c.how != ack }) {
+		settleClaims(claims)
+		return
 	}
+	var bereaved []*Queue
+	for alike := range runs(claims, func(c claim) settlement { return c.how }) {
+		slices.SortFunc(alike, func(a, b claim) int {
+			return cmp.Or(byQueue(a, b), cmp.Compare(a.consumerTag(), b.consumerTag()), cmp.Compare(a.tag, b.tag))
+		})
+		for held := range runs(alike, func(c claim) *holder { return c.holder }) {
+			q := held[0].holder.queue
+			q.mu.Lock()
+			if q.settleRunLocked(held); q.unlockLeavingDead() {
+				bereaved = append(bereaved, q)
+			}
+		}
+	}
+	for _, q := range bereaved { // last, so that dead letters find the room that was freed
+		q.buryAll()
+	}
+}
+
+func byQueue(a, b claim) int { return cmp.Compare(a.holder.queue.name, b.holder.queue.name) }
+
+func (c claim) consumerTag() string {
+	if c.holder.consumer == nil {
+		return ""
+	}
+	return c.holder.consumer.tag
+}
+
+// runs yields the stretches of claims that have the same key.
+func runs[K comparable](claims []claim, key func(claim) K) iter.Seq[[]claim] {
+	return func(yield func([]claim) bool) {
+		for start, end := 0, 1; start < len(claims); end++ {
+			if end == len(claims) || key(claims[end]) != key(claims[start]) {
+				if !yield(claims[start:end]) {
+					return
+				}
+				start = end
+			}
+		}
+	}
+}
+
+// settleClaims takes a queue's lock once for each run of its claims.
+func settleClaims(claims []claim) {
 	for len(claims) > 0 {
 		q := claims[0].holder.queue
 		q.mu.Lock()
-		for ; len(claims) > 0 && claims[0].holder.queue == q; claims = claims[1:] {
-			if c := &claims[0]; c.holder.holds(c.Delivery) {
-				c.holder.settleLocked(c.slot, c.how)
-			}
-		}
-		q.rebalanceLocked()
+		claims = q.settleRunLocked(claims)
 		q.unlock()
 	}
+}
+
+// settleRunLocked settles the first claims, as long as they are the queue's, and
+// returns the rest.
+func (q *Queue) settleRunLocked(claims []claim) []claim {
+	for ; len(claims) > 0 && claims[0].holder.queue == q; claims = claims[1:] {
+		if c := &claims[0]; c.holder.holds(c.Delivery) {
+			c.holder.settleLocked(c.slot, c.how)
+		}
+	}
+	q.rebalanceLocked()
+	return claims
 }
 
 // tags are a channel's outstanding deliveries, in order of tag. Settling leaves
@@ -142,6 +194,16 @@ func (t *tags) take(taken []claim, tag uint64, multiple bool, how settlement) ([
 		t.squeeze()
 	}
 	return taken, true
+}
+
+// gets counts the outstanding deliveries that no consumer asked for.
+func (t *tags) gets() (count int) {
+	for _, c := range t.claims {
+		if c.holder != nil && c.holder.consumer == nil {
+			count++
+		}
+	}
+	return count
 }
 
 func (t *tags) squeeze() {

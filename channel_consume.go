@@ -128,22 +128,23 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 type sharedPrefetch struct {
 	limit   int // or 0
 	used    int
+	gets    int                   // unacked when the limit was set; as in RabbitMQ, they count until it is lifted
 	starved fifo.Queue[*Consumer] // those that were turned away, in order
 }
 
-func (s *sharedPrefetch) full() bool { return s.limit > 0 && s.used >= s.limit }
+func (s *sharedPrefetch) full() bool { return s.limit > 0 && s.used+s.gets >= s.limit }
 
 func (s *sharedPrefetch) take(c *Consumer) bool {
 	switch {
-	case c.autoAck || c.queue.quorum:
-	case !s.full():
-		s.used++
-	default:
+	case c.queue.quorum:
+	case s.full():
 		if !c.starved {
 			c.starved = true
 			s.starved.Push(c)
 		}
 		return false
+	case !c.autoAck:
+		s.used++
 	}
 	return true
 }
@@ -157,28 +158,38 @@ func (s *sharedPrefetch) give(claims []claim) {
 }
 
 // SetSharedPrefetch limits the unacked messages of all the channel's consumers
-// together, on top of each one's own prefetch. Zero lifts the limit. Quorum
-// queues do not support it.
+// together, on top of each one's own prefetch. While it is reached, auto-ack
+// consumers wait too. Zero lifts the limit. Quorum queues do not support it.
 func (ch *Channel) SetSharedPrefetch(limit int) error {
 	if err := cmp.Or(ch.gone.err(), checkNotNegative("limit", limit)); err != nil {
 		return err
 	}
 	ch.mu.Lock()
+	if ch.shared.limit == 0 && limit > 0 {
+		ch.shared.gets = ch.tags.gets()
+	}
 	ch.shared.limit = limit
 	ch.feedStarvedAndUnlock()
 	return nil
 }
 
 // feedStarvedAndUnlock offers shared room to the consumers that waited longest.
+// Those of one queue rejoin its rotation together, so that they keep their turns.
 func (ch *Channel) feedStarvedAndUnlock() {
 	for ch.shared.starved.Len() > 0 && !ch.shared.full() {
-		c := ch.shared.starved.Pop()
-		c.starved = false
+		q := (*ch.shared.starved.Front()).queue
+		fed := make([]*Consumer, 0, 8)
+		for ch.shared.starved.Len() > 0 && (*ch.shared.starved.Front()).queue == q {
+			c := ch.shared.starved.Pop()
+			c.starved, fed = false, append(fed, c)
+		}
 		ch.mu.Unlock()
-		c.queue.mu.Lock()
-		c.joinRotation()
-		c.queue.dispatchLocked()
-		c.queue.unlock()
+		q.mu.Lock()
+		for _, c := range fed {
+			c.joinRotation()
+		}
+		q.dispatchLocked()
+		q.unlock()
 		ch.mu.Lock()
 	}
 	ch.mu.Unlock()

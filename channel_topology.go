@@ -149,7 +149,7 @@ func (ch *Channel) Bind(spec BindingSpec) error {
 		return err
 	}
 	x, d, err := ch.resolve(source, to)
-	if err == nil {
+	if err = cmp.Or(err, ch.mayChange(d)); err == nil {
 		_, err = ch.vhost.bind(x, d, spec.Key, spec.Args)
 	}
 	return err
@@ -175,7 +175,18 @@ func (ch *Channel) Unbind(spec BindingSpec) error {
 	if b == nil {
 		return nil
 	}
+	if err := ch.mayChange(d); err != nil {
+		return err
+	}
 	return unlessNotFound(b.Unbind())
+}
+
+// mayChange keeps other connections from the bindings of an exclusive queue.
+func (ch *Channel) mayChange(d destination) error {
+	if d.queue == nil {
+		return nil
+	}
+	return ch.connection.checkOwner(d.queue)
 }
 
 // bindingEnds checks the permissions for a binding. With no queue and no key,
@@ -199,7 +210,7 @@ func (ch *Channel) resolve(source, to resource) (x *Exchange, d destination, err
 	if to.kind == source.kind {
 		d.exchange, err = ch.vhost.Exchange(to.name)
 	} else {
-		d.queue, err = ch.open(to, write)
+		d.queue, err = ch.vhost.Queue(to.name)
 	}
 	return x, d, err
 }

@@ -59,8 +59,12 @@ func readProperties(p *parcel) (*parcel, error) {
 		case id == property.Priority:
 			p.priority = value[0]
 		case id == property.Expiration:
-			if _, err := parseExpiration(value); err != nil {
+			ttl, err := parseExpiration(value)
+			if err != nil {
 				return nil, err
+			}
+			if len(value) > 1 && value[0] <= '0' { // RabbitMQ drops a sign and leading zeros
+				return readProperties(p.withProperties(p.properties().With(id, strconv.FormatInt(ttl.Milliseconds(), 10))))
 			}
 			p.flags |= expiresFlag
 		}
@@ -108,14 +112,27 @@ func texts(list field.Value) (all []string) {
 
 func parseExpiration(text string) (time.Duration, error) {
 	n, err := strconv.ParseInt(text, 10, 64)
-	problem := ttlProblem(n)
-	if err != nil {
-		problem = "no_integer"
-	}
-	if problem != "" {
-		return 0, invalid("invalid expiration '%s': %s", text, problem)
+	if err != nil || n < 0 || n > maxMilliseconds {
+		return 0, invalid("invalid expiration '%s': %s", text, expirationProblem(text))
 	}
 	return duration(n), nil
+}
+
+// expirationProblem says, in RabbitMQ's words, what is wrong with a bad one.
+func expirationProblem(text string) string {
+	digits := text
+	if strings.IndexAny(text, "+-") == 0 {
+		digits = text[1:]
+	}
+	switch rest := strings.TrimLeft(digits, "0123456789"); {
+	case rest == digits:
+		return "no_integer"
+	case rest != "":
+		return "{leftover_string," + strconv.Quote(rest) + "}"
+	case text[0] == '-':
+		return "{value_negative," + text + "}"
+	}
+	return "{value_too_large," + digits + "}"
 }
 
 // withHeaders returns properties with the given headers added or replaced. They

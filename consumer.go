@@ -60,7 +60,8 @@ type Consumer struct {
 
 	tag      string
 	priority int64
-	starved  bool // guarded by channel.mu: it waits for the shared prefetch
+	serial   uint64 // its place among all that its queue has had
+	starved  bool   // guarded by channel.mu: it waits for the shared prefetch
 }
 
 // Consume starts a consumer, which is cancelled when ctx ends. Options may be
@@ -138,7 +139,8 @@ func (c *Consumer) start(o ConsumeOptions) error {
 		c.ackTimeout = q.ackTimeoutLocked(o.AckTimeout, c.channel)
 	}
 	q.consumers++
-	q.everUsed = true
+	q.everConsumers++
+	c.serial = q.everConsumers
 	q.holders.add(&c.holder)
 	q.rotation.enrol(c)
 	if q.singleActive {

@@ -58,6 +58,9 @@ func (q *Queue) popLocked() entry {
 // rebalanceLocked is dispatchLocked for when the backlog may have grown.
 func (q *Queue) rebalanceLocked() {
 	if q.settings.limited {
+		if q.quorum {
+			q.dispatchLocked() // it counts only what its consumers have no room for
+		}
 		q.trimLocked()
 	}
 	q.dispatchLocked()
@@ -97,7 +100,9 @@ func (q *Queue) offerLocked(e entry) bool {
 	}
 	for c := q.rotation.first(); c != nil; c = q.rotation.first() {
 		if c.acceptLocked(e) {
-			c.rank.advance()
+			if c.rank.advance(); q.quorum && c.held >= c.prefetch {
+				c.leaveRotation() // a classic queue finds out only at its next turn
+			}
 			return true
 		}
 		c.leaveRotation()

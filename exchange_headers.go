@@ -73,16 +73,16 @@ func (c condition) metBy(headers field.Table) bool {
 
 // parseHeadersBinding returns a binding's conditions, and whether one is enough.
 func parseHeadersBinding(args field.Table) (conditions []condition, anyOne bool, err error) {
-	mode := "all"
-	if given := args.Get("x-match"); given != "" {
+	mode, given := "all", args.Get("x-match")
+	if given != "" {
 		var isText bool
 		if mode, isText = given.Text(); !isText {
-			return nil, false, invalid("Invalid x-match field type %s (value %v); expected longstr", given.Type(), given.Decode())
+			return nil, false, invalid("Invalid x-match field type %s (value %s); expected longstr", given.Type(), term(given))
 		}
 	}
 	quantifier, withX := strings.CutSuffix(mode, "-with-x")
 	if quantifier != "all" && quantifier != "any" {
-		return nil, false, invalid("Invalid x-match field value <<%q>>; expected all, any, all-with-x, or any-with-x", mode)
+		return nil, false, invalid("Invalid x-match field value %s; expected all, any, all-with-x, or any-with-x", term(given))
 	}
 	for name, value := range args.All() {
 		if name != "x-match" && (withX || !strings.HasPrefix(name, "x-")) {

@@ -2,6 +2,7 @@ package warren_test
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -62,6 +63,7 @@ type modelChannel struct {
 	confirms, transacts   bool
 	closed                bool
 	shared, settling      int // the limit, and the room that is about to be freed
+	gets                  int // outstanding when the limit was set
 	lastTag, lastSequence uint64
 	outcomes              []modelOutcome
 	publishes             []modelPublish // uncommitted, as are the claims
@@ -239,7 +241,7 @@ func (d *modelDelivery) sharesPrefetch() bool {
 }
 
 func (ch *modelChannel) full() bool {
-	return ch.shared > 0 && ch.settling+len(modelWhere(ch.held(), (*modelDelivery).sharesPrefetch)) >= ch.shared
+	return ch.shared > 0 && ch.gets+ch.settling+len(modelWhere(ch.held(), (*modelDelivery).sharesPrefetch)) >= ch.shared
 }
 
 func (ch *modelChannel) consumers() (consumers []*modelConsumer) {
@@ -252,7 +254,9 @@ func (ch *modelChannel) consumers() (consumers []*modelConsumer) {
 // settle tells the queues first, and the shared prefetch after them.
 func (ch *modelChannel) settle(claims []modelClaim) {
 	ch.settling = len(modelWhere(claims, modelClaim.sharesPrefetch))
-	ch.model.settle(claims)
+	for _, turn := range modelTurns(claims) {
+		ch.model.settle(turn)
+	}
 	ch.model.routeDeadLetters()
 	ch.settling = 0
 	for _, c := range ch.consumers() {
@@ -262,6 +266,32 @@ func (ch *modelChannel) settle(claims []modelClaim) {
 			c.queue.run()
 		}
 	}
+}
+
+// modelTurns parts claims as the queues hear of them. Acks alone go together.
+// Otherwise each stretch of one verdict goes by queue, get and consumer.
+func modelTurns(claims []modelClaim) (turns [][]modelClaim) {
+	if !slices.ContainsFunc(claims, func(c modelClaim) bool { return c.verdict != modelAck }) {
+		return [][]modelClaim{claims}
+	}
+	holder := func(c modelClaim) string { return c.queue.name + " " + cmp.Or(c.consumer, &modelConsumer{}).tag }
+	for len(claims) > 0 {
+		count := 1
+		for count < len(claims) && claims[count].verdict == claims[0].verdict {
+			count++
+		}
+		stretch := slices.SortedFunc(slices.Values(claims[:count]), func(a, b modelClaim) int {
+			return cmp.Or(cmp.Compare(holder(a), holder(b)), cmp.Compare(a.tag, b.tag))
+		})
+		for i, c := range stretch {
+			if i == 0 || c.consumer == nil || c.consumer != stretch[i-1].consumer {
+				turns = append(turns, nil)
+			}
+			turns[len(turns)-1] = append(turns[len(turns)-1], c)
+		}
+		claims = claims[count:]
+	}
+	return turns
 }
 
 func (ch *modelChannel) report(kind warren.NoticeKind) {
@@ -281,6 +311,14 @@ func (m *model) closeChannels(closing func(*modelChannel) bool) {
 		claims = append(claims, modelClaims(ch.held(), modelNack)...)
 		consumers = append(consumers, ch.consumers()...)
 	}
+	// Consumers give back by age, and then gets by the text of their tag.
+	order := func(c modelClaim) string {
+		if c.consumer == nil {
+			return fmt.Sprint("get ", c.tag)
+		}
+		return fmt.Sprintf("consumer %9d", c.consumer.serial)
+	}
+	slices.SortStableFunc(claims, func(a, b modelClaim) int { return cmp.Compare(order(a), order(b)) })
 	m.settle(claims)
 	m.routeDeadLetters()
 	died := m.died

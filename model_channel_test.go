@@ -102,6 +102,9 @@ func (r *modelRun) cancel(ch *modelChannel) {
 
 func (r *modelRun) sharePrefetch(ch *modelChannel) {
 	if len(ch.consumers()) <= 1 {
+		if ch.shared == 0 {
+			ch.gets = len(modelWhere(ch.outstanding(), func(d *modelDelivery) bool { return d.consumer == nil }))
+		}
 		ch.shared = modelPick(r, "limit", 0, 0, 1, 2)
 		require.NoError(r, r.handles[ch].SetSharedPrefetch(ch.shared))
 		ch.settle(nil)
@@ -110,8 +113,17 @@ func (r *modelRun) sharePrefetch(ch *modelChannel) {
 
 func (r *modelRun) endTransaction(ch *modelChannel) {
 	publishes, claims := ch.publishes, ch.claims
+	if slices.ContainsFunc(publishes, func(p modelPublish) bool {
+		return slices.ContainsFunc(p.queues, func(q *modelQueue) bool { return r.model.queue(q.host, q.name) == nil })
+	}) && r.chance("commit in vain", 2) {
+		require.ErrorIs(r, r.handles[ch].Commit(context.Background()), warren.ErrNotFound)
+		return
+	}
+	lost := slices.ContainsFunc(publishes, func(p modelPublish) bool {
+		return slices.ContainsFunc(p.queues, func(q *modelQueue) bool { return q.deleted })
+	})
 	ch.publishes, ch.claims = nil, nil
-	if !ch.transacts || r.chance("roll back", 4) {
+	if !ch.transacts || lost || r.chance("roll back", 4) {
 		r.expect(r.handles[ch].Rollback(), !ch.transacts, warren.ErrConflict)
 		return
 	}

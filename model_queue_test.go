@@ -63,7 +63,7 @@ type modelConsumer struct {
 	channel            *modelChannel
 	prefetch, priority int
 	autoAck            bool
-	held               int
+	held, serial       int
 	starved            bool // by its channel's shared prefetch
 	ended              bool
 }
@@ -150,7 +150,7 @@ func (q *modelQueue) purge() (messages []modelMessage) {
 	for q.length() > 0 {
 		messages = append(messages, q.pop())
 	}
-	q.refusing = false
+	q.refusing, q.turns = false, 0
 	return messages
 }
 
@@ -195,7 +195,7 @@ func (q *modelQueue) dropsHead() bool {
 func (q *modelQueue) enqueue(m modelMessage) bool {
 	q.places++
 	m.place, m.returns, m.deadline = q.places, 0, time.Time{}
-	if q.refusing || !q.quorum() && !q.dropsHead() && q.exceeds(q.length()+1) {
+	if q.refusing && len(m.deaths) == 0 || !q.quorum() && !q.dropsHead() && q.exceeds(q.length()+1) {
 		if q.options.Overflow == warren.RejectPublishDLX {
 			q.kill(m, "maxlen")
 		}
@@ -213,13 +213,26 @@ func (q *modelQueue) enqueue(m modelMessage) bool {
 	return true
 }
 
-// run holds the queue to its limit, and then hands out what is alive.
+// run holds the queue to its limit, and then hands out what is alive. A quorum
+// queue hands out first.
 func (q *modelQueue) run() {
 	q.model.stirred[q] = true
+	if q.quorum() {
+		q.handOut()
+	}
 	for q.dropsHead() && q.exceeds(q.length()) {
 		q.kill(q.pop(), "maxlen")
 	}
 	q.refusing = q.refusing || q.quorum() && q.exceeds(q.length())
+	q.handOut()
+	limit := q.effective().length
+	q.refusing = q.refusing && limit != modelNone && 5*q.length() > 4*limit
+	if _, ok := q.overdue(); ok {
+		q.model.contested = true // a timer now races with whatever comes next
+	}
+}
+
+func (q *modelQueue) handOut() {
 	for q.length() > 0 {
 		if q.head().expired(q.model.now) {
 			q.kill(q.pop(), "expired")
@@ -228,11 +241,6 @@ func (q *modelQueue) run() {
 		} else {
 			break
 		}
-	}
-	limit := q.effective().length
-	q.refusing = q.refusing && limit != modelNone && 5*q.length() > 4*limit
-	if _, ok := q.overdue(); ok {
-		q.model.contested = true // a timer now races with whatever comes next
 	}
 }
 
@@ -261,7 +269,9 @@ func (q *modelQueue) offer(m modelMessage) bool {
 		if c.hasRoom() {
 			c.held++
 			q.model.held = append(q.model.held, &modelDelivery{modelMessage: m, queue: q, consumer: c, channel: c.channel})
-			q.rotation = append(q.rotation, c)
+			if !q.quorum() || c.hasRoom() {
+				q.rotation = append(q.rotation, c)
+			}
 			return true
 		}
 	}
@@ -272,9 +282,7 @@ func (c *modelConsumer) hasRoom() bool {
 	switch {
 	case c.channel != nil && c.channel.closed:
 		return false
-	case c.autoAck:
-		return true
-	case c.held >= c.prefetch:
+	case !c.autoAck && c.held >= c.prefetch:
 		return false
 	case c.channel != nil && !c.queue.quorum() && c.channel.full():
 		c.starved = true
@@ -291,12 +299,8 @@ func (q *modelQueue) wake(c *modelConsumer) {
 	}
 }
 
-// heir is who should be the single active consumer: the oldest or, in a quorum
-// queue, the oldest of the highest priority.
+// heir is who should be the single active consumer: the oldest of the highest priority.
 func (q *modelQueue) heir() *modelConsumer {
-	if !q.quorum() {
-		return q.consumers[0]
-	}
 	return slices.MaxFunc(q.consumers, func(a, b *modelConsumer) int { return a.priority - b.priority })
 }
 
@@ -314,7 +318,8 @@ func (q *modelQueue) elect() {
 }
 
 func (q *modelQueue) subscribe(c *modelConsumer) {
-	q.consumers = append(q.consumers, c)
+	q.places++
+	q.consumers, c.serial = append(q.consumers, c), q.places
 	q.elect()
 	q.wake(c)
 	q.run()

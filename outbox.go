@@ -75,7 +75,7 @@ func (ch *Channel) Receive(ctx context.Context, buffer []Notice) (int, error) {
 		ch.signalLocked()
 	}
 	ch.mu.Unlock()
-	settleClaims(autoAcked, false)
+	settleClaims(autoAcked)
 	return count, nil
 }
 

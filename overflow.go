@@ -12,7 +12,7 @@ func (q *Queue) refusesLocked(p *parcel) bool {
 	case q.settings.overflow == DropHead:
 		return false
 	case q.quorum:
-		return q.refusing
+		return q.refusing && !p.has(diedFlag) // it is publishers that it stops, not dead letters
 	}
 	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(p.bodySize))
 }

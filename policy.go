@@ -245,7 +245,7 @@ func (x *Exchange) choosePolicyLocked() {
 func (x *Exchange) applyPolicyLocked(p *policy) {
 	x.policy = p
 	value := cmp.Or(x.args.Get(alternateExchangeArgument), orZero(p).definition.Get(alternateExchangeArgument))
-	if name, ok := value.Text(); ok {
+	if name, _ := value.Text(); name != "" { // as an alternate, the default exchange routes nothing
 		x.alternate.Store(&name)
 	} else {
 		x.alternate.Store(nil)

@@ -29,22 +29,22 @@ type Queue struct {
 	counters    Counters
 	firstCopies uint64 // publishes of which this queue was the first to take a copy
 
-	holders   holderList
-	getter    *holder // of the deliveries from Get and Next
-	consumers int
-	exclusive *Consumer // the only one allowed
-	active    *Consumer // the only one served, with singleActive
-	everUsed  bool      // it has had a consumer
-	orphaned  bool      // an auto-delete queue has lost its last consumer
-	refusing  bool      // a quorum queue is over its limit
-	dead      []deadLetter
-	dying     int // dead letters that are not yet in their next queues
-	drained   chan struct{}
-	expiry    alarm
-	lease     alarm
-	usedAt    instant
-	endReason Reason
-	absorbed  Counters // the part that is in the broker's totals
+	holders       holderList
+	getter        *holder // of the deliveries from Get and Next
+	consumers     int
+	everConsumers uint64
+	exclusive     *Consumer // the only one allowed
+	active        *Consumer // the only one served, with singleActive
+	orphaned      bool      // an auto-delete queue has lost its last consumer
+	refusing      bool      // a quorum queue is over its limit
+	dead          []deadLetter
+	dying         int // dead letters that are not yet in their next queues
+	drained       chan struct{}
+	expiry        alarm
+	lease         alarm
+	usedAt        instant
+	endReason     Reason
+	absorbed      Counters // the part that is in the broker's totals
 
 	burying sync.Mutex // keeps dead letters in order; taken before mu
 	gone    tombstone
@@ -157,7 +157,9 @@ func (q *Queue) Purge() (int, error) {
 	if err := q.gone.err(); err != nil {
 		return 0, err
 	}
-	return q.discardReadyLocked(ReasonPurged), nil
+	count := q.discardReadyLocked(ReasonPurged)
+	q.ready = newBacklog(q.queueSpec) // a quorum queue starts counting its turns afresh
+	return count, nil
 }
 
 func (q *Queue) discardReadyLocked(reason Reason) int {
@@ -223,7 +225,7 @@ func (q *Queue) drop(unwanted func() bool) {
 func (q *Queue) shutLocked(cause error, reason Reason) int {
 	// Cancel promises that what was delivered can still be settled, even if it
 	// takes an auto-delete queue with it.
-	spareHolders := q.autoDelete && q.everUsed && q.consumers == 0 && reason == ReasonQueueDeleted
+	spareHolders := q.autoDelete && q.everConsumers > 0 && q.consumers == 0 && reason == ReasonQueueDeleted
 	q.gone.set(cause)
 	q.endReason, q.chores = reason, true
 	count := q.discardReadyLocked(reason)

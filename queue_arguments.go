@@ -5,68 +5,78 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/warren/warren/internal/field"
 )
 
-// queueArgument is one that RabbitMQ knows. It ignores all others.
-type queueArgument struct {
-	name            string
-	problem         func(field.Value) string // in RabbitMQ's words, or "" if there is none
-	classic, quorum bool                     // the types that take it
+// The arguments that each type of queue takes, in the order in which RabbitMQ
+// compares them. It refuses those of another type, and ignores all others.
+var (
+	classicArguments = strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key
+		x-max-length x-max-length-bytes x-max-priority x-overflow x-queue-mode x-queue-version
+		x-single-active-consumer x-queue-type x-queue-master-locator x-queue-leader-locator`)
+	quorumArguments = strings.Fields(`x-dead-letter-exchange x-dead-letter-routing-key x-dead-letter-strategy x-expires
+		x-max-length x-max-length-bytes x-max-in-memory-length x-max-in-memory-bytes x-overflow x-single-active-consumer
+		x-queue-type x-quorum-initial-group-size x-delivery-limit x-message-ttl x-queue-leader-locator`)
+	knownArguments = slices.Concat(classicArguments, quorumArguments,
+		strings.Fields("x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size"))
+)
+
+// argumentChecks are in the order in which RabbitMQ makes them.
+var argumentChecks = []struct {
+	name    string
+	problem func(field.Value) string // in RabbitMQ's words, or "" if there is none
+}{
+	{"x-expires", integerProblem(expiresProblem)},
+	{"x-message-ttl", integerProblem(ttlProblem)},
+	{deadLetterExchangeArgument, nameProblem},
+	{deadLetterKeyArgument, nameProblem},
+	{"x-dead-letter-strategy", deadLetterStrategyProblem},
+	{"x-max-length", rangeProblem(math.MaxInt64)},
+	{"x-max-length-bytes", rangeProblem(math.MaxInt64)},
+	{"x-max-in-memory-length", rangeProblem(math.MaxInt64)},
+	{"x-max-in-memory-bytes", rangeProblem(math.MaxInt64)},
+	{maxPriorityArgument, rangeProblem(math.MaxUint8)},
+	{"x-overflow", overflowProblem},
+	{"x-queue-mode", textProblem(queueModeProblem)},
+	{"x-queue-version", integerProblem(queueVersionProblem)},
+	{singleActiveArgument, typeProblem("bool")},
+	{"x-queue-leader-locator", leaderLocatorProblem},
+	{"x-quorum-initial-group-size", integerProblem(positiveProblem)},
 }
 
-var queueArguments = []queueArgument{
-	{"x-expires", integerProblem(expiresProblem), true, true},
-	{"x-message-ttl", integerProblem(ttlProblem), true, true},
-	{deadLetterExchangeArgument, nameProblem, true, true},
-	{deadLetterKeyArgument, nameProblem, true, true},
-	{"x-dead-letter-strategy", deadLetterStrategyProblem, false, true},
-	{"x-max-length", rangeProblem(math.MaxInt64), true, true},
-	{"x-max-length-bytes", rangeProblem(math.MaxInt64), true, true},
-	{"x-max-in-memory-length", rangeProblem(math.MaxInt64), false, true},
-	{"x-max-in-memory-bytes", rangeProblem(math.MaxInt64), false, true},
-	{maxPriorityArgument, rangeProblem(math.MaxUint8), true, false},
-	{"x-overflow", overflowProblem, true, true},
-	{"x-queue-mode", textProblem(queueModeProblem), true, false},
-	{"x-queue-version", integerProblem(queueVersionProblem), true, false},
-	{singleActiveArgument, typeProblem("bool"), true, true},
-	{queueTypeArgument, textProblem(queueTypeProblem), true, true},
-	{"x-queue-master-locator", noProblem, true, false},
-	{"x-queue-leader-locator", leaderLocatorProblem, true, true},
-	{"x-quorum-initial-group-size", integerProblem(positiveProblem), false, true},
-	{"x-delivery-limit", noProblem, false, true},
-	{"x-max-age", noProblem, false, false},
-	{"x-stream-max-segment-size-bytes", rangeProblem(math.MaxInt64), false, false},
-	{"x-stream-filter-size-bytes", rangeProblem(math.MaxInt64), false, false},
-	{"x-initial-cluster-size", integerProblem(positiveProblem), false, false},
-}
-
-func (a queueArgument) takenBy(s queueSpec) bool {
-	return s.quorum && a.quorum || !s.quorum && a.classic
+func (s queueSpec) takenArguments() []string {
+	if s.quorum {
+		return quorumArguments
+	}
+	return classicArguments
 }
 
 // check gives RabbitMQ's verdict on a new queue.
 func (s queueSpec) check(r resource) error {
-	for _, a := range queueArguments {
-		value := s.args.Get(a.name)
-		if value == "" {
-			continue
-		}
-		problem := a.problem(value)
-		if problem == "" && a.name == deadLetterKeyArgument && s.args.Get(deadLetterExchangeArgument) == "" {
-			problem = "routing_key_but_no_dlx_defined"
-		}
-		if problem != "" {
-			return invalid("invalid arg '%s' for %s: %s", a.name, r, problem)
-		}
+	refuse := func(name, problem string) error { return invalid("invalid arg '%s' for %s: %s", name, r, problem) }
+	if problem := textProblem(queueTypeProblem)(s.args.Get(queueTypeArgument)); problem != "" {
+		return refuse(queueTypeArgument, problem)
 	}
 	if s.queueType() == stream {
 		return notImplemented("cannot declare %s: streams are not implemented", r)
 	}
-	for _, a := range queueArguments {
-		if !a.takenBy(s) && s.args.Get(a.name) != "" {
-			return invalid("invalid arg '%s' for %s of queue type rabbit_%s_queue", a.name, r, s.queueType())
+	for _, a := range argumentChecks {
+		value := s.args.Get(a.name)
+		if value == "" || !slices.Contains(s.takenArguments(), a.name) {
+			continue
+		}
+		if problem := a.problem(value); problem != "" {
+			return refuse(a.name, problem)
+		}
+		if a.name == deadLetterKeyArgument && s.args.Get(deadLetterExchangeArgument) == "" {
+			return refuse(a.name, "routing_key_but_no_dlx_defined")
+		}
+	}
+	for name := range s.args.All() {
+		if slices.Contains(knownArguments, name) && !slices.Contains(s.takenArguments(), name) {
+			return invalid("invalid arg '%s' for %s of queue type rabbit_%s_queue", name, r, s.queueType())
 		}
 	}
 	return s.checkQuorumFlags(r)
@@ -81,15 +91,11 @@ func (q *Queue) checkEquivalent(spec queueSpec) error {
 		checkEquivalent(r, "durable", spec.durable, q.durable),
 		checkEquivalent(r, "auto_delete", spec.autoDelete, q.autoDelete),
 	)
-	for _, a := range queueArguments {
-		if err == nil && spec.args != q.args && a.takenBy(q.queueSpec) {
-			err = checkEquivalentArguments(r, spec.args, q.args, a.name)
-		}
+	if err != nil || spec.args == q.args {
+		return err
 	}
-	return err
+	return checkEquivalentArguments(r, spec.args, q.args, q.takenArguments()...)
 }
-
-func noProblem(field.Value) string { return "" }
 
 func typeProblem(wanted string) func(field.Value) string {
 	return func(v field.Value) string {

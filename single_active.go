@@ -1,8 +1,8 @@
 package warren
 
 // electLocked chooses the one consumer that a single-active-consumer queue
-// serves. A classic queue keeps the oldest. A quorum queue prefers a higher
-// priority, and changes to it once the present one has settled what it holds.
+// serves: the oldest of the highest priority. A classic queue then keeps it. A
+// quorum queue changes to a higher one once the present one has settled what it holds.
 func (q *Queue) electLocked() {
 	if q.consumers == 0 {
 		return
@@ -17,7 +17,7 @@ func (q *Queue) electLocked() {
 		}
 	}
 	for h := range q.holders.all {
-		if c := h.consumer; c != nil && !c.ended && (!q.quorum || c.rank == q.rotation.ranks[0]) {
+		if c := h.consumer; c != nil && !c.ended && c.rank == q.rotation.ranks[0] {
 			q.active = c
 			c.serve(true)
 			return

@@ -21,6 +21,28 @@ type postponed struct {
 	optional bool
 }
 
+// checkRoutes objects if no queue has the name of one that a message was routed to.
+func (tx transaction) checkRoutes() error {
+	for _, p := range tx.publishes {
+		for _, q := range p.route.queues {
+			if !q.forReplies && q.vhost.queues.Get(q.name) == nil {
+				return refusal(codeResourceError, ErrNotFound, "failed to deliver message: {not_found,{resource,<<%q>>,queue,<<%q>>}}", q.vhost.name, q.name)
+			}
+		}
+	}
+	return nil
+}
+
+// lost returns an error if one of the queues has been deleted since the publish.
+func (p postponed) lost() error {
+	for _, q := range p.route.queues {
+		if err := q.gone.err(); err != nil && !q.forReplies {
+			return err
+		}
+	}
+	return nil
+}
+
 // Transact makes the channel transactional, for good: its publishes and
 // settlements take effect at [Channel.Commit], and vanish at [Channel.Rollback]
 // or Close. It returns [ErrConflict] if the channel is in confirm mode.
@@ -49,14 +71,18 @@ func (ch *Channel) checkTransactional() error {
 
 // Commit carries out the transaction, and starts the next. A message that is
 // unroutable gets a [Notice]. As in RabbitMQ, a full queue does not undo the
-// rest: the error then wraps [ErrQueueFull].
+// rest: the error then wraps [ErrQueueFull]. If a message was routed to a queue
+// that has since been deleted, it wraps [ErrNotFound]; and unless another queue
+// has taken the name, nothing is done and the transaction stays open.
 func (ch *Channel) Commit(ctx context.Context) error {
 	if err := ch.checkTransactional(); err != nil {
 		return err
 	}
 	ch.mu.Lock()
-	tx, failure := ch.tx, ch.gone.err()
-	ch.tx = transaction{}
+	tx, failure := ch.tx, cmp.Or(ch.gone.err(), ch.tx.checkRoutes())
+	if failure == nil {
+		ch.tx = transaction{}
+	}
 	ch.mu.Unlock()
 	if failure != nil {
 		return failure
@@ -65,8 +91,9 @@ func (ch *Channel) Commit(ctx context.Context) error {
 	b := ch.vhost.broker
 	var outcomes []outcome
 	for _, p := range tx.publishes {
+		lost := p.lost()
 		o := ch.vhost.send(p.parcel, p.route, p.optional, true)
-		if o.err = unlessLateReply(p.parcel, o.err); errors.Is(o.err, ErrUnroutable) {
+		if o.err = cmp.Or(lost, unlessLateReply(p.parcel, o.err)); errors.Is(o.err, ErrUnroutable) {
 			ch.report(p.parcel, outcome{err: o.err}, false)
 			o.err = nil
 		}
