@@ -1,0 +1,283 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/property"
+)
+
+// A script uses two channels on each of two connections. One more on each
+// connection looks at the queues.
+const (
+	connections, channelsEach = 2, 2
+	probeChannel              = channelsEach + 1
+)
+
+type place struct {
+	connection int
+	channel    uint16
+}
+
+func (p place) String() string { return fmt.Sprintf("%c%d", 'A'+p.connection, p.channel) }
+
+// player sends a script's steps to one broker, and notes what comes back. It
+// reopens whatever the broker closes.
+type player struct {
+	t        *testing.T
+	url      string
+	prefix   string
+	wires    [connections]*wire
+	channels map[place]*channelState
+	queues   map[string]int  // that may exist, and a connection that may look at each
+	quorum   map[string]bool // names that have been declared so
+	steps    int
+	heard    []heard // since the step began
+	missing  []string
+}
+
+type channelState struct {
+	lastTag     uint64
+	outstanding []held
+	settled     []held // since the last commit or rollback
+	transacted  bool
+}
+
+// held is a delivery. Two queues race for a channel's tags, so it is known by
+// its step and its consumer instead.
+type held struct {
+	step     int
+	consumer string
+	tag      uint64
+}
+
+// heard is one method. Order is certain only within a stream.
+type heard struct {
+	stream, text string
+}
+
+func newPlayer(t *testing.T, url, prefix string) *player {
+	p := &player{t: t, url: url, prefix: prefix, channels: map[place]*channelState{}, queues: map[string]int{}, quorum: map[string]bool{}}
+	for connection := range connections {
+		p.connect(connection)
+	}
+	return p
+}
+
+func (p *player) connect(connection int) {
+	p.wires[connection], _ = dialWire(p.t, p.url)
+	for channel := uint16(1); channel <= probeChannel; channel++ {
+		p.open(place{connection, channel})
+	}
+}
+
+func (p *player) open(at place) {
+	p.channels[at] = new(channelState)
+	p.request(at, call(frame.ChannelOpen, ""))
+}
+
+// request sends a method, and reads up to its reply or to a refusal.
+func (p *player) request(at place, m method) method {
+	w := p.wires[at.connection]
+	w.send(at.channel, m)
+	for {
+		channel, got := w.read()
+		from := place{at.connection, channel}
+		if channel != probeChannel && got.id != frame.ChannelOpenOK && !isBarrierReply(got) {
+			p.note(from, got)
+		}
+		switch got.id {
+		case frame.BasicDeliver, frame.BasicReturn, frame.BasicAck, frame.BasicNack, frame.BasicCancel:
+			continue
+		case frame.ConnectionClose:
+			w.send(0, call(frame.ConnectionCloseOK))
+			fallthrough
+		case frame.ConnectionCloseOK:
+			w.socket.Close()
+			p.connect(at.connection)
+		case frame.ChannelClose:
+			w.send(channel, call(frame.ChannelCloseOK))
+			fallthrough
+		case frame.ChannelCloseOK:
+			p.open(from)
+		}
+		return got
+	}
+}
+
+// The barrier cancels a consumer that does not exist, which changes nothing.
+const barrierTag = "barrier"
+
+var barrier = call(frame.BasicCancel, barrierTag, bits{false})
+
+func isBarrierReply(m method) bool { return m.id == frame.BasicCancelOK && m.fields[0] == barrierTag }
+
+var (
+	replyAddress = regexp.MustCompile(`reply-to\.[^"]+`)
+	unknownTag   = regexp.MustCompile(`unknown delivery tag [1-9]\d?"`)
+)
+
+func (p *player) note(from place, m method) {
+	stream := ""
+	if headers := m.properties.Headers(); len(p.quorum) > 0 && headers.Get("x-last-death-queue") != "" {
+		// A known difference: RabbitMQ carries a count from one quorum queue to the next.
+		m.properties = m.properties.With(property.Headers, string(headers.Without("x-delivery-count")))
+		m.fields[slices.IndexFunc(m.fields, func(f any) bool { return f == true || f == false })] = "redelivered?"
+	}
+	switch m.id {
+	case frame.ChannelClose, frame.ConnectionClose:
+		m.fields[1] = unwrapped(m.fields[1].(string))
+	case frame.BasicConsumeOK, frame.BasicCancelOK, frame.BasicCancel:
+		stream = m.fields[0].(string)
+	case frame.BasicDeliver:
+		stream = m.fields[0].(string)
+		m.fields[1] = p.hold(from, stream, m.fields[1].(uint64))
+	case frame.BasicGetOK:
+		m.fields[0] = p.hold(from, "", m.fields[0].(uint64))
+	case frame.BasicAck, frame.BasicNack:
+		m.fields = m.fields[:1] // with one publish in flight, "multiple" means nothing
+	case frame.QueueDeclareOK:
+		p.queues[m.fields[0].(string)] = from.connection
+		m.fields = p.comparableCounts(m.fields)
+	case frame.TxSelectOK, frame.TxCommitOK:
+		if state := p.channels[from]; m.id == frame.TxCommitOK || !state.transacted {
+			state.transacted, state.settled = true, nil
+		}
+	case frame.TxRollbackOK:
+		state := p.channels[from]
+		state.outstanding, state.settled = append(state.outstanding, state.settled...), nil
+	}
+	text := replyAddress.ReplaceAllString(m.String(), "reply-to.*")
+	text = unknownTag.ReplaceAllString(text, `unknown delivery tag *"`)
+	p.heard = append(p.heard, heard{from.String() + stream, fmt.Sprint(from, " ", text)})
+}
+
+// comparableCounts leaves out a quorum queue's consumers, which the brokers count
+// differently: see docs/rabbitmq.md.
+func (p *player) comparableCounts(declareOK []any) []any {
+	if p.quorum[declareOK[0].(string)] {
+		return declareOK[:2]
+	}
+	return declareOK
+}
+
+// hold remembers a delivery, and returns by how much its tag has gone up.
+func (p *player) hold(at place, consumer string, tag uint64) (increase uint64) {
+	state := p.channels[at]
+	increase, state.lastTag = tag-state.lastTag, tag
+	if !strings.HasPrefix(consumer, autoAckTag) {
+		state.outstanding = append(state.outstanding, held{p.steps, consumer, tag})
+	}
+	return increase
+}
+
+// settle chooses the tag for an ack, nack or reject, or reports false if there
+// is nothing to choose from.
+func (s *channelState) settle(choice nthDelivery, multiple bool) (uint64, bool) {
+	if len(s.outstanding) == 0 {
+		return 0, false
+	}
+	slices.SortFunc(s.outstanding, func(a, b held) int {
+		return cmp.Or(a.step-b.step, cmp.Compare(a.consumer, b.consumer), cmp.Compare(a.tag, b.tag))
+	})
+	chosen := s.outstanding[int(choice)%len(s.outstanding)]
+	tag := chosen.tag
+	s.outstanding = slices.DeleteFunc(s.outstanding, func(h held) bool {
+		taken := h == chosen || multiple && h.step <= chosen.step
+		if taken {
+			tag, s.settled = max(tag, h.tag), append(s.settled, h)
+		}
+		return taken
+	})
+	return tag, true
+}
+
+func (p *player) play(s step) {
+	for _, queue := range p.missing {
+		delete(p.queues, queue)
+	}
+	p.steps++
+	p.heard = nil
+	m, state := s.method, p.channels[s.at]
+	switch m.id {
+	case frame.ConnectionClose:
+		// RabbitMQ closes a connection's channels in no fixed order.
+		for channel := uint16(1); channel <= channelsEach; channel++ {
+			p.request(place{s.at.connection, channel}, closing(frame.ChannelClose))
+			p.look()
+		}
+		s.at.channel = 0
+	case frame.QueueDeclare:
+		if m.fields[3].(warren.Table)["x-queue-type"] == "quorum" {
+			p.quorum[m.fields[1].(string)] = true
+		}
+	case frame.BasicRecover:
+		state.outstanding = nil
+	case frame.BasicAck, frame.BasicNack, frame.BasicReject:
+		if choice, relative := m.fields[0].(nthDelivery); relative {
+			tag, ok := state.settle(choice, m.id != frame.BasicReject && m.fields[1].(bits)[0])
+			if !ok {
+				return
+			}
+			m.fields = []any{tag, m.fields[1]}
+		}
+	}
+	if s.unanswered {
+		p.wires[s.at.connection].send(s.at.channel, m)
+		m = barrier
+	}
+	p.request(s.at, m)
+}
+
+func closing(id frame.Method) method { return call(id, uint16(200), "", uint32(0)) }
+
+// look returns all that has been heard since the step began, and the counts of
+// each queue.
+func (p *player) look() string {
+	var counts, lines []string
+	p.missing = nil
+	for _, queue := range slices.Sorted(maps.Keys(p.queues)) {
+		reply := p.request(place{p.queues[queue], probeChannel}, declareQueue(queue, bits{true}, nil))
+		if reply.id != frame.QueueDeclareOK {
+			p.missing = append(p.missing, queue)
+			reply.fields = reply.fields[:1]
+		} else {
+			reply.fields = p.comparableCounts(reply.fields)
+		}
+		counts = append(counts, fmt.Sprint(reply.fields))
+	}
+	for connection := range connections {
+		for channel := uint16(1); channel <= channelsEach; channel++ {
+			p.request(place{connection, channel}, barrier)
+		}
+	}
+	slices.SortStableFunc(p.heard, func(a, b heard) int { return cmp.Compare(a.stream, b.stream) })
+	for _, h := range p.heard {
+		lines = append(lines, h.text)
+	}
+	return strings.ReplaceAll(strings.Join(append(lines, strings.Join(counts, "")), "\n\t\t"), p.prefix, "")
+}
+
+// leave deletes what a script may have declared.
+func (p *player) leave() {
+	for _, queue := range append(queueNames, spareName) {
+		p.request(place{p.queues[p.prefix+queue], probeChannel}, call(frame.QueueDelete, reserved, p.prefix+queue, bits{}))
+	}
+	for _, exchange := range append(exchangeNames, spareName) {
+		p.request(place{0, probeChannel}, call(frame.ExchangeDelete, reserved, p.prefix+exchange, bits{}))
+	}
+	for _, w := range p.wires {
+		w.send(0, closing(frame.ConnectionClose))
+		for _, m := w.read(); m.id != frame.ConnectionCloseOK; {
+			_, m = w.read()
+		}
+		w.socket.Close()
+	}
+}

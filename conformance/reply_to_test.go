@@ -1,0 +1,39 @@
+package conformance
+
+import (
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+)
+
+const replyTo = "amq.rabbitmq.reply-to"
+
+func (c *client) consumeReplies(autoAck bool) (<-chan amqp.Delivery, error) {
+	return c.Consume(replyTo, "", autoAck, false, false, false, nil)
+}
+
+func TestDirectReplyReachesOnlyItsRequester(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		q, replies := c.queue(nil), map[string]<-chan amqp.Delivery{}
+		for _, requester := range []*client{c.another(), c.another()} {
+			deliveries := c.subscribed(requester.consumeReplies(true))
+			c.ok(requester.Publish("", q, false, false, amqp.Publishing{ReplyTo: replyTo}))
+			replies[c.get(q).ReplyTo] = deliveries
+		}
+		assert.Len(t, replies, 2)
+		for address, deliveries := range replies {
+			assert.True(t, strings.HasPrefix(address, replyTo+"."), address)
+			c.publish("", address, text("reply"))
+			assertAddress(t, c.delivered(deliveries, "reply")[0], "", address)
+		}
+	})
+}
+
+func TestDirectReplyNeedsAnAutoAckConsumer(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		c.refuses(406, "reply consumer cannot acknowledge", func(c *client) error { return errorOf(c.consumeReplies(false)) })
+		c.refusesToPublish(406, "fast reply consumer does not exist", "", "", amqp.Publishing{ReplyTo: replyTo})
+	})
+}
