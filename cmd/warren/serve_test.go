@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const anyPort = "127.0.0.1:0"
+
+func onFreePorts(args ...string) []string {
+	return append([]string{"serve", "--amqp", anyPort, "--http", anyPort}, args...)
+}
+
+// writes passes on each write as it comes.
+type writes chan string
+
+func (w writes) Write(p []byte) (int, error) {
+	w <- string(p)
+	return len(p), nil
+}
+
+// start serves until stop is called, which returns the log, or the test ends.
+func start(t *testing.T, args ...string) (urls []string, stop func() string) {
+	ctx, cancel := context.WithCancel(t.Context())
+	stdout, log, status := make(writes, 1), new(strings.Builder), 0
+	go func() {
+		defer close(stdout)
+		status = run(ctx, onFreePorts(args...), stdout, log)
+	}()
+	stop = sync.OnceValue(func() string {
+		cancel()
+		assert.Empty(t, <-stdout, "standard output is for the URLs alone")
+		assert.Zero(t, status, log.String())
+		return log.String()
+	})
+	t.Cleanup(func() { stop() })
+	urls = strings.Fields(<-stdout)
+	require.NotEmpty(t, urls)
+	return urls, stop
+}
+
+func file(t *testing.T, content string) string {
+	path := filepath.Join(t.TempDir(), "definitions.json")
+	require.NoError(t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+func dial(t *testing.T, url string) *amqp.Connection {
+	c, err := amqp.Dial(url)
+	require.NoError(t, err)
+	t.Cleanup(func() { c.Close() })
+	return c
+}
+
+func channel(t *testing.T, url string) *amqp.Channel {
+	ch, err := dial(t, url).Channel()
+	require.NoError(t, err)
+	return ch
+}
+
+func TestBothURLsLeadToOneBroker(t *testing.T) {
+	urls, _ := start(t)
+	require.Len(t, urls, 2)
+	assert.Regexp(t, `^amqp://guest:guest@127\.0\.0\.1:[1-9]\d*$`, urls[0])
+	assert.Regexp(t, `^http://127\.0\.0\.1:[1-9]\d*/$`, urls[1])
+
+	_, err := channel(t, urls[0]).QueueDeclare("jobs", true, false, false, false, nil)
+	require.NoError(t, err)
+	request, err := http.NewRequest(http.MethodGet, urls[1]+"api/queues", nil)
+	require.NoError(t, err)
+	request.SetBasicAuth("guest", "guest")
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	assert.Contains(t, string(body), `"jobs"`)
+}
+
+func TestAnEmptyAddressTurnsItsListenerOff(t *testing.T) {
+	for off, left := range map[string]string{"--http=": "amqp://", "--amqp=": "http://"} {
+		urls, _ := start(t, off)
+		require.Len(t, urls, 1)
+		assert.Contains(t, urls[0], left)
+	}
+}
+
+func TestDefinitionsAreImportedInOrderAndReported(t *testing.T) {
+	urls, stop := start(t,
+		"--definitions", file(t, `{"vhosts": [{"name": "shop"}], "queues": [{"vhost": "shop", "name": "jobs"}]}`),
+		"--definitions", file(t, `{
+			"queues": [{"vhost": "shop", "name": "log", "type": "stream"}],
+			"bindings": [{"vhost": "shop", "source": "amq.fanout", "destination": "jobs", "destination_type": "queue"}]
+		}`))
+
+	ch := channel(t, urls[0]+"/shop") // guest may use a file's virtual hosts
+	require.NoError(t, ch.Publish("amq.fanout", "", false, false, amqp.Publishing{}))
+	_, found, err := ch.Get("jobs", true)
+	require.NoError(t, err)
+	assert.True(t, found)
+	assert.Regexp(t, `skipped: line 2, queues\[0\]: .*stream`, stop())
+}
+
+func TestAFilesUsersTakeThePlaceOfGuest(t *testing.T) {
+	urls, stop := start(t, "--definitions", file(t, `{
+		"users": [{"name": "shop", "password": "secret"}],
+		"permissions": [{"user": "shop", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}]
+	}`))
+	assert.NotContains(t, urls[0], "@")
+
+	_, err := amqp.Dial(urls[0]) // as guest, by default
+	assert.ErrorIs(t, err, amqp.ErrCredentials)
+	channel(t, strings.Replace(urls[0], "//", "//shop:secret@", 1))
+	assert.Contains(t, stop(), "login refused")
+}
+
+func TestGuestStaysIfAFileListsIt(t *testing.T) {
+	urls, _ := start(t, "--definitions", file(t, `{"users": [{"name": "shop"}, {"name": "guest", "password": "guest"}]}`))
+	assert.Contains(t, urls[0], "guest:guest@")
+	channel(t, urls[0])
+}
