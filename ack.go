@@ -63,7 +63,7 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 	q := h.queue
 	e := h.takeLocked(slot)
 	if kind := settlementEvents[how]; q.vhost.broker.observers.want(kind) {
-		h.observe(kind, e.parcel)
+		h.observe(kind, e)
 	}
 	switch {
 	case how == ack:
@@ -92,7 +92,7 @@ func (h *holder) abandoned() bool {
 }
 
 func (q *Queue) requeueLocked(e entry, seen, abandoned bool) {
-	limit := q.settings.deliveryLimit
+	before, limit := e, q.settings.deliveryLimit
 	if seen {
 		e.returns = max(e.returns+1, e.returns) // stops short of wrapping round
 	}
@@ -102,11 +102,13 @@ func (q *Queue) requeueLocked(e entry, seen, abandoned bool) {
 		return
 	case seen && !abandoned && q.quorum && limit == noLimit:
 		// With no limit, a poison message would block the queue. It loses its priority too.
-		q.sequence++
-		e.sequence = q.sequence
+		e.sequence = q.nextSequenceLocked(e, false)
 		q.ready.(*quorumLanes).normal.Push(e)
 	default:
 		q.ready.requeue(e)
 	}
 	q.enteredLocked(e)
+	if q.quorum && q.storedAs != 0 && e.returns > 0 {
+		q.vhost.broker.journal.returned(before, e)
+	}
 }

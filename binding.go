@@ -14,6 +14,7 @@ type Binding struct {
 	source *Exchange
 	bindingID
 	position int // in its bindingSet
+	storedAs recordID
 }
 
 // bindingID is what makes two bindings from one exchange the same.
@@ -80,7 +81,10 @@ func newBindingID(to destination, key string, args Table) (bindingID, error) {
 	return bindingID{to, key, a.given}, cmp.Or(checkName("binding key", key), a.err)
 }
 
-func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Table) (*Binding, error) {
+func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Table) (_ *Binding, err error) {
+	if to.survives() {
+		defer v.broker.journal.awaitDefinitions(&err)
+	}
 	if source == nil {
 		return nil, invalid("cannot bind %s to a nil exchange", to.resource())
 	}
@@ -109,6 +113,9 @@ func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {
 	}
 	insert(&x.outgoing, id, b)
 	insert(id.incoming(), b, struct{}{})
+	if b.survives() {
+		x.vhost.broker.journal.save(&b.storedAs, b)
+	}
 	b.announce("bound")
 	return b, nil
 }
@@ -122,8 +129,11 @@ func insert[M ~map[K]V, K comparable, V any](m *M, key K, value V) {
 }
 
 // Unbind removes the binding. It returns [ErrNotFound] if that has happened.
-func (b *Binding) Unbind() error {
+func (b *Binding) Unbind() (err error) {
 	v := b.source.vhost
+	if b.survives() {
+		defer v.broker.journal.awaitDefinitions(&err)
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if err := v.gone.err(); err != nil {
@@ -138,6 +148,7 @@ func (b *Binding) Unbind() error {
 
 func (b *Binding) removeLocked() {
 	x := b.source
+	x.vhost.broker.journal.unsave(b.storedAs)
 	x.router.unbind(b)
 	delete(x.outgoing, b.bindingID)
 	delete(*b.incoming(), b)

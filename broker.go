@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"errors"
 	"log/slog"
 	"math"
 	"sync"
@@ -30,21 +31,26 @@ type Options struct {
 	// Logger hears of failed handlers and dropped messages, and of nothing in
 	// normal running. The default is [slog.Default].
 	Logger *slog.Logger
+	// Store, if there is one, keeps all that would survive [Broker.Restart] for
+	// the next broker that opens it. The broker closes it, even if Open fails.
+	Store Store
 }
 
 // Broker is a set of virtual hosts with their users. It is safe for concurrent
 // use, and has no goroutine or timer running while it has nothing to do.
 type Broker struct {
-	options   Options
-	epoch     time.Time
-	memory    memory
-	observers observers
-	faults    Faults
-	totals    totals
-	workers   sync.WaitGroup
-	closed    atomic.Bool
-	stopping  atomic.Int32 // closes and restarts under way
-	done      chan struct{}
+	options    Options
+	epoch      time.Time
+	memory     memory
+	observers  observers
+	faults     Faults
+	journal    *journal // or nil
+	recovering bool     // it is being loaded from its store
+	totals     totals
+	workers    sync.WaitGroup
+	closed     atomic.Bool
+	stopping   atomic.Int32 // closes and restarts under way
+	done       chan struct{}
 
 	mu          sync.Mutex
 	vhosts      index.Map[VirtualHost] // read without mu
@@ -58,21 +64,32 @@ func New() *Broker { return newBroker(Options{}) }
 
 // Open returns a broker with the given options, which may be nil.
 //
-// It returns [ErrInvalid] for an option that is out of range.
+// It returns [ErrInvalid] for an option that is out of range, and [ErrStore] if
+// the store cannot be loaded.
 func Open(options *Options) (*Broker, error) {
 	o := orZero(options)
-	err := cmp.Or(
+	b, err := newBroker(o), o.check()
+	if err == nil && o.Store != nil {
+		err = b.recover(o.Store)
+	}
+	if err != nil {
+		if o.Store != nil {
+			err = errors.Join(err, o.Store.Close())
+		}
+		return nil, err
+	}
+	return b, nil
+}
+
+func (o Options) check() error {
+	if o.MaxBodySize > largestBody {
+		return invalid("option MaxBodySize is %d, over the limit of %d", o.MaxBodySize, largestBody)
+	}
+	return cmp.Or(
 		checkNotNegative("MemoryLimit", o.MemoryLimit),
 		checkNotNegative("PublishTimeout", o.PublishTimeout),
 		checkNotNegative("MaxBodySize", o.MaxBodySize),
 	)
-	if err != nil {
-		return nil, err
-	}
-	if o.MaxBodySize > largestBody {
-		return nil, invalid("option MaxBodySize is %d, over the limit of %d", o.MaxBodySize, largestBody)
-	}
-	return newBroker(o), nil
 }
 
 func newBroker(o Options) *Broker {
@@ -134,10 +151,12 @@ func (b *Broker) Queue(name string) (*Queue, error) {
 }
 
 // Close ends every connection and consumer, wakes blocked callers with
-// [ErrClosed], and drops the messages that remain, logging how many. It does
-// not wait for consumers: call [Broker.Drain] first for that. Closing again
-// does nothing.
-func (b *Broker) Close() error {
+// [ErrClosed], and drops the messages that remain and are not stored, logging
+// how many. It does not wait for consumers: call [Broker.Drain] first for that.
+// Closing again does nothing.
+//
+// It returns [ErrStore] if the last changes could not be written.
+func (b *Broker) Close() (err error) {
 	b.mu.Lock()
 	again := b.closed.Swap(true)
 	b.mu.Unlock()
@@ -147,6 +166,12 @@ func (b *Broker) Close() error {
 	b.stopping.Add(1)
 	close(b.done)
 	closeConnections(b.Connections(), errShutdown)
+	if b.journal != nil {
+		for q := range b.queues {
+			q.evict(errBrokerClosed) // so that the store has the last word on what they held
+		}
+		err = b.journal.close()
+	}
 	for v := range b.vhosts.All() {
 		v.shut(errBrokerClosed, ReasonBrokerClosed)
 	}
@@ -155,7 +180,7 @@ func (b *Broker) Close() error {
 	if dropped := b.totals.discarded[ReasonBrokerClosed].Load(); dropped > 0 {
 		b.logger().Warn("warren: broker closed with messages still in it", "dropped", dropped)
 	}
-	return nil
+	return err
 }
 
 var (

@@ -170,6 +170,10 @@ func (ch *Channel) reportLate() {
 			ch.mu.Lock()
 			continue
 		}
-		ch.postLocked(ch.late.Pop().Notice)
+		l := ch.late.Pop()
+		if err := l.outcome.receipt.wait(); err != nil && l.Kind == Accepted {
+			l.Notice = ch.notice(l.parcel, l.Sequence, err)
+		}
+		ch.postLocked(l.Notice)
 	}
 }

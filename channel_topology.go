@@ -148,7 +148,7 @@ func (ch *Channel) Bind(spec BindingSpec) error {
 	if err != nil {
 		return err
 	}
-	x, d, err := ch.resolve(source, to)
+	x, d, err := ch.vhost.resolve(source, to)
 	if err = cmp.Or(err, ch.mayChange(d)); err == nil {
 		_, err = ch.vhost.bind(x, d, spec.Key, spec.Args)
 	}
@@ -161,7 +161,7 @@ func (ch *Channel) Unbind(spec BindingSpec) error {
 	if err != nil {
 		return err
 	}
-	x, d, err := ch.resolve(source, to)
+	x, d, err := ch.vhost.resolve(source, to)
 	if err != nil {
 		return unlessNotFound(err)
 	}
@@ -203,14 +203,14 @@ func (ch *Channel) bindingEnds(spec *BindingSpec) (source, to resource, err erro
 	return source, to, cmp.Or(err, c.may(write, to), checkNotDefault(to.name), checkNotDefault(source.name), c.may(read, source))
 }
 
-func (ch *Channel) resolve(source, to resource) (x *Exchange, d destination, err error) {
-	if x, err = ch.vhost.Exchange(source.name); err != nil {
+func (v *VirtualHost) resolve(source, to resource) (x *Exchange, d destination, err error) {
+	if x, err = v.Exchange(source.name); err != nil {
 		return nil, d, err
 	}
 	if to.kind == source.kind {
-		d.exchange, err = ch.vhost.Exchange(to.name)
+		d.exchange, err = v.Exchange(to.name)
 	} else {
-		d.queue, err = ch.vhost.Queue(to.name)
+		d.queue, err = v.Queue(to.name)
 	}
 	return x, d, err
 }

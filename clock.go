@@ -35,7 +35,7 @@ func (a *alarm) covers(deadline instant) bool { return earlier(a.at, deadline) =
 
 // set makes the alarm ring by the deadline. ring is the same on every call.
 func (a *alarm) set(b *Broker, deadline instant, ring func()) {
-	if a.covers(deadline) {
+	if a.covers(deadline) || b.recovering {
 		return
 	}
 	a.at = deadline

@@ -349,6 +349,8 @@ func (ch *stormChannel) endTransaction() {
 	} else if err := ch.channel.Commit(ch.ctx); strings.Contains(fmt.Sprint(err), "partial tx completion") || ch.ok(err) {
 		ch.noteSent(ch.uncommitted...)
 		ch.noteAcked(ch.uncommittedAcks...)
+	} else {
+		ch.ok(ch.channel.Rollback()) // a commit that did nothing leaves the transaction open
 	}
 	ch.uncommitted, ch.uncommittedAcks = nil, nil
 }

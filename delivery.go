@@ -65,8 +65,9 @@ func (d Delivery) Exchange() string { return d.content().exchange() }
 // RoutingKey returns the key that it was published, or dead-lettered, with.
 func (d Delivery) RoutingKey() string { return d.content().key() }
 
-// Redelivered reports whether this queue has delivered the message before.
-func (d Delivery) Redelivered() bool { return d.returns > 0 }
+// Redelivered reports whether this queue has delivered the message before, or
+// may have: all that is loaded from a [Store] is marked so.
+func (d Delivery) Redelivered() bool { return d.returns > 0 || d.content().has(recoveredFlag) }
 
 // Tag returns the delivery tag if the delivery came through a [Channel], or else 0.
 func (d Delivery) Tag() uint64 {

@@ -1,23 +1,23 @@
 package warren
 
 // enqueueLocked takes a copy of p, and reports false if the queue is full.
-func (q *Queue) enqueueLocked(p *parcel) bool {
+// Shared says that others store p too.
+func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 	s := q.settings
 	refused := s.limited && q.refusesLocked(p)
 	if refused && s.overflow != RejectPublishDLX {
 		q.vhost.discard(p, q.name, ReasonRefused)
 		return false
 	}
-	q.sequence++
 	q.counters.Enqueued++
 	q.chargeLocked(p)
-	e := entry{parcel: p, sequence: q.sequence}
-	if refused {
-		q.deadLetterLocked(e, ReasonMaxLength)
-		return false
-	}
+	e := entry{parcel: p}
 	if s.ttl != never || p.has(expiresFlag) {
 		e.deadline = q.deadlineLocked(p)
+	}
+	if e.sequence = q.nextSequenceLocked(e, shared); refused {
+		q.deadLetterLocked(e, ReasonMaxLength)
+		return false
 	}
 	// While messages are ready no consumer has room, so only an empty queue can
 	// hand one straight on. A quorum queue counts turns, so it takes no short cut.
@@ -33,6 +33,15 @@ func (q *Queue) enqueueLocked(p *parcel) bool {
 		q.rebalanceLocked()
 	}
 	return true
+}
+
+// nextSequenceLocked gives e the last place in the queue, on the disk too.
+func (q *Queue) nextSequenceLocked(e entry, shared bool) uint64 {
+	if q.storedAs != 0 {
+		return q.storeLocked(e, shared)
+	}
+	q.sequence++
+	return q.sequence
 }
 
 // enteredLocked and leftLocked keep the books of the backlog.
@@ -113,10 +122,15 @@ func (q *Queue) offerLocked(e entry) bool {
 // retireLocked forgets a message that has left the queue for good.
 func (q *Queue) retireLocked(e entry) {
 	q.refundLocked(e.parcel)
+	if q.stores(e.parcel) {
+		q.vhost.broker.journal.remove(e, q.quorum)
+	}
 }
 
 func (q *Queue) discardLocked(e entry, reason Reason) {
 	q.retireLocked(e)
 	q.counters.Discarded++
-	q.vhost.discard(e.parcel, q.name, reason)
+	if reason != ReasonBrokerClosed || !q.stores(e.parcel) {
+		q.vhost.discard(e.parcel, q.name, reason)
+	}
 }

@@ -34,10 +34,12 @@ var (
 	ErrRefused = errors.New("warren: refused")
 	// ErrMemoryLimit means that no room came free for a message in time.
 	ErrMemoryLimit = errors.New("warren: memory limit reached")
-	// ErrUnconfirmed means that a message is in its queues and may be delivered,
-	// but the broker does not vouch for it: its store failed, or the outcome was
+	// ErrUnconfirmed means that a publish or a declaration has taken effect, but
+	// the broker does not vouch for it: its store failed, or the outcome was
 	// withheld for longer than the caller would wait.
 	ErrUnconfirmed = errors.New("warren: not confirmed")
+	// ErrStore means that the broker's [Store] cannot be read or written.
+	ErrStore = errors.New("warren: store failed")
 	// ErrAlreadySettled means that a delivery is no longer there to be settled.
 	ErrAlreadySettled = errors.New("warren: already settled")
 	// ErrAckTimeout means that a consumer held a delivery for too long.
@@ -148,6 +150,7 @@ type tombstone struct {
 }
 
 func (t *tombstone) set(cause error) { t.cause.Store(&cause) }
+func (t *tombstone) clear()          { t.cause.Store(nil) }
 
 func (t *tombstone) err() error {
 	if cause := t.cause.Load(); cause != nil {

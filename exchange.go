@@ -101,6 +101,7 @@ type Exchange struct {
 	alternate  atomic.Pointer[string] // from the arguments or a policy
 	writableBy atomic.Pointer[grant]  // the last permissions that allowed a publish
 	gone       tombstone
+	storedAs   recordID // never changes
 
 	// Guarded by vhost.mu.
 	outgoing map[bindingID]*Binding
@@ -125,7 +126,8 @@ func (v *VirtualHost) DeclareExchange(name string, kind ExchangeType, options *E
 var errDefaultExchange = forbidden("operation not permitted on the default exchange")
 
 // declareExchange acts for a connection, or with full trust if that is nil.
-func (v *VirtualHost) declareExchange(name string, kind ExchangeType, o ExchangeOptions, by *Connection) (*Exchange, error) {
+func (v *VirtualHost) declareExchange(name string, kind ExchangeType, o ExchangeOptions, by *Connection) (_ *Exchange, err error) {
+	defer v.broker.journal.awaitDefinitions(&err)
 	r := v.exchangeNamed(name)
 	spec, err := o.spec(r, kind)
 	if err := cmp.Or(err, checkNotDefault(name), by.may(configure, r)); err != nil {
@@ -159,6 +161,7 @@ func (v *VirtualHost) addExchangeLocked(name string, spec exchangeSpec) (*Exchan
 	if spec.kind == delayedMessage {
 		x.delayer = newDelayer(x)
 	}
+	v.broker.journal.save(&x.storedAs, x)
 	x.choosePolicyLocked()
 	v.exchanges.Set(name, x)
 	v.announce(Event{Change: "exchange declared", Exchange: name})
@@ -213,7 +216,8 @@ type DeleteOptions struct {
 
 // Delete removes the exchange and its bindings. Options may be nil. It returns
 // [ErrAccessRefused] for a predeclared exchange.
-func (x *Exchange) Delete(options *DeleteOptions) error {
+func (x *Exchange) Delete(options *DeleteOptions) (err error) {
+	defer x.vhost.broker.journal.awaitDefinitions(&err)
 	o := orZero(options)
 	x.vhost.mu.Lock()
 	defer x.vhost.mu.Unlock()
@@ -238,6 +242,7 @@ func checkDeletable(exchange resource) error {
 }
 
 func (x *Exchange) deleteLocked() {
+	x.vhost.broker.journal.unsave(x.storedAs)
 	x.shut(notFound(x.resource()), ReasonExchangeDeleted)
 	x.vhost.exchanges.Delete(x.name)
 	for _, b := range x.outgoing {
@@ -250,6 +255,6 @@ func (x *Exchange) deleteLocked() {
 func (x *Exchange) shut(cause error, reason Reason) {
 	x.gone.set(cause)
 	if x.delayer != nil {
-		x.delayer.discard(reason, func(*parcel) bool { return true })
+		x.delayer.discardAll(reason)
 	}
 }

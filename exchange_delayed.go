@@ -78,7 +78,7 @@ func newDelayer(x *Exchange) *delayer {
 }
 
 // hold takes p in, unless the exchange is gone.
-func (d *delayer) hold(p *parcel) bool {
+func (d *delayer) hold(p *parcel, shared bool) bool {
 	b := d.exchange.vhost.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -86,7 +86,11 @@ func (d *delayer) hold(p *parcel) bool {
 		return false
 	}
 	d.sequence++
-	d.addLocked(entry{parcel: p, sequence: d.sequence, deadline: b.now().add(delayOf(p))})
+	e := entry{parcel: p, sequence: d.sequence, deadline: b.now().add(delayOf(p))}
+	if b.journal != nil {
+		e.sequence = b.journal.add(d.exchange.storedAs, e, shared)
+	}
+	d.addLocked(e)
 	return true
 }
 
@@ -101,8 +105,12 @@ func (d *delayer) addLocked(e entry) {
 }
 
 func (d *delayer) forgetLocked(e entry) {
+	b := d.exchange.vhost.broker
 	d.bytes -= e.parcel.size()
-	d.exchange.vhost.broker.memory.give(e.parcel.size())
+	b.memory.give(e.parcel.size())
+	if b.journal != nil {
+		b.journal.remove(e, false)
+	}
 }
 
 // release routes the messages that are due.
@@ -138,21 +146,18 @@ func (d *delayer) takeDue(now instant) (entry, bool) {
 	return entry{}, false
 }
 
-// discard drops the messages that are doomed.
-func (d *delayer) discard(reason Reason, doomed func(*parcel) bool) {
+func (d *delayer) discardAll(reason Reason) {
+	v := d.exchange.vhost
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.waiting.Clone().Ascend(func(e entry) bool {
-		if doomed(e.parcel) {
-			d.waiting.Delete(e)
-			d.forgetLocked(e)
-			d.exchange.vhost.discard(e.parcel, "", reason)
+	d.waiting.Ascend(func(e entry) bool {
+		if d.forgetLocked(e); reason != ReasonBrokerClosed || v.broker.journal == nil {
+			v.discard(e.parcel, "", reason)
 		}
 		return true
 	})
-	if d.waiting.Len() == 0 {
-		d.alarm.clear()
-	}
+	d.waiting.Clear(false)
+	d.alarm.clear()
 }
 
 // load returns the messages held and their bytes. A nil delayer has none.

@@ -61,7 +61,7 @@ func (h *holder) holdLocked(e entry) Delivery {
 		q.counters.Redelivered++
 	}
 	if q.vhost.broker.observers.want(EventDelivered) {
-		h.observe(EventDelivered, e.parcel)
+		h.observe(EventDelivered, e)
 	}
 	return Delivery{parcel: e.parcel, holder: h, ticket: h.tickets, slot: i, returns: e.returns}
 }

@@ -348,6 +348,5 @@ func (m *model) restart() {
 			m.delete(q)
 		}
 	}
-	m.delayed = modelWhere(m.delayed, func(p modelPublish) bool { return p.persistent })
 	m.contested = m.contested || m.died > died // which go first: these, or the transient?
 }

@@ -157,7 +157,7 @@ func (all *observers) haveRoom(kind EventKind) bool {
 func (v *VirtualHost) observe(e Event, p *parcel) {
 	e.Time, e.VirtualHost = time.Now(), v.name
 	if p != nil {
-		e.Exchange, e.RoutingKey, e.Delivery = p.exchange(), p.key(), Delivery{parcel: p}
+		e.Exchange, e.RoutingKey, e.Delivery.parcel = p.exchange(), p.key(), p
 	}
 	for _, o := range v.broker.observers.current() {
 		if o.kinds&e.Kind != 0 {
@@ -174,12 +174,12 @@ func (v *VirtualHost) announce(e Event) {
 	}
 }
 
-func (h *holder) observe(kind EventKind, p *parcel) {
-	e := Event{Kind: kind, Queue: h.queue.name}
+func (h *holder) observe(kind EventKind, held entry) {
+	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{returns: held.returns}}
 	if h.consumer != nil {
 		e.Consumer = h.consumer.tag
 	}
-	h.queue.vhost.observe(e, p)
+	h.queue.vhost.observe(e, held.parcel)
 }
 
 func (o *Observer) record(e Event) {

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"encoding/binary"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,7 @@ type parcel struct {
 	flags        parcelFlags
 }
 
+// parcelFlags are stored, so each keeps its value.
 type parcelFlags uint8
 
 const (
@@ -34,6 +36,7 @@ const (
 	expiresFlag                // it has an expiration
 	otherKeysFlag              // it has keys from CC or BCC
 	diedFlag                   // its x-death header is the broker's own
+	recoveredFlag              // it comes from the store, and may have been delivered before
 )
 
 const headSize = int(unsafe.Sizeof(parcel{}))
@@ -71,7 +74,7 @@ func (c *contents) seal() *parcel {
 
 // open returns the parts of p, to be changed and sealed again.
 func (p *parcel) open() contents {
-	return contents{p.body(), p.key(), p.exchange(), p.properties(), p.otherKeys(), p.priority, p.flags}
+	return contents{p.body(), p.key(), p.exchange(), p.properties(), p.otherKeys(), p.priority, p.flags &^ recoveredFlag}
 }
 
 // part returns the bytes from start to end of the allocation.
@@ -119,6 +122,32 @@ func (p *parcel) withProperties(properties property.List) *parcel {
 	c := p.open()
 	c.properties = properties
 	return c.seal()
+}
+
+// marshal returns the stored form of p, in two parts: the first appended to dst.
+func (p *parcel) marshal(dst []byte) (head []byte, tail string) {
+	for _, n := range [...]int{int(p.flags &^ recoveredFlag), int(p.priority), int(p.bodySize), int(p.keySize), int(p.exchangeSize), len(p.otherKeys())} {
+		dst = binary.AppendUvarint(dst, uint64(n))
+	}
+	return dst, p.part(headSize, int(p.length))
+}
+
+func unmarshalParcel(value []byte) (*parcel, error) {
+	var flags, priority, body, key, exchange, otherKeys uint64
+	value, ok := uvarints(value, &flags, &priority, &body, &key, &exchange, &otherKeys)
+	rest := view(value)
+	cut := func(size uint64) (part string) {
+		if ok = ok && size <= uint64(len(rest)); ok {
+			part, rest = rest[:size], rest[size:]
+		}
+		return part
+	}
+	c := contents{body: cut(body), key: cut(key), exchange: cut(exchange), otherKeys: field.Value(cut(otherKeys))}
+	c.properties, c.priority, c.flags = property.List(rest), uint8(priority), parcelFlags(flags)|recoveredFlag
+	if !ok || max(key, exchange) > maxName || rest != "" && c.properties.Check() != nil {
+		return nil, errMalformed
+	}
+	return c.seal(), nil
 }
 
 // view reads b as a string, for as long as it takes to copy it.

@@ -29,10 +29,11 @@ const (
 
 var accessNames = [...]string{configure: "configure", write: "write", read: "read"}
 
-// grant is compiled permissions. It is immutable.
+// grant is compiled permissions. It is immutable once it is in force.
 type grant struct {
 	Permissions
 	patterns [len(accessNames)]pattern.Pattern
+	storedAs recordID
 }
 
 // SetPermissions replaces a user's permissions in a virtual host, also for the
@@ -56,16 +57,21 @@ func (b *Broker) DeletePermissions(user, virtualHost string) error {
 }
 
 func (b *Broker) regrant(user, vhost string, g *grant) error {
-	return b.change(func() error {
+	return b.define(func() error {
 		a := b.users[user]
 		if a == nil {
 			return userNotFound(user)
 		}
-		if _, err := b.VirtualHost(vhost); err != nil {
+		v, err := b.VirtualHost(vhost)
+		if err != nil {
 			return err
 		}
-		if insert(&a.grants, vhost, g); g == nil {
-			delete(a.grants, vhost)
+		if g == nil {
+			b.revokeLocked(a, vhost)
+		} else {
+			g.storedAs = orZero(a.grants[vhost]).storedAs
+			insert(&a.grants, vhost, g)
+			b.journal.save(&g.storedAs, grantIn{g, v})
 		}
 		for c := range b.connections {
 			if c.user == user && c.vhost.name == vhost {
@@ -74,6 +80,11 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 		}
 		return nil
 	})
+}
+
+func (b *Broker) revokeLocked(a *account, vhost string) {
+	b.journal.unsave(orZero(a.grants[vhost]).storedAs)
+	delete(a.grants, vhost)
 }
 
 // Permissions lists all permissions, by user and virtual host.

@@ -43,12 +43,13 @@ type Policy struct {
 	Operator bool
 }
 
-// policy is a compiled Policy. It is immutable.
+// policy is a compiled Policy. It is immutable once it is in force.
 type policy struct {
 	Policy          // without its Definition
 	definition      field.Table
 	pattern         pattern.Pattern
 	classic, quorum bool // the queue types that support all its keys
+	storedAs        recordID
 }
 
 type policyKey struct {
@@ -134,7 +135,9 @@ func (v *VirtualHost) DeleteOperatorPolicy(name string) error {
 	return v.replacePolicy(name, true, nil)
 }
 
-func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) error {
+func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (err error) {
+	j := v.broker.journal
+	defer j.awaitDefinitions(&err)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var old *policy
@@ -146,8 +149,14 @@ func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) er
 		return v.missing(resource{"policy", name, v.name})
 	}
 	change := "policy deleted"
-	if next != nil {
+	if next == nil {
+		j.unsave(old.storedAs)
+	} else {
 		change = "policy set"
+		if old != nil {
+			next.storedAs = old.storedAs
+		}
+		j.save(&next.storedAs, policyIn{next, v})
 		i, _ := slices.BinarySearchFunc(v.policies, next, (*policy).compare)
 		v.policies = slices.Insert(v.policies, i, next)
 	}

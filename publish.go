@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 )
 
@@ -15,6 +16,9 @@ import (
 // At the memory limit it waits for room, for ctx or for the broker's
 // PublishTimeout, and then returns [ErrMemoryLimit]. The context bounds waiting
 // only: a publish that need not wait succeeds even if ctx has ended.
+//
+// With a [Store], a message that is to be kept is on the disk by the time that
+// Publish returns nil. That wait is not cut short by ctx.
 func (x *Exchange) Publish(ctx context.Context, key string, m Message) error {
 	if err := x.checkPublishable(); err != nil {
 		return err
@@ -59,6 +63,9 @@ func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Messag
 		return errNoReplyConsumer
 	}
 	b := v.broker
+	if b.journal.failing() != nil && r.storedCopies(p) > 0 {
+		_ = b.journal.receipt().wait() // the disk may have recovered; send sees the result
+	}
 	var reserved int64
 	if !m.IgnoreMemoryLimit {
 		if reserved, err = b.admit(ctx, p.cost(r.copies()), nil); err != nil {
@@ -78,9 +85,10 @@ func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Messag
 type outcome struct {
 	err      error
 	withheld <-chan struct{} // or nil
+	receipt  *receipt        // or nil
 }
 
-func (o outcome) late() bool { return o.withheld != nil }
+func (o outcome) late() bool { return o.withheld != nil || o.receipt != nil }
 
 func (o outcome) wait(ctx context.Context, b *Broker) error {
 	if o.withheld != nil {
@@ -92,33 +100,43 @@ func (o outcome) wait(ctx context.Context, b *Broker) error {
 			return refusal(codeInternalError, ErrUnconfirmed, "the outcome of the publish is withheld: %v", ctx.Err()).and(ctx.Err())
 		}
 	}
-	return o.err
+	return cmp.Or(o.receipt.wait(), o.err)
 }
 
 // pending returns something that the outcome still waits for, or nil.
 func (o outcome) pending() <-chan struct{} {
-	select {
-	case <-o.withheld:
-		return nil
-	default:
+	switch {
+	case o.withheld != nil && !isClosed(o.withheld):
 		return o.withheld
+	case o.receipt != nil && !isClosed(o.receipt.done):
+		return o.receipt.done
 	}
+	return nil
 }
 
 // send puts a publisher's message, which has been admitted, in its queues. It
-// never waits. Faults apply only if somebody is to hear the outcome.
+// never waits. Faults, and a store that fails, refuse it only if somebody is to
+// hear the outcome.
 func (v *VirtualHost) send(p *parcel, r route, optional, confirmed bool) (o outcome) {
 	b := v.broker
 	if confirmed && b.faults.armed.Load() {
-		if o = b.faults.next(); o.err != nil {
-			v.discard(p, "", ReasonRefused)
-			return o
-		}
+		o = b.faults.next()
+	}
+	awaitsDisk := confirmed && b.journal != nil && r.storedCopies(p) > 0
+	if awaitsDisk {
+		o.err = cmp.Or(o.err, b.journal.failing())
+	}
+	if o.err != nil {
+		v.discard(p, "", ReasonRefused)
+		return o
 	}
 	if b.observers.want(EventPublished) {
 		v.observe(Event{Kind: EventPublished, Queues: r.queueNames()}, p)
 	}
 	t := v.distribute(p, r, nil)
+	if awaitsDisk && t.accepted > 0 {
+		o.receipt = b.journal.receipt()
+	}
 	switch {
 	case t.full != nil:
 		o.err = &QueueFullError{Queues: t.full}
@@ -146,11 +164,12 @@ func (t tally) unroutable() bool { return t.accepted == 0 && t.full == nil }
 // makes dead letters, they are routed at once or, if there is a work list,
 // their queues are added to it.
 func (v *VirtualHost) distribute(p *parcel, r route, later *[]*Queue) (t tally) {
+	shared := v.broker.journal != nil && r.storedCopies(p) > 1
 	for _, q := range r.queues {
 		q.mu.Lock()
 		switch {
 		case q.gone.err() != nil:
-		case q.enqueueLocked(p):
+		case q.enqueueLocked(p, shared):
 			if t.accepted++; t.accepted == 1 && later == nil {
 				q.firstCopies++
 			}
@@ -164,7 +183,7 @@ func (v *VirtualHost) distribute(p *parcel, r route, later *[]*Queue) (t tally) 
 		}
 	}
 	for _, d := range r.delayers {
-		if d.hold(p) {
+		if d.hold(p, shared) {
 			t.accepted++
 		}
 	}

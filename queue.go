@@ -21,6 +21,7 @@ type Queue struct {
 	length      int   // of ready
 	bodyBytes   int64 // in ready
 	sequence    uint64
+	storedAs    recordID // never changes
 	rotation    rotation
 	waiters     waiters
 	unacked     int
@@ -87,7 +88,10 @@ func (v *VirtualHost) DeclareQueue(name string, options *QueueOptions) (*Queue, 
 }
 
 // declareQueue acts for a connection, or with full trust if that is nil.
-func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) (*Queue, error) {
+func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) (_ *Queue, err error) {
+	if o.Durable {
+		defer v.broker.journal.awaitDefinitions(&err)
+	}
 	r := v.queueNamed(name)
 	if err := cmp.Or(checkName("queue name", name), checkNotReserved(r)); err != nil {
 		return nil, err
@@ -131,6 +135,9 @@ func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error
 	if err := spec.owner.adopt(q); err != nil {
 		return nil, err
 	}
+	if q.survives() {
+		v.broker.journal.save(&q.storedAs, q)
+	}
 	q.choosePoliciesLocked()
 	v.broker.memory.countQueues(1)
 	v.queues.Set(name, q)
@@ -152,6 +159,14 @@ func (q *Queue) announce(change string) {
 // Purge discards the ready messages, and returns how many there were. Unacked
 // ones are not affected.
 func (q *Queue) Purge() (int, error) {
+	count, err := q.purge()
+	if count > 0 && q.storedAs != 0 {
+		err = q.vhost.broker.journal.receipt().wait()
+	}
+	return count, err
+}
+
+func (q *Queue) purge() (int, error) {
 	q.mu.Lock()
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
@@ -174,7 +189,10 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 
 // Delete removes the queue with its bindings and messages, ends its consumers,
 // and returns how many messages were ready. Options may be nil.
-func (q *Queue) Delete(options *DeleteOptions) (int, error) {
+func (q *Queue) Delete(options *DeleteOptions) (_ int, err error) {
+	if q.survives() {
+		defer q.vhost.broker.journal.awaitDefinitions(&err)
+	}
 	o := orZero(options)
 	return q.deleteIf(func() error {
 		switch {
@@ -201,6 +219,7 @@ func (q *Queue) deleteIf(check func() error) (int, error) {
 		q.mu.Unlock()
 		return 0, err
 	}
+	v.broker.journal.unsave(q.storedAs)
 	count := q.shutLocked(notFound(q.resource()), ReasonQueueDeleted)
 	q.unlock()
 	v.queues.Delete(q.name)

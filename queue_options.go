@@ -2,6 +2,8 @@ package warren
 
 import (
 	"time"
+
+	"github.com/warren/warren/internal/field"
 )
 
 // QueueType is the "x-queue-type" of a queue.
@@ -113,10 +115,15 @@ func (o QueueOptions) spec(r resource, defaultType QueueType, by *Connection) (s
 	}
 	option(&a, "SingleActiveConsumer", singleActiveArgument, o.SingleActiveConsumer)
 
-	spec.args, err = a.table()
-	spec.quorum = spec.queueType() == Quorum
-	spec.singleActive = spec.args.Get(singleActiveArgument).Decode() == true
-	return spec, err
+	args, err := a.table()
+	return spec.with(args), err
+}
+
+func (s queueSpec) with(args field.Table) queueSpec {
+	s.args = args
+	s.quorum = s.queueType() == Quorum
+	s.singleActive = args.Get(singleActiveArgument).Decode() == true
+	return s
 }
 
 func (s queueSpec) queueType() QueueType {

@@ -6,8 +6,8 @@ var errRestarted error = refusal(codeConnectionForced, ErrClosed, shutdownText).
 //
 // Connections and consumers end with [ErrRestarted], and what they held is
 // requeued and can no longer be settled. Queues that are not durable go, and so
-// do messages that are not [Persistent], except in quorum queues. Everything
-// else stays, and its handles stay valid.
+// do messages that are not [Persistent], except in quorum queues and delaying
+// exchanges. Everything else stays, and its handles stay valid.
 func (b *Broker) Restart() error {
 	if b.closed.Load() {
 		return errBrokerClosed
@@ -18,26 +18,22 @@ func (b *Broker) Restart() error {
 	for q := range b.queues {
 		q.restart()
 	}
-	for v := range b.vhosts.All() {
-		for x := range v.exchanges.All() {
-			if x.delayer != nil {
-				x.delayer.discard(ReasonRestart, func(p *parcel) bool { return !x.keeps(p) })
-			}
-		}
-	}
 	return nil
 }
 
-// keeps decides which messages outlive the broker's process, real or pretended.
-func (q *Queue) keeps(p *parcel) bool    { return q.durable && (p.has(persistentFlag) || q.quorum) }
-func (x *Exchange) keeps(p *parcel) bool { return p.has(persistentFlag) }
+// These decide what outlives the broker's process, real or pretended. Whatever
+// they do not name does.
+func (q *Queue) survives() bool       { return q.durable }
+func (d destination) survives() bool  { return d.queue == nil || d.queue.survives() }
+func (q *Queue) keeps(p *parcel) bool { return q.survives() && (p.has(persistentFlag) || q.quorum) }
 
-func (q *Queue) restart() {
+// evict ends the queue's consumers, and takes back what plain handles hold.
+func (q *Queue) evict(cause error) {
 	q.mu.Lock()
-	q.waiters.failAll(errRestarted)
+	q.waiters.failAll(cause)
 	for h := range q.holders.all {
 		if c := h.consumer; c != nil && q.singleActive && c != q.active {
-			c.stopLocked(errRestarted, false) // or it would take over from the active one
+			c.stopLocked(cause, false) // or it would take over from the active one
 		}
 	}
 	for h := range q.holders.all {
@@ -45,38 +41,38 @@ func (q *Queue) restart() {
 			h.consumer.serve(false) // or one's messages would pass to the next
 		}
 	}
-	pending := q.evictLocked(errRestarted)
+	pending := q.evictLocked(cause)
 	q.unlock()
 	for _, done := range pending {
 		<-done
 	}
+}
 
+func (q *Queue) restart() {
+	q.evict(errRestarted)
 	q.mu.Lock()
+	if !q.quorum { // which keeps them all
+		q.sieveLocked()
+	}
+	q.touchLocked()
+	q.dispatchLocked()
+	q.unlock()
+	if !q.survives() {
+		q.drop(nil)
+	}
+}
+
+func (q *Queue) sieveLocked() {
 	waiting := make([]entry, q.length)
 	for i := range waiting {
 		waiting[i] = q.popLocked()
 	}
 	for _, e := range waiting {
 		if q.keeps(e.parcel) {
-			q.restoreLocked(e)
+			q.ready.push(e)
+			q.enteredLocked(e)
 		} else {
 			q.discardLocked(e, ReasonRestart)
 		}
 	}
-	q.touchLocked()
-	q.dispatchLocked()
-	q.unlock()
-	if !q.durable {
-		q.drop(nil)
-	}
-}
-
-// restoreLocked puts back, in their order, the messages that survive a restart.
-func (q *Queue) restoreLocked(e entry) {
-	if e.returns > 0 && q.quorum {
-		q.ready.requeue(e)
-	} else {
-		q.ready.push(e)
-	}
-	q.enteredLocked(e)
 }

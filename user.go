@@ -44,7 +44,8 @@ type Credentials struct {
 // account is a user with permissions. Broker.mu guards it.
 type account struct {
 	User
-	grants map[string]*grant // by virtual host
+	grants   map[string]*grant // by virtual host
+	storedAs recordID
 }
 
 func newGuest() *account {
@@ -73,13 +74,18 @@ func (b *Broker) SetUser(u User) error {
 	if u.Password != "" {
 		u.Password, u.PasswordHash = "", u.HashAlgorithm.newHash(u.Password)
 	}
-	return b.change(func() error {
-		if b.users[u.Name] == nil {
-			b.users[u.Name] = new(account)
-		}
-		b.users[u.Name].User = u.clone()
+	return b.define(func() error {
+		a := cmp.Or(b.users[u.Name], new(account))
+		a.User, b.users[u.Name] = u.clone(), a
+		b.journal.save(&a.storedAs, a)
 		return nil
 	})
+}
+
+// define is change for something that is stored.
+func (b *Broker) define(f func() error) (err error) {
+	defer b.journal.awaitDefinitions(&err)
+	return b.change(f)
 }
 
 // change runs f under the broker's lock, unless the broker is closed.
@@ -100,9 +106,14 @@ func userNotFound(name string) error {
 // [ErrNotFound] if there is none.
 func (b *Broker) DeleteUser(name string) error {
 	var open []*Connection
-	err := b.change(func() error {
-		if b.users[name] == nil {
+	err := b.define(func() error {
+		a := b.users[name]
+		if a == nil {
 			return userNotFound(name)
+		}
+		b.journal.unsave(a.storedAs)
+		for vhost := range a.grants {
+			b.revokeLocked(a, vhost)
 		}
 		delete(b.users, name)
 		open = b.connectionsLocked(func(c *Connection) bool { return c.user == name })

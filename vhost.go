@@ -26,6 +26,7 @@ type VirtualHost struct {
 	broker          *Broker
 	name            string
 	defaultExchange *Exchange
+	storedAs        recordID
 
 	// mu orders all changes of topology. Routing reads the two maps, and the
 	// exchanges' routers, without it.
@@ -67,7 +68,8 @@ func newVirtualHost(b *Broker, name string, options VirtualHostOptions) *Virtual
 // nil replace the ones that it has.
 //
 // It returns [ErrInvalid] for an empty name or an unknown queue type.
-func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (*VirtualHost, error) {
+func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (_ *VirtualHost, err error) {
+	defer b.journal.awaitDefinitions(&err)
 	o := orZero(options)
 	if err := checkRequiredName("virtual host name", name); err != nil {
 		return nil, err
@@ -83,11 +85,13 @@ func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (*
 	v := b.vhosts.Get(name)
 	if v == nil {
 		v = newVirtualHost(b, name, o)
+		b.journal.save(&v.storedAs, v)
 		b.vhosts.Set(name, v)
 		v.announce(Event{Change: "virtual host declared"})
 	} else if options != nil {
 		v.mu.Lock()
 		v.options = o
+		b.journal.save(&v.storedAs, v)
 		v.mu.Unlock()
 	}
 	return v, nil
@@ -159,16 +163,18 @@ func sortedByName[T interface{ Name() string }](all iter.Seq[T]) []T {
 
 // Delete removes the virtual host with all that is in it and the permissions
 // for it, and closes its connections.
-func (v *VirtualHost) Delete() error {
+func (v *VirtualHost) Delete() (err error) {
 	b := v.broker
+	defer b.journal.awaitDefinitions(&err)
 	b.mu.Lock()
 	if current, _ := b.VirtualHost(v.name); current != v {
 		b.mu.Unlock()
 		return cmp.Or(v.gone.err(), vhostNotFound(v.name))
 	}
 	b.vhosts.Delete(v.name)
+	b.journal.unsave(v.storedAs)
 	for _, a := range b.users {
-		delete(a.grants, v.name)
+		b.revokeLocked(a, v.name)
 	}
 	inside := b.connectionsLocked(func(c *Connection) bool { return c.vhost == v })
 	b.mu.Unlock()
@@ -184,11 +190,20 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.gone.set(cause)
+	j := v.broker.journal
+	for _, p := range v.policies {
+		j.unsave(p.storedAs)
+	}
 	for x := range v.exchanges.All() {
+		j.unsave(x.storedAs)
+		for _, b := range x.outgoing {
+			j.unsave(b.storedAs)
+		}
 		x.shut(cause, reason)
 		v.exchanges.Delete(x.name)
 	}
 	for q := range v.queues.All() {
+		j.unsave(q.storedAs)
 		q.mu.Lock()
 		q.shutLocked(cause, reason)
 		q.unlock()

@@ -19,13 +19,15 @@ import (
 const usage = `Warren is a message broker that behaves as RabbitMQ does.
 
 Usage:
-  warren serve [--amqp ADDRESS] [--http ADDRESS] [--definitions FILE]...
+  warren serve [--amqp ADDRESS] [--http ADDRESS] [--definitions FILE]... [--data DIR]
   warren --version
 
 Options of serve:
   --amqp ADDRESS      where AMQP 0-9-1 listens (default 127.0.0.1:5672)
   --http ADDRESS      the management page, API and metrics (default 127.0.0.1:15672)
   --definitions FILE  import RabbitMQ's definitions.json; may be repeated
+  --data DIR          keep durable queues and persistent messages there; without it,
+                      nothing touches the disk
 
 An empty address turns that listener off, and port 0 picks a free port. The URLs
 are printed once the server is ready. The login is guest/guest, from this machine
@@ -62,6 +64,7 @@ type config struct {
 	version     bool
 	amqp, http  string
 	definitions []string
+	data        string
 }
 
 func parse(args []string) (c config, err error) {
@@ -82,6 +85,7 @@ func parse(args []string) (c config, err error) {
 	}
 	flags.StringVar(&c.amqp, "amqp", "127.0.0.1:5672", "")
 	flags.StringVar(&c.http, "http", "127.0.0.1:15672", "")
+	flags.StringVar(&c.data, "data", "", "")
 	flags.Func("definitions", "", func(path string) error {
 		c.definitions = append(c.definitions, path)
 		return nil

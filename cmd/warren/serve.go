@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/admin"
 	"github.com/warren/warren/amqpserver"
+	"github.com/warren/warren/boltstore"
 )
 
 const shutdownTimeout = 5 * time.Second
@@ -33,7 +34,13 @@ type service struct {
 
 func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) {
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	b, err := warren.Open(&warren.Options{Logger: logger})
+	options := warren.Options{Logger: logger}
+	if c.data != "" {
+		if options.Store, err = boltstore.Open(c.data); err != nil {
+			return err
+		}
+	}
+	b, err := warren.Open(&options)
 	if err != nil {
 		return err
 	}

@@ -129,3 +129,24 @@ func TestGuestStaysIfAFileListsIt(t *testing.T) {
 	assert.Contains(t, urls[0], "guest:guest@")
 	channel(t, urls[0])
 }
+
+func TestWithDataAPersistentMessageOutlivesTheServer(t *testing.T) {
+	dir := t.TempDir()
+	urls, stop := start(t, "--data", dir)
+	ch := channel(t, urls[0])
+	_, err := ch.QueueDeclare("jobs", true, false, false, false, nil)
+	require.NoError(t, err)
+	require.NoError(t, ch.Tx())
+	require.NoError(t, ch.Publish("", "jobs", false, false, amqp.Publishing{Body: []byte("kept"), DeliveryMode: amqp.Persistent}))
+	require.NoError(t, ch.TxCommit())
+
+	status, _, stderr := execute(t, onFreePorts("--data", dir)...)
+	assert.Equal(t, 1, status)
+	assert.Contains(t, stderr, "in use by another broker")
+	stop()
+
+	urls, _ = start(t, "--data", dir)
+	d, _, err := channel(t, urls[0]).Get("jobs", true)
+	require.NoError(t, err)
+	assert.Equal(t, "kept", string(d.Body))
+}

@@ -1,0 +1,126 @@
+package boltstore_test
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/boltstore"
+)
+
+func TestMain(m *testing.M) {
+	if job := children[os.Getenv(childJob)]; job != nil {
+		job(os.Getenv(childDir))
+		return
+	}
+	goleak.VerifyTestMain(m)
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(fmt.Sprintf("set-up failed: %v", err))
+	}
+	return value
+}
+
+func tryOpen(dir string) (*warren.Broker, error) {
+	store, err := boltstore.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	return warren.Open(&warren.Options{Store: store, Logger: slog.New(slog.DiscardHandler)})
+}
+
+func open(t *testing.T, dir string) *warren.Broker {
+	t.Helper()
+	b, err := tryOpen(dir)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, b.Close()) })
+	return b
+}
+
+func fileIn(dir string) string { return filepath.Join(dir, "warren.db") }
+
+var durable = &warren.QueueOptions{Durable: true}
+
+func persistent(body string) warren.Message {
+	return warren.Message{Body: []byte(body), DeliveryMode: warren.Persistent}
+}
+
+func bodies(b *warren.Broker, queue string) (all []string) {
+	for _, d := range must(must(b.Queue(queue)).Peek(1 << 30)) {
+		all = append(all, d.BodyString())
+	}
+	return all
+}
+
+// publishAll commits them together.
+func publishAll(t *testing.T, b *warren.Broker, queue string, count int, body func(i int) string) {
+	ch := must(must(b.Connect(nil)).Channel(nil))
+	require.NoError(t, ch.Transact())
+	for i := range count {
+		must(ch.Publish(t.Context(), "", queue, persistent(body(i))))
+	}
+	require.NoError(t, ch.Commit(t.Context()))
+}
+
+func TestADirectoryHasOneBrokerAtATime(t *testing.T) {
+	dir := t.TempDir()
+	b := open(t, dir)
+	before := must(os.ReadFile(fileIn(dir)))
+
+	_, err := boltstore.Open(dir)
+	assert.ErrorIs(t, err, boltstore.ErrInUse)
+	assert.ErrorContains(t, err, dir)
+	assert.Equal(t, before, must(os.ReadFile(fileIn(dir))))
+
+	require.NoError(t, b.Close())
+	open(t, dir)
+}
+
+func TestAFailedOpenGivesTheDirectoryUp(t *testing.T) {
+	dir := t.TempDir()
+	_, err := warren.Open(&warren.Options{Store: must(boltstore.Open(dir)), MemoryLimit: -1})
+	require.ErrorIs(t, err, warren.ErrInvalid)
+	open(t, dir)
+}
+
+func TestFilesArePrivateToTheirOwner(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no such modes")
+	}
+	dir := filepath.Join(t.TempDir(), "new", "data")
+	open(t, dir)
+	assert.Equal(t, os.FileMode(0o700), must(os.Stat(dir)).Mode().Perm())
+	assert.Equal(t, os.FileMode(0o600), must(os.Stat(fileIn(dir))).Mode().Perm())
+	assert.Len(t, must(os.ReadDir(dir)), 1)
+}
+
+func TestAFileInPlaceOfTheDirectoryIsAClearError(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, nil, 0o600))
+	_, err := boltstore.Open(path)
+	assert.ErrorContains(t, err, path)
+	assert.False(t, errors.Is(err, boltstore.ErrDamaged))
+}
+
+func TestSpaceIsReused(t *testing.T) {
+	dir := t.TempDir()
+	b := open(t, dir)
+	q := must(b.DeclareQueue("q", durable))
+	const count, size, rounds = 500, 1000, 30
+	for range rounds {
+		publishAll(t, b, "q", count, func(i int) string { return fmt.Sprintf("%*d", size, i) })
+		require.Equal(t, count, must(q.Purge()))
+	}
+	assert.Less(t, must(os.Stat(fileIn(dir))).Size(), int64(5*count*size))
+}

@@ -1,0 +1,59 @@
+package boltstore
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// verify reads the whole file, and writes nothing.
+func verify(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	db, err := openFile(path, true) // which reads no more than the first two pages
+	var system *fs.PathError
+	if errors.Is(err, ErrInUse) || errors.As(err, &system) && system.Op != "write" { // bbolt would start an empty file afresh
+		return err
+	}
+	if err != nil {
+		return damaged("%v", err)
+	}
+	defer db.Close()
+	if err := checkPages(file, db.Info().PageSize); err != nil {
+		return err
+	}
+	return db.View(verifyContents)
+}
+
+func verifyContents(tx *bolt.Tx) error {
+	if err := verifyVersion(tx.Bucket(formatBucket)); err != nil {
+		return err
+	}
+	for _, name := range buckets {
+		if err := scan(tx, name, func(uint64, []byte) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func verifyVersion(format *bolt.Bucket) error {
+	if format == nil {
+		return damaged("it has no format version, so it may be another program's")
+	}
+	value, err := unseal(versionKey, format.Get(versionKey))
+	if err != nil || len(value) != 4 {
+		return damaged("its format version is unreadable")
+	}
+	if version := binary.BigEndian.Uint32(value); version > formatVersion {
+		return fmt.Errorf("%w: its format is version %d, and this release reads up to %d", ErrNewerFormat, version, formatVersion)
+	}
+	return nil
+}
