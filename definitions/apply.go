@@ -29,10 +29,10 @@ type entity struct{ kind, vhost, name string }
 
 func apply(b *warren.Broker, f *file, o Options) (Report, error) {
 	im := &importer{broker: b, options: o, version: f.version, absent: map[entity]bool{}}
-	var problems []string
+	problems := slices.Clone(f.problems)
 	for _, im.item = range f.items {
 		if err := im.applyItem(); err != nil {
-			problems = append(problems, im.item.place()+": "+strings.TrimPrefix(err.Error(), "warren: "))
+			problems = append(problems, im.item.remark(strings.TrimPrefix(err.Error(), "warren: ")))
 		}
 	}
 	switch len(problems) {
@@ -84,9 +84,14 @@ func with[T any](im *importer, apply func(T) error) error {
 	return apply(r)
 }
 
-// skip returns nil, for the item is dealt with.
+// note reports something in the item in hand that has no effect.
+func (im *importer) note(format string, args ...any) {
+	im.report.Skipped = append(im.report.Skipped, im.item.remark(fmt.Sprintf(format, args...)))
+}
+
+// skip is note as the last word on the item.
 func (im *importer) skip(format string, args ...any) error {
-	im.report.Skipped = append(im.report.Skipped, im.item.place()+": "+fmt.Sprintf(format, args...))
+	im.note(format, args...)
 	return nil
 }
 
@@ -149,9 +154,9 @@ func (im *importer) policy(r record.Policy) error {
 		delete(r.Definition, key)
 	}
 	if len(idle) > 0 {
-		err := im.skip("%s in policy '%s': mirroring and federation have no effect", strings.Join(idle, ", "), r.Name)
+		im.note("%s in policy '%s': mirroring and federation have no effect", strings.Join(idle, ", "), r.Name)
 		if len(r.Definition) == 0 {
-			return err
+			return nil
 		}
 	}
 	im.report.Policies++

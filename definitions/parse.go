@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -26,21 +29,30 @@ type item struct {
 	json        json.RawMessage
 }
 
-func (i item) place() string { return fmt.Sprintf("line %d, %s[%d]", i.line, i.section, i.index) }
+var controls = regexp.MustCompile(`\p{Cc}`)
+
+// remark puts the item's place before text. Names from the file stay on that
+// line, and cannot steer a terminal.
+func (i item) remark(text string) string {
+	text = controls.ReplaceAllStringFunc(text, func(c string) string { return strings.Trim(strconv.Quote(c), `"`) })
+	return fmt.Sprintf("line %d, %s[%d]: %s", i.line, i.section, i.index, text)
+}
 
 // file is a definitions file, cut into items.
 type file struct {
-	version string // of the RabbitMQ that exported it
-	items   []item
+	version  string // of the RabbitMQ that exported it
+	items    []item
+	problems []string // with whole sections
 }
 
 func parse(r io.Reader) (*file, error) {
 	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+	size := len(data)
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	switch {
 	case err != nil:
 		return nil, err
-	case len(data) > MaxSize:
+	case size > MaxSize:
 		return nil, fmt.Errorf("it is larger than the limit of %d MiB", MaxSize>>20)
 	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
 		return nil, errors.New("it is not UTF-8 text: save it with that encoding")
@@ -104,9 +116,7 @@ func split(data []byte) (*file, error) {
 			s.value()
 		default:
 			recognised = true
-			if err := s.section(key, f); err != nil {
-				return nil, err
-			}
+			s.section(key, f)
 		}
 	}
 	if !recognised {
@@ -116,18 +126,18 @@ func split(data []byte) (*file, error) {
 	return f, nil
 }
 
-func (s *splitter) section(name string, f *file) error {
-	switch s.token() {
-	case nil:
-		return nil
-	case json.Delim('['):
-	default:
-		return fmt.Errorf("line %d: %q must be a list", s.lineAt(int(s.InputOffset())), name)
+func (s *splitter) section(name string, f *file) {
+	start := int(s.InputOffset())
+	if bytes.TrimLeft(s.data[start:], ": \t\r\n")[0] != '[' {
+		if string(s.value()) != "null" {
+			f.problems = append(f.problems, fmt.Sprintf("line %d: %q must be a list", s.lineAt(start), name))
+		}
+		return
 	}
+	s.token()
 	for index := 0; s.More(); index++ {
 		value := s.value()
 		f.items = append(f.items, item{name, index, s.lineAt(int(s.InputOffset()) - len(value)), value})
 	}
 	s.token()
-	return nil
 }

@@ -2,7 +2,6 @@ package warrentest
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/warren/warren"
@@ -12,18 +11,23 @@ const mostListed = 20
 
 // explain says what the broker holds, and how it came to.
 func (s *Server) explain() string {
-	var queues, events []string
+	var busy, idle, events []string
 	for _, v := range s.virtualHosts() {
 		for _, q := range v.Queues() {
-			queues = append(queues, s.qualify(v.Name())+describeQueue(q.Info()))
+			info := q.Info()
+			if text := s.qualify(v.Name()) + describeQueue(info); info.Ready+info.Unacked > 0 {
+				busy = append(busy, text)
+			} else {
+				idle = append(idle, text)
+			}
 		}
 	}
-	// Of many queues, those that hold something say the most.
-	slices.SortStableFunc(queues, func(a, b string) int { return strings.Count(a, idle) - strings.Count(b, idle) })
 	for _, e := range s.history.recentEvents() {
 		events = append(events, s.describeEvent(e))
 	}
-	return "\n\nqueues:\n  " + list(queues, mostListed, "\n  ") + "\n\nrecent messages:\n  " + list(events, recentEvents, "\n  ")
+	const indent = "\n  "
+	return "\n\nqueues:" + indent + list(append(busy, idle...), mostListed, indent) +
+		"\n\nrecent messages:" + indent + list(events, len(events), indent)
 }
 
 func list(items []string, most int, separator string) string {
@@ -42,8 +46,6 @@ func (s *Server) qualify(vhost string) string {
 	}
 	return fmt.Sprintf("in vhost %q, ", vhost)
 }
-
-const idle = ": 0 ready, 0 unacked"
 
 func describeQueue(q warren.QueueInfo) string {
 	text := fmt.Sprintf("%q: %d ready, %d unacked, %d consumers", q.Name, q.Ready, q.Unacked, q.Consumers)
@@ -99,7 +101,7 @@ func (s *Server) describeMiss(e warren.Event) string {
 func describeBindings(bindings []warren.BindingSpec) string {
 	described := make([]string, len(bindings))
 	for i, b := range bindings {
-		if described[i] = fmt.Sprintf("%q to %q", b.Key, b.Destination); b.Args != nil {
+		if described[i] = fmt.Sprintf("%q to %q", b.Key, b.Destination); len(b.Args) > 0 {
 			described[i] += fmt.Sprintf(" with %v", b.Args)
 		}
 	}

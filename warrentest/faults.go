@@ -18,32 +18,31 @@ type Connection struct {
 	// Addr is the client's LocalAddr.
 	Addr net.Addr
 
-	peer *peer
+	server *Server
+	peer   *peer
 }
 
 // Connections lists the AMQP connections, oldest first.
 func (s *Server) Connections() (all []Connection) {
+	s.awaitClients()
 	for _, p := range s.currentPeers() {
 		name, _ := s.info(p).Properties["connection_name"].(string)
-		all = append(all, Connection{name, p.RemoteAddr(), p})
+		all = append(all, Connection{name, p.RemoteAddr(), s, p})
 	}
 	return all
 }
 
 // Drop cuts the connection without a word, as a network does. When it returns,
 // the connection's unacked messages are back in their queues.
-func (c Connection) Drop() { drop(c.peer) }
+func (c Connection) Drop() {
+	c.server.awaitClients()
+	drop(c.peer)
+}
 
 // DropConnections is [Connection.Drop] for all of them.
-func (s *Server) DropConnections() { drop(s.currentPeers()...) }
-
-func drop(peers ...*peer) {
-	for _, p := range peers {
-		p.Close()
-	}
-	for _, p := range peers {
-		<-p.done
-	}
+func (s *Server) DropConnections() {
+	s.awaitClients()
+	drop(s.currentPeers()...)
 }
 
 // Restart is [warren.Broker.Restart]: clients are told of a shutdown, and what
@@ -116,6 +115,9 @@ type ambush struct {
 // closes the connection, and any other the channel.
 func (s *Server) FailNext(method string, code int, text string) {
 	s.test().Helper()
+	if code < 300 || code > 599 {
+		s.check(fmt.Errorf("%d is not the code of an AMQP error, such as amqp.NotFound", code))
+	}
 	s.lieInWait(method, &warren.Error{Code: code, Text: text})
 }
 
@@ -127,13 +129,18 @@ func (s *Server) DropOnNext(method string) {
 
 func (s *Server) lieInWait(method string, err error) {
 	s.test().Helper()
-	if !frame.IsMethod(method) || strings.HasPrefix(method, "connection.") || strings.HasSuffix(method, "-ok") {
+	if !sentOnChannels(method) {
 		s.check(fmt.Errorf(`%q is not a method that a client sends on a channel, such as "basic.publish"`, method))
 	}
 	s.awaitClients()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ambushes = append(s.ambushes, ambush{method, err})
+}
+
+func sentOnChannels(method string) bool {
+	return frame.IsMethod(method) && !strings.HasPrefix(method, "connection.") && !strings.HasSuffix(method, "-ok") &&
+		!slices.Contains([]string{"basic.deliver", "basic.return", "basic.get-empty"}, method)
 }
 
 func (s *Server) intercept(method string) error {

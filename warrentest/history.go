@@ -11,6 +11,9 @@ import (
 
 const (
 	recentEvents = 30
+	// olderMisses is how many unroutable messages are kept after they have ceased
+	// to be recent, for they are often the cause of what follows.
+	olderMisses = 5
 	// largestHistory bounds the bytes of published messages that are remembered.
 	largestHistory = 64 << 20
 )
@@ -21,6 +24,7 @@ type history struct {
 
 	mu        sync.Mutex
 	recent    fifo.Queue[warren.Event] // about messages
+	misses    fifo.Queue[warren.Event]
 	published fifo.Queue[warren.Delivery]
 	bytes     int
 	forgotten map[string]bool // exchanges whose oldest messages have gone
@@ -49,14 +53,23 @@ func (h *history) catchUpLocked() {
 			h.rememberLocked(e.Delivery)
 		}
 		if e.Kind != warren.EventTopology {
-			if h.recent.Push(*e); h.recent.Len() > recentEvents {
-				h.recent.Pop()
-			}
+			h.noteLocked(e)
 		}
 	}
 	if len(events) > 0 && h.changed != nil {
 		close(h.changed)
 		h.changed = nil
+	}
+}
+
+func (h *history) noteLocked(e *warren.Event) {
+	if h.recent.Push(*e); h.recent.Len() <= recentEvents {
+		return
+	}
+	if oldest := h.recent.Pop(); oldest.Kind == warren.EventUnroutable {
+		if h.misses.Push(oldest); h.misses.Len() > olderMisses {
+			h.misses.Pop()
+		}
 	}
 }
 
@@ -95,13 +108,14 @@ func (h *history) recentEvents() []warren.Event {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.catchUpLocked()
-	return slices.Collect(h.recent.All())
+	return slices.AppendSeq(slices.Collect(h.misses.All()), h.recent.All())
 }
 
 func (h *history) forget() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.observer.Take()
-	h.recent, h.published, h.bytes = fifo.Queue[warren.Event]{}, fifo.Queue[warren.Delivery]{}, 0
+	h.recent, h.misses = fifo.Queue[warren.Event]{}, fifo.Queue[warren.Event]{}
+	h.published, h.bytes = fifo.Queue[warren.Delivery]{}, 0
 	clear(h.forgotten)
 }

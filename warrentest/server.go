@@ -10,6 +10,7 @@ package warrentest
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,8 +19,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
@@ -69,6 +68,7 @@ type Server struct {
 
 	config  config
 	bubbled bool
+	resting chan struct{} // held during synctest.Wait
 	server  *amqpserver.Server
 	history *history
 	workers sync.WaitGroup
@@ -80,8 +80,8 @@ type Server struct {
 	accounts   accounts         // as they were set up
 	listener   *net.TCPListener // once URL has been called
 	peers      []*peer
-	clients    []<-chan *amqp.Error // closed with those that Connect made
-	refusals   []*int               // one for each RefuseConnections in force
+	clients    []client // that Connect made for t
+	refusals   []*int   // one for each RefuseConnections in force
 	ambushes   []ambush
 	complaints []string // what clients were told they did wrong
 }
@@ -93,6 +93,9 @@ func New(t testing.TB, options ...Option) *Server {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if s.bubbled {
+		t.Cleanup(runOut)
+	}
 	t.Cleanup(s.Close)
 	s.Use(t)
 	return s
@@ -103,7 +106,7 @@ func New(t testing.TB, options ...Option) *Server {
 func Start(options ...Option) (*Server, error) { return start(nil, options) }
 
 func start(t testing.TB, options []Option) (_ *Server, err error) {
-	s := &Server{t: t, bubbled: inBubble()}
+	s := &Server{t: t, bubbled: inBubble(), resting: make(chan struct{}, 1)}
 	for _, apply := range options {
 		apply(&s.config)
 	}
@@ -126,12 +129,6 @@ func start(t testing.TB, options []Option) (_ *Server, err error) {
 	return s, nil
 }
 
-// inBubble relies on this: only in a bubble has the time no monotonic reading.
-func inBubble() bool {
-	now := time.Now()
-	return now == now.Round(0) //nolint:staticcheck // Equal would ignore the very difference
-}
-
 // furnish gives a broker that is as new what the options ask for.
 func (s *Server) furnish() error {
 	if _, err := s.Broker.DeclareVirtualHost(s.config.vhost, nil); err != nil {
@@ -149,21 +146,35 @@ func (s *Server) furnish() error {
 	return s.setUpAccounts()
 }
 
-// Use makes t the test that the server logs to and fails, until it ends. Then
-// the faults are lifted. Tests that share a server cannot run in parallel.
+// Use makes t the test that the server logs to and fails, until it ends. Then the
+// faults are lifted, and the connections that it got from [Server.Connect] are
+// closed. Tests that share a server cannot run in parallel.
 func (s *Server) Use(t testing.TB) {
+	t.Helper()
+	if err := s.checkBubble(); err != nil {
+		t.Fatal("warrentest: " + err.Error())
+	}
+	// The context ends before any clean-up runs, so a fault cannot hang the test's own.
+	lifted := make(chan struct{})
+	context.AfterFunc(t.Context(), func() {
+		s.liftFaults()
+		close(lifted)
+	})
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.t, s.complaints = t, nil
+	outer, outerClients := s.t, s.clients
+	s.t, s.clients, s.complaints = t, nil, nil
 	t.Cleanup(func() {
-		if t.Failed() {
+		if <-lifted; t.Failed() {
 			s.awaitClients()
 			s.logComplaints()
 		}
-		s.liftFaults()
 		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.t = nil
+		clients := s.clients
+		s.t, s.clients = outer, outerClients
+		s.mu.Unlock()
+		hangUp(clients)
 	})
 }
 
@@ -173,7 +184,8 @@ func (s *Server) Use(t testing.TB) {
 func (s *Server) Reset() {
 	s.test().Helper()
 	s.liftFaults()
-	s.DropConnections()
+	defer s.RefuseConnections()() // or a client that reconnects would find half a broker
+	drop(s.currentPeers()...)
 	var err error
 	for _, v := range s.Broker.VirtualHosts() {
 		err = errors.Join(err, v.Delete())
@@ -197,7 +209,6 @@ func (s *Server) Close() {
 	s.Broker.Close()
 	s.closeListener()
 	s.workers.Wait()
-	s.awaitClientsClosed()
 }
 
 // reporter is the part of testing.TB that the server needs.

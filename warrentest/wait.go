@@ -1,23 +1,31 @@
 package warrentest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"testing/synctest"
 	"time"
 
 	"github.com/warren/warren"
 )
 
+func (s *Server) timeout() time.Duration {
+	if s.bubbled {
+		return cmp.Or(s.config.timeout, 48*time.Hour)
+	}
+	return cmp.Or(s.config.timeout, 10*time.Second)
+}
+
 // await fails the test unless obstacle comes to return "" in time.
 func (s *Server) await(obstacle func() string) {
 	s.test().Helper()
+	s.check(s.checkBubble())
 	start := time.Now()
 	for {
 		changed := s.history.next()
 		if s.bubbled {
-			synctest.Wait()
+			s.awaitRest()
 		}
 		problem := obstacle()
 		waited := time.Since(start)
@@ -59,6 +67,15 @@ func (s *Server) findQueue(name string) (_ *warren.Queue, problem string) {
 		}
 	}
 	return nil, fmt.Sprintf("there is no queue %q", name)
+}
+
+func (s *Server) findExchanges(name string) (all []*warren.Exchange) {
+	for _, v := range s.virtualHosts() {
+		if x, err := v.Exchange(name); err == nil {
+			all = append(all, x)
+		}
+	}
+	return all
 }
 
 // Queue waits for a queue to be declared, and returns it. Like all methods that
@@ -129,11 +146,13 @@ func (s *Server) awaitCount(queue, what string, wanted int, count func(warren.Qu
 func (s *Server) WaitBinding(exchange, key, destination string) {
 	s.test().Helper()
 	s.await(func() string {
+		exchanges := s.findExchanges(exchange)
+		if len(exchanges) == 0 {
+			return fmt.Sprintf("there is no exchange %q", exchange)
+		}
 		var others []warren.BindingSpec
-		for _, v := range s.virtualHosts() {
-			if x, err := v.Exchange(exchange); err == nil {
-				others = append(others, x.Bindings()...)
-			}
+		for _, x := range exchanges {
+			others = append(others, x.Bindings()...)
 		}
 		if slices.ContainsFunc(others, func(b warren.BindingSpec) bool {
 			return b.Key == key && (destination == "" || b.Destination == destination)
@@ -183,14 +202,19 @@ func (s *Server) ExpectNone(queue string) {
 }
 
 // Published returns all that was published to an exchange so far, in any virtual
-// host, whether or not a queue was bound. They can be read, but not settled. The
-// server remembers the last 64 MiB, and fails the test if that is not all.
+// host, whether or not a queue was bound. They can be read, but not settled.
+//
+// It fails the test if there are none and no such exchange, or if some are no
+// longer among the last 64 MiB of messages, which is all that is remembered.
 func (s *Server) Published(exchange string) []warren.Delivery {
 	s.test().Helper()
 	s.awaitClients()
 	all, complete := s.history.publishedTo(exchange)
 	if !complete {
 		s.fail("more was published to exchange %q than the %d MiB that are remembered", exchange, largestHistory>>20)
+	}
+	if len(all) == 0 && len(s.findExchanges(exchange)) == 0 {
+		s.fail("there is no exchange %q", exchange)
 	}
 	return all
 }

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// ClientLimit is the most that the client can be ahead. A write past it fails.
-	ClientLimit = 256 << 20
+	// clientLimit is the most that the client can be ahead. A write past it fails.
+	clientLimit = 256 << 20
 	// serverWindow is where the server's writes wait for the client.
 	serverWindow = 256 << 10
 )
@@ -108,7 +108,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 var errTooFarAhead = fmt.Errorf("the client has written %d MiB that the server has not read, which is all that an in-memory "+
-	"connection holds: is the broker blocked, or at its memory limit?", ClientLimit>>20)
+	"connection holds: is the broker blocked, or at its memory limit?", clientLimit>>20)
 
 func (c *Conn) Write(p []byte) (int, error) {
 	s := c.out
@@ -120,7 +120,7 @@ func (c *Conn) Write(p []byte) (int, error) {
 			return 0, c.fault("write", net.ErrClosed)
 		case s.readerClosed:
 			return 0, c.fault("write", io.ErrClosedPipe)
-		case s.window == 0 && s.buffer.Len()+len(p) > ClientLimit:
+		case s.window == 0 && s.buffer.Len()+len(p) > clientLimit:
 			return 0, c.fault("write", errTooFarAhead)
 		case s.window == 0 || s.buffer.Len() < s.window:
 			s.changed.Broadcast()
@@ -141,7 +141,7 @@ func (c *Conn) fault(op string, err error) error {
 func (c *Conn) Idle() bool {
 	c.in.mu.Lock()
 	defer c.in.mu.Unlock()
-	return c.in.starved && c.in.buffer.Len() == 0
+	return c.in.starved && c.in.buffer.Len() == 0 && !c.in.writerClosed
 }
 
 // Close implements [net.Conn].
