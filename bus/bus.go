@@ -28,13 +28,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/warren/warren"
 )
 
 var (
 	// ErrClosed means that the bus has been shut down, or is shutting down.
 	ErrClosed = errors.New("bus: closed")
-	// ErrInvalid means that a name, an option or a type cannot be used.
-	ErrInvalid = errors.New("bus: invalid input")
+	// ErrInvalid means that a name, an option, a type or an event cannot be used.
+	ErrInvalid = warren.ErrInvalid
 )
 
 func invalid(format string, args ...any) error {
@@ -75,8 +77,12 @@ type Bus struct {
 	running               sync.WaitGroup
 	draining              atomic.Bool
 
-	sequence                                      atomic.Uint64
-	published, unrouted, handled, retried, parked atomic.Uint64
+	// Publishers and handlers each write to cache lines of their own.
+	_                             [64]byte
+	sequence, published, unrouted atomic.Uint64
+	publishing                    atomic.Int64 // the publishes under way
+	_                             [64]byte
+	handled, retried, parked      atomic.Uint64
 
 	changing chan struct{} // held to change who is subscribed; not a mutex, as that waits for the transport
 	mu       sync.Mutex

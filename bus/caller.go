@@ -15,15 +15,18 @@ type caller struct {
 	mu      sync.Mutex
 	ready   chan struct{} // closed once the queue is there
 	done    chan struct{}
-	waiting map[string]chan warren.Message // by the request's ID
+	waiting map[string]chan warren.Message // by correlation ID
 }
 
 func (b *Bus) replyQueue() string { return "bus.replies." + b.idPrefix }
 
 func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string) ([]byte, error) {
-	headers, err := b.admit(ctx, e)
+	headers, err := e.headerTable()
 	if err != nil {
 		return nil, err
+	}
+	if b.refuses(ctx) {
+		return nil, ErrClosed
 	}
 	if headers == nil {
 		headers = warren.Table{}
@@ -31,16 +34,17 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 	if deadline, ok := ctx.Deadline(); ok {
 		headers[deadlineHeader] = deadline.UnixNano()
 	}
-	headers[keyHeader] = e.Key
 
-	replies, ready := c.expect(b, e.ID)
-	defer c.forget(e.ID)
+	correlation := b.newID() // not e.ID, which middleware may set or use twice
+	replies, ready := c.expect(b, correlation)
+	defer c.forget(correlation)
 	for {
 		select {
 		case <-ready:
 			ready = nil
 			err := b.transport.Send(ctx, methodQueue(e.Key), warren.Message{
-				Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType, ReplyTo: b.replyQueue(),
+				Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType,
+				CorrelationID: correlation, ReplyTo: b.replyQueue(),
 			})
 			if errors.Is(err, warren.ErrUnroutable) {
 				err = ErrNoServer
@@ -64,7 +68,9 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 	}
 }
 
-func callFailed(method string, err error) error { return fmt.Errorf("calling %q: %w", method, err) }
+func callFailed(method string, err error) error {
+	return fmt.Errorf("bus: calling %q: %w", method, err)
+}
 
 func (c *caller) expect(b *Bus, id string) (_ <-chan warren.Message, ready <-chan struct{}) {
 	c.mu.Lock()

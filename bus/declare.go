@@ -35,20 +35,22 @@ func (b *Bus) DeleteGroup(ctx context.Context, group string) error {
 		return err
 	}
 	return b.change(ctx, func() error {
-		b.mu.Lock()
-		g := b.groups[group]
-		b.mu.Unlock()
-		if g != nil {
+		if g := b.group(group); g != nil {
 			g.closeAll()
 		}
 		return b.deleteGroup(ctx, group)
 	})
 }
 
-func (b *Bus) deleteGroup(ctx context.Context, group string) error {
+// forget keeps Shutdown from counting a group's events.
+func (b *Bus) forget(group string) {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	delete(b.known, group)
-	b.mu.Unlock()
+}
+
+func (b *Bus) deleteGroup(ctx context.Context, group string) error {
+	b.forget(group)
 	return errors.Join(b.transport.Delete(ctx, groupQueue(group)), b.transport.Delete(ctx, parkedQueue(group)))
 }
 

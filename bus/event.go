@@ -2,7 +2,7 @@ package bus
 
 import (
 	"context"
-	"slices"
+	"fmt"
 	"strings"
 
 	"github.com/warren/warren"
@@ -13,7 +13,8 @@ type Event struct {
 	Key string // the topic's or the method's name
 	// ID is the same in every group and on every attempt, so it can show a duplicate.
 	ID string
-	// Headers are the application's own. Names may not start with "bus-" or "x-".
+	// Headers are the application's own. Names may not start with "bus-" or "x-",
+	// nor be "CC" or "BCC".
 	Headers map[string]string
 	Body    []byte
 
@@ -25,14 +26,17 @@ type Event struct {
 // Step publishes or handles an event.
 type Step func(context.Context, *Event) error
 
-// Middleware wraps a step. It may change the event and the context that it passes on.
-type Middleware func(next Step) Step
+// Middleware runs around a step, which it calls as next. It may change the event
+// and the context that it passes on.
+type Middleware func(ctx context.Context, e *Event, next Step) error
 
-func chain(middleware []Middleware, last Step) Step {
-	for _, wrap := range slices.Backward(middleware) {
-		last = wrap(last)
+func runThrough(ctx context.Context, middleware []Middleware, e *Event, last Step) error {
+	if len(middleware) == 0 {
+		return last(ctx, e)
 	}
-	return last
+	return middleware[0](ctx, e, func(ctx context.Context, e *Event) error {
+		return runThrough(ctx, middleware[1:], e, last)
+	})
 }
 
 type eventKey struct{}
@@ -69,11 +73,17 @@ func header[T string | int64](d Delivery, name string) T {
 	return typed
 }
 
-func keyOf(d Delivery) string {
+// labelOf returns the key that d was published with, and the attempt that is due.
+func labelOf(d Delivery) (key string, attempt int) {
 	if key := header[string](d, keyHeader); key != "" {
-		return key
+		return key, int(max(header[int64](d, attemptHeader), 1))
 	}
-	return d.RoutingKey()
+	return d.RoutingKey(), 1
+}
+
+func keyOf(d Delivery) string {
+	key, _ := labelOf(d)
+	return key
 }
 
 func eventOf(d Delivery, group string, attempt int) Event {
@@ -87,13 +97,28 @@ func eventOf(d Delivery, group string, attempt int) Event {
 	return e
 }
 
-func (e *Event) headerTable() (table warren.Table, _ error) {
+// mostHeaderBytes leaves room in AMQP's frame for what a retry or parking adds.
+const mostHeaderBytes = 64 << 10
+
+// headerTable checks an event that is about to leave, and returns its headers.
+func (e *Event) headerTable() (warren.Table, error) {
+	if e.Key == "" || len(e.Key) > longestName || len(e.ID) > longestName {
+		return nil, invalid("a name must have 1 to %d bytes and an ID no more, not %d and %d", longestName, len(e.Key), len(e.ID))
+	}
+	if hasWildcard(e.Key) {
+		return nil, invalid("cannot send to the pattern %q", e.Key)
+	}
+	if len(e.Headers) == 0 {
+		return nil, nil
+	}
+	table, size := make(warren.Table, len(e.Headers)), 0
 	for name, value := range e.Headers {
+		const framing = 6
+		if size += len(name) + len(value) + framing; size > mostHeaderBytes {
+			return nil, invalid("the headers have more than %d bytes", mostHeaderBytes)
+		}
 		if reserved(name) {
 			return nil, invalid("the header %q is reserved", name)
-		}
-		if table == nil {
-			table = make(warren.Table, len(e.Headers))
 		}
 		table[name] = value
 	}
@@ -110,13 +135,15 @@ func copyOf(d Delivery, own warren.Table) warren.Message {
 			own[name] = value
 		}
 	}
-	m.Headers, m.Expiration, m.UserID, m.IgnoreMemoryLimit = own, 0, "", true
-	return m
+	return warren.Message{
+		Body: m.Body, Headers: own, MessageID: m.MessageID, ContentType: m.ContentType,
+		DeliveryMode: warren.Persistent, IgnoreMemoryLimit: true,
+	}
 }
 
 // errorText keeps a long error from making a message too large to send.
 func errorText(err error) string {
 	const longest = 4 << 10
-	text := err.Error()
+	text := fmt.Sprint(err) // which survives a nil pointer
 	return strings.ToValidUTF8(text[:min(len(text), longest)], "")
 }

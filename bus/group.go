@@ -2,11 +2,13 @@ package bus
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/warren/warren"
 )
 
 // largestPrefetch is what AMQP can ask for.
@@ -21,7 +23,9 @@ const largestPrefetch = 1<<16 - 1
 type group struct {
 	bus      *Bus
 	name     string
+	slot     string // its key in Bus.groups
 	lifetime Lifetime
+	founder  *Subscription   // of a private group, the only member
 	parking  chan struct{}   // held to park, so that the limit is exact in this process
 	stalled  atomic.Int32    // workers that cannot get rid of an event
 	changed  chan struct{}   // wakes a reader that has no consumer
@@ -34,6 +38,7 @@ type group struct {
 	matcher   *matcher // for the members as they were when the consumer started
 	turn      int
 	consumer  Consumer
+	readerJob *job      // the job that the reader is running itself, if any
 	restarted bool      // the consumer was cancelled on purpose, or is out of date
 	changedAt time.Time // when a member last came or went
 	orphans   orphans
@@ -72,20 +77,16 @@ func (b *Bus) change(ctx context.Context, f func() error) error {
 // join adds s to the group of that name, starting it if need be.
 func (b *Bus) join(ctx context.Context, name string, lifetime Lifetime, s *Subscription) error {
 	g := &group{
-		bus: b, name: name, lifetime: lifetime,
+		bus: b, name: name, slot: name, lifetime: lifetime, founder: s,
 		parking: make(chan struct{}, 1), changed: make(chan struct{}, 1), done: make(chan struct{}),
 	}
-	slot := name
 	if lifetime == WhileConsumed {
-		slot = b.newID() // a restart would take the queue with it, so servers do not share a consumer
+		g.slot = b.newID() // a restart would take the queue with it, so servers do not share a consumer
 	}
 	if err := g.declare(ctx, []*Subscription{s}); err != nil {
-		return fmt.Errorf("bus: cannot subscribe to %q: %w", name, err)
+		return err
 	}
-	b.mu.Lock()
-	existing := b.groups[slot]
-	b.mu.Unlock()
-	if existing != nil {
+	if existing := b.group(g.slot); existing != nil {
 		if existing.add(s) {
 			return nil
 		}
@@ -98,24 +99,39 @@ func (b *Bus) join(ctx context.Context, name string, lifetime Lifetime, s *Subsc
 	g.wanted, g.abandon = context.WithCancel(context.Background())
 	g.add(s)
 	consumer, err := g.consume(ctx)
+	for errors.Is(err, warren.ErrNotFound) && ctx.Err() == nil { // a method's queue has just gone with its last server
+		if err = g.declare(ctx, []*Subscription{s}); err == nil {
+			consumer, err = g.consume(ctx)
+		}
+	}
 	if err != nil {
-		return fmt.Errorf("bus: cannot subscribe to %q: %w", name, err)
+		return err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.groups[slot] = g
-	b.running.Go(func() {
-		g.read(consumer)
-		if lifetime == Private {
-			b.deletePrivate(s)
-		}
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if b.groups[slot] == g {
-			delete(b.groups, slot)
-		}
-	})
+	b.groups[g.slot] = g
+	b.running.Go(func() { g.read(consumer) })
 	return nil
+}
+
+func (b *Bus) group(slot string) *group {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.groups[slot]
+}
+
+// leave takes a group that has ended off the bus.
+func (g *group) leave() {
+	b := g.bus
+	close(g.done)
+	if g.lifetime == Private {
+		b.deletePrivate(g.founder)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.groups[g.slot] == g {
+		delete(b.groups, g.slot)
+	}
 }
 
 func (g *group) declare(ctx context.Context, members []*Subscription) error {
@@ -163,9 +179,13 @@ func (g *group) closeAll() {
 }
 
 func (g *group) restartLocked() {
-	if g.restarted = true; g.consumer != nil {
-		g.consumer.Cancel()
-		g.consumer = nil
+	g.restarted = true
+	if consumer := g.consumer; consumer != nil {
+		consumer.Cancel()
+		if g.readerJob != nil {
+			g.bus.running.Go(func() { g.read(consumer) })
+		}
+		g.consumer, g.readerJob = nil, nil
 	}
 	select {
 	case g.changed <- struct{}{}:

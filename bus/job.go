@@ -22,6 +22,11 @@ type permanent struct{ error }
 
 func (p permanent) Unwrap() error { return p.error }
 
+func isPermanent(err error) bool {
+	defer func() { _ = recover() }() // Unwrap is the user's, and err may be a nil pointer
+	return errors.As(err, new(permanent))
+}
+
 var errGoexit = errors.New("the handler ended its goroutine")
 
 // job is one attempt to handle one delivery. It is the handler's context too,
@@ -49,7 +54,14 @@ func (j *job) Value(key any) any {
 	return j.Context.Value(key)
 }
 
-func (j *job) event() Event { return eventOf(j.delivery, j.subscription.group.name, j.attempt) }
+func (j *job) event() Event {
+	g := j.subscription.group
+	e := eventOf(j.delivery, g.name, j.attempt)
+	if g.lifetime == WhileConsumed {
+		e.Key, e.Group = g.name, ""
+	}
+	return e
+}
 
 // run settles the delivery, in the end. If that fails, the transport has lost
 // it, and will deliver it again.
@@ -83,7 +95,7 @@ func (j *job) conclude(err error) *job {
 		_ = d.Ack()
 	case j.Err() != nil: // interrupted by Shutdown, which is no fault of the event
 		_ = d.Nack()
-	case j.attempt >= o.Attempts || errors.As(err, new(permanent)):
+	case j.attempt >= o.Attempts || isPermanent(err):
 		g.park(d, j.attempt, err, s.closing)
 	case o.LetPass || o.MaxWorkers > 1 && !j.keyed:
 		g.bus.retried.Add(1)
@@ -109,10 +121,10 @@ func (j *job) call(ctx context.Context) (err error) {
 		return j.handler.handle(ctx, b, j.delivery.Body())
 	}
 	e := j.event()
-	return chain(b.options.HandleMiddleware, func(ctx context.Context, e *Event) (err error) {
+	return runThrough(ctx, b.options.HandleMiddleware, &e, func(ctx context.Context, e *Event) (err error) {
 		defer recoverInto(&err) // so that middleware sees a panic as the failure that it is
 		return j.handler.handle(ContextWithEvent(ctx, *e), b, e.Body)
-	})(ctx, &e)
+	})
 }
 
 func recoverInto(err *error) {
@@ -121,12 +133,12 @@ func recoverInto(err *error) {
 	}
 }
 
-// findOrderKey reports a failure through a handler that has nothing else to say.
+// findOrderKey reports a panic through a handler that has nothing else to say.
 func (j *job) findOrderKey(b *Bus) {
 	err := func() (err error) {
 		defer recoverInto(&err)
-		j.orderKey, err = j.handler.orderBy(b, j.delivery.Body())
-		return err
+		j.orderKey = j.handler.orderBy(b, j.delivery.Body())
+		return nil
 	}()
 	if j.keyed = err == nil; err != nil {
 		j.handler = &Handler{handle: func(context.Context, *Bus, []byte) error { return Permanent(err) }}

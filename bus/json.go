@@ -15,7 +15,8 @@ import (
 // It refuses a type that would lose data on the way: one with an unexported
 // field, two fields of one name, a channel, a function or an interface with
 // methods. A field tagged `json:"-"` may be anything, and so may a type that
-// marshals and unmarshals itself.
+// marshals and unmarshals itself. What is in an any arrives as JSON's own maps,
+// slices and float64s.
 type JSON struct{}
 
 // ContentType implements [Codec].
@@ -82,10 +83,7 @@ func (seen jsonCheck) fields(t reflect.Type, names map[string]string, embedding 
 		f := t.Field(i)
 		tag, place := f.Tag.Get("json"), t.String()+"."+f.Name
 		name, _, _ := strings.Cut(tag, ",")
-		inner := f.Type
-		if inner.Kind() == reflect.Pointer && f.IsExported() {
-			inner = inner.Elem()
-		}
+		inner := pointee(f)
 		var err error
 		switch {
 		case tag == "-" || f.Name == "_" || f.Type.Size() == 0:
@@ -108,6 +106,14 @@ func (seen jsonCheck) fields(t reflect.Type, names map[string]string, embedding 
 	return nil
 }
 
+// pointee returns a field's type or, if JSON can follow it as a pointer, its target's.
+func pointee(f reflect.StructField) reflect.Type {
+	if f.Type.Kind() == reflect.Pointer && f.IsExported() {
+		return f.Type.Elem()
+	}
+	return f.Type
+}
+
 // checkNotPromoted catches a struct that has got its way of marshalling from an
 // embedded type such as time.Time, and so would be written as that field alone.
 func checkNotPromoted(t reflect.Type) error {
@@ -115,9 +121,14 @@ func checkNotPromoted(t reflect.Type) error {
 		return nil
 	}
 	for i := range t.NumField() {
-		if f := t.Field(i); f.Anonymous && marshalsItself(f.Type) {
-			whole, _ := json.Marshal(reflect.New(t).Interface())
-			part, _ := json.Marshal(reflect.New(f.Type).Interface())
+		f, sample := t.Field(i), reflect.New(t)
+		inner := pointee(f)
+		if inner != f.Type {
+			sample.Elem().Field(i).Set(reflect.New(inner))
+		}
+		if f.Anonymous && marshalsItself(inner) {
+			whole, _ := json.Marshal(sample.Interface())
+			part, _ := json.Marshal(reflect.New(inner).Interface())
 			if bytes.Equal(whole, part) {
 				return fmt.Errorf("JSON would write %s as its embedded %s alone: give that field a name", t, f.Type)
 			}

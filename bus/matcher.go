@@ -3,8 +3,6 @@ package bus
 import (
 	"slices"
 	"strings"
-
-	"github.com/warren/warren"
 )
 
 // candidate is a member with its handler for some key.
@@ -16,50 +14,22 @@ type candidate struct {
 // matcher finds the candidates for a key. Only a group's reader uses it.
 type matcher struct {
 	members []*Subscription
-	// patterns has a queue for each one with a wildcard, and is never published to.
-	// So patterns mean here just what they mean to the broker.
-	patterns *warren.Exchange
-	known    map[string][]candidate
+	known   map[string][]candidate
 }
 
 const mostKnownKeys = 1024
 
 func newMatcher(members []*Subscription) *matcher {
-	m := &matcher{members: slices.Clone(members), known: map[string][]candidate{}}
-	var scratch *warren.Broker // it holds no message, so it needs no Close
-	for _, s := range members {
-		for _, h := range s.handlers {
-			if !hasWildcard(h.pattern) {
-				continue
-			}
-			if scratch == nil {
-				scratch = warren.New()
-				m.patterns, _ = scratch.Exchange("amq.topic")
-			}
-			if q, err := scratch.DeclareQueue(patternQueue(h.pattern), nil); err == nil {
-				_, _ = q.Bind(m.patterns, h.pattern, nil) // the group's own queue has been bound so
-			}
-		}
-	}
-	return m
+	return &matcher{members: slices.Clone(members), known: map[string][]candidate{}}
 }
-
-func patternQueue(pattern string) string { return "pattern " + pattern }
 
 func (m *matcher) match(key string) []candidate {
 	candidates, known := m.known[key]
 	if known {
 		return candidates
 	}
-	var matching []*warren.Queue
-	if m.patterns != nil {
-		matching = m.patterns.Route(key, nil)
-	}
 	for _, s := range m.members {
-		i := slices.IndexFunc(s.handlers, func(h Handler) bool {
-			return h.pattern == key || slices.ContainsFunc(matching, func(q *warren.Queue) bool { return q.Name() == patternQueue(h.pattern) })
-		})
-		if i >= 0 {
+		if i := slices.IndexFunc(s.handlers, func(h Handler) bool { return matches(h.pattern, key) }); i >= 0 {
 			candidates = append(candidates, candidate{s, &s.handlers[i]})
 		}
 	}
@@ -68,4 +38,37 @@ func (m *matcher) match(key string) []candidate {
 	}
 	m.known[strings.Clone(key)] = candidates // or it would keep the whole message
 	return candidates
+}
+
+// matches is a topic exchange's rule, for one pattern.
+func matches(pattern, key string) bool {
+	want, have := strings.Split(pattern, "."), strings.Split(key, ".")
+	afterHash, taken := -1, 0 // where to go on if the last # is to take another word
+	for w, h := 0, 0; w < len(want) || h < len(have); {
+		switch {
+		case w < len(want) && want[w] == "#":
+			w++
+			afterHash, taken = w, h
+		case w < len(want) && h < len(have) && (want[w] == "*" || want[w] == have[h]):
+			w, h = w+1, h+1
+		case afterHash >= 0 && taken < len(have):
+			taken++
+			w, h = afterHash, taken
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+func hasWildcard(name string) bool {
+	if strings.IndexByte(name, '*') < 0 && strings.IndexByte(name, '#') < 0 {
+		return false
+	}
+	for word := range strings.SplitSeq(name, ".") {
+		if word == "*" || word == "#" {
+			return true
+		}
+	}
+	return false
 }

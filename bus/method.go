@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNoServer means that nobody serves a [Method].
-var ErrNoServer = errors.New("bus: nobody serves the method")
+var ErrNoServer = errors.New("nobody serves the method")
 
 // RemoteError is the error that a method's handler returned, as text.
 type RemoteError struct {
@@ -117,14 +117,16 @@ func (j *job) answer() {
 		}
 		j.subscription.group.reply(j.delivery, reply)
 	}()
-	if err = ctx.Err(); err == nil {
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	} else {
 		err = j.call(ctx)
 	}
 }
 
 func (g *group) reply(request Delivery, reply warren.Message) {
 	b, asked := g.bus, request.Message()
-	reply.CorrelationID, reply.IgnoreMemoryLimit = asked.MessageID, true
+	reply.CorrelationID, reply.IgnoreMemoryLimit = asked.CorrelationID, true
 	err := b.transport.Send(b.alive, asked.ReplyTo, reply)
 	if errors.Is(err, warren.ErrInvalid) { // too large, for one
 		reply.Body, reply.Headers = nil, warren.Table{errorHeader: errorText(err)}

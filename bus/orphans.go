@@ -33,7 +33,11 @@ func (g *group) parkOrphans() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for len(g.orphans.deliveries) > 0 && !g.ended {
-		if wait := time.Until(g.changedAt.Add(grace)); wait > 0 {
+		wait := time.Until(g.changedAt.Add(grace))
+		if g.restarted || len(g.bus.changing) > 0 { // its handler may be on the way in, behind its pattern
+			wait = max(wait, 10*time.Millisecond)
+		}
+		if wait > 0 {
 			g.mu.Unlock()
 			sleep(wait, g.wanted.Done())
 		} else {

@@ -19,6 +19,10 @@ func (g *group) park(d Delivery, attempts int, cause error, giveUp <-chan struct
 		defer func() { <-g.parking }()
 		count, err := b.transport.Count(ctx, queue)
 		if errors.Is(err, warren.ErrNotFound) {
+			if _, err := b.transport.Count(ctx, g.queue()); errors.Is(err, warren.ErrNotFound) {
+				b.options.Logger.Warn("bus: event failed, and its group has been deleted", "group", g.name, "key", keyOf(d), "id", m.MessageID, "error", cause)
+				return nil
+			}
 			err = b.transport.Declare(ctx, Queue{Name: queue, Lifetime: g.lifetime})
 		}
 		if count >= b.options.ParkLimit {

@@ -9,48 +9,82 @@ import (
 	"github.com/warren/warren"
 )
 
-// read shares out deliveries until the last member has gone.
+// read shares out deliveries until the last member has gone, or another
+// goroutine has taken over.
 func (g *group) read(consumer Consumer) {
-	defer close(g.done)
 	for consumer != nil {
 		g.mu.Lock()
 		matcher := g.matcher
 		g.mu.Unlock()
 		for d, ok := consumer.Next(); ok; d, ok = consumer.Next() {
-			g.assign(d, matcher.match(keyOf(d)))
+			key, attempt := g.name, 1
+			if g.lifetime != WhileConsumed {
+				key, attempt = labelOf(d)
+			}
+			if !g.assign(d, attempt, matcher.match(key)) {
+				return
+			}
 		}
 		consumer = g.reopen(g.finish(consumer))
 	}
+	g.leave()
 }
 
-// assign gives d to the candidate with the least to do.
-func (g *group) assign(d Delivery, candidates []candidate) {
+// assign gives d to a candidate, and reports whether the caller is still the reader.
+func (g *group) assign(d Delivery, attempt int, candidates []candidate) (reading bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(candidates) == 0 {
 		g.adoptLocked(d)
-		return
+		return true
 	}
-	best := candidates[0]
-	if len(candidates) > 1 {
-		g.turn = (g.turn + 1) % len(candidates) // equals take turns
-		best = candidates[g.turn]
-		for _, c := range candidates {
-			if c.freerThan(best.Subscription) {
-				best = c
-			}
-		}
-	}
-	j := &job{
-		Context: g.bus.handling, subscription: best.Subscription, delivery: d, handler: best.handler,
-		attempt: int(max(header[int64](d, attemptHeader), 1)),
-	}
-	if j.handler.orderBy != nil {
+	c := g.freestLocked(candidates)
+	j := &job{Context: g.bus.handling, subscription: c.Subscription, delivery: d, handler: c.handler, attempt: attempt}
+	switch alone := c.options.MaxWorkers == 1; {
+	case alone && c.load == 0 && len(g.members) == 1 && !g.restarted:
+		return g.runHereLocked(j)
+	case !alone && j.handler.orderBy != nil:
 		g.mu.Unlock() // the key function is the user's
 		j.findOrderKey(g.bus)
 		g.mu.Lock()
 	}
-	best.addLocked(j)
+	c.addLocked(j)
+	return true
+}
+
+// runHereLocked makes the reader the group's only worker for one job, which saves
+// a hand-over. If the consumer is restarted meanwhile, a new reader takes over.
+func (g *group) runHereLocked(j *job) (reading bool) {
+	s, returned := j.subscription, false
+	g.readerJob = j
+	s.load++
+	s.workers++
+	defer func() {
+		if !returned { // the handler has ended this goroutine
+			g.restartLocked()
+		}
+		if reading = g.readerJob == j; reading {
+			g.readerJob = nil
+		}
+		s.retireLocked()
+	}()
+	s.runUnlocked(j)
+	returned = true
+	return reading
+}
+
+func (g *group) freestLocked(candidates []candidate) candidate {
+	if len(candidates) == 1 {
+		return candidates[0]
+	}
+	g.turn = (g.turn + 1) % len(candidates) // equals take turns
+	best := candidates[g.turn]
+	for _, c := range candidates {
+		if c.freerThan(best.Subscription) {
+			best = c
+		}
+	}
+	return best
 }
 
 func (s *Subscription) freerThan(other *Subscription) bool {
@@ -98,7 +132,10 @@ func (g *group) reopen(lost bool) Consumer {
 			return consumer
 		case err == nil: // all are paused
 			<-g.changed
-		case errors.Is(err, warren.ErrClosed) || errors.Is(err, ErrClosed):
+		case errors.Is(err, ErrClosed):
+			g.closeAll()
+		case errors.Is(err, warren.ErrClosed):
+			g.bus.options.Logger.Warn("bus: the broker has closed; ending the subscriptions", "group", g.name)
 			g.closeAll()
 		case !errors.Is(err, context.Canceled):
 			g.bus.options.Logger.Warn("bus: cannot consume; trying again", "group", g.name, "error", err)

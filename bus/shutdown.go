@@ -24,7 +24,7 @@ type Remaining struct {
 func (r Remaining) Total() int { return r.Waiting + r.Delayed + r.Retrying + r.Parked }
 
 func (r Remaining) String() string {
-	return fmt.Sprintf("%d events remain: %d waiting, %d delayed, %d retrying, %d parked", r.Total(), r.Waiting, r.Delayed, r.Retrying, r.Parked)
+	return fmt.Sprintf("events remaining: %d (%d waiting, %d delayed, %d retrying, %d parked)", r.Total(), r.Waiting, r.Delayed, r.Retrying, r.Parked)
 }
 
 // ErrUnfinished means that Shutdown has left events that are only in memory.
@@ -45,7 +45,7 @@ const (
 // When ctx ends, it cancels the handlers' contexts and returns the error of ctx.
 // Otherwise, if any events remain in memory, it returns [ErrUnfinished]. Either
 // error says how many. The bus is closed in any case, and further calls give
-// [ErrClosed].
+// [ErrClosed]. It waits for handlers, so they must not wait for it.
 func (b *Bus) Shutdown(ctx context.Context) (Remaining, error) {
 	if b.draining.Swap(true) {
 		return Remaining{}, ErrClosed
@@ -104,7 +104,7 @@ func (b *Bus) drain(ctx context.Context) bool {
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		// A handler may publish to a group that has been looked at.
 		before := b.Stats()
-		busy := slices.ContainsFunc(b.currentGroups(), func(g *group) bool { return g.busy(ctx) })
+		busy := b.publishing.Load() > 0 || slices.ContainsFunc(b.currentGroups(), func(g *group) bool { return g.busy(ctx) })
 		if !busy && b.Stats() == before {
 			return true
 		}
@@ -117,17 +117,19 @@ func (b *Bus) drain(ctx context.Context) bool {
 // busy reports whether the group has work that it will get done.
 func (g *group) busy(ctx context.Context) bool {
 	g.mu.Lock()
-	heldUp, working := g.ended, false
+	heldUp, working := g.ended, 0
 	for _, s := range g.members {
 		heldUp = heldUp || s.paused && !s.closed
-		working = working || s.load > 0 && !s.paused && !s.closed
+		if !s.paused && !s.closed {
+			working += s.workers - s.idle
+		}
 	}
 	g.mu.Unlock()
-	if g.stalled.Load() > 0 {
-		return false
+	if stalled := int(g.stalled.Load()); stalled > 0 || working > 0 {
+		return working > stalled
 	}
 	count, _ := g.bus.transport.Count(ctx, g.queue())
-	return working || count > 0 && !heldUp
+	return count > 0 && !heldUp
 }
 
 // stop closes every subscription, and returns a channel that is closed once

@@ -3,6 +3,7 @@ package bus
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -124,7 +125,7 @@ func (b *Bus) subscribe(name string, lifetime Lifetime, o SubscribeOptions, hand
 	ctx, cancel := context.WithTimeout(b.alive, setUpTimeout)
 	defer cancel()
 	if err := b.change(ctx, func() error { return b.join(ctx, name, lifetime, s) }); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("bus: cannot subscribe to %q: %w", name, err)
 	}
 	return s, nil
 }
@@ -140,7 +141,8 @@ func (s *Subscription) Workers() int {
 }
 
 // Pause lets the running handlers finish and starts no more. Events go to the
-// group's other members or, if they have no handler for them, wait.
+// group's other members or, if they have no handler for them, wait, and in time
+// hold up those behind them.
 func (s *Subscription) Pause() { s.setPaused(true) }
 
 // Resume undoes Pause.
@@ -156,7 +158,13 @@ func (s *Subscription) setPaused(paused bool) {
 // Close leaves the group, whose events then go to its other members or wait for
 // the next. It does not wait for running handlers: see [Subscription.Done].
 // Closing again does nothing.
-func (s *Subscription) Close() { s.group.update(s.closeLocked) }
+func (s *Subscription) Close() {
+	g := s.group
+	if g.lifetime == Private {
+		g.bus.forget(g.name)
+	}
+	g.update(s.closeLocked)
+}
 
 func (s *Subscription) closeLocked() {
 	if s.closed {

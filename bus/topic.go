@@ -7,6 +7,8 @@ import (
 	"maps"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/warren/warren"
 )
@@ -65,16 +67,21 @@ func (b *Bus) throughMiddleware(ctx context.Context, e Event, last Step) error {
 	given := e.Headers
 	e.Headers = make(map[string]string, len(given))
 	maps.Copy(e.Headers, given)
-	return chain(b.options.PublishMiddleware, last)(ctx, &e)
+	return runThrough(ctx, b.options.PublishMiddleware, &e, last)
 }
 
 func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay time.Duration) error {
-	if hasWildcard(e.Key) {
-		return invalid("cannot publish to the pattern %q", e.Key)
-	}
-	headers, err := b.admit(ctx, e)
+	headers, err := e.headerTable()
 	if err != nil {
 		return err
+	}
+	if b.refuses(ctx) {
+		return ErrClosed
+	}
+	b.publishing.Add(1)
+	defer b.publishing.Add(-1)
+	if b.refuses(ctx) { // Shutdown may have looked at the count just before
+		return ErrClosed
 	}
 	err = b.transport.Publish(ctx, e.Key, warren.Message{
 		Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType, DeliveryMode: warren.Persistent, Delay: delay,
@@ -89,15 +96,9 @@ func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay t
 	return nil
 }
 
-// admit checks an event that is about to leave, and returns its headers.
-func (b *Bus) admit(ctx context.Context, e *Event) (warren.Table, error) {
-	if b.draining.Load() && (ctx.Value(busKey{}) != b || b.alive.Err() != nil) {
-		return nil, ErrClosed
-	}
-	if err := checkName("topic or method", e.Key); err != nil || len(e.Headers) == 0 {
-		return nil, err
-	}
-	return e.headerTable()
+// refuses reports whether it is too late to publish or call with ctx.
+func (b *Bus) refuses(ctx context.Context) bool {
+	return b.draining.Load() && (ctx.Value(busKey{}) != b || b.alive.Err() != nil)
 }
 
 // longestName leaves room for the bus's prefixes in AMQP's 255 bytes.
@@ -107,19 +108,11 @@ func checkName(what, name string) error {
 	if name == "" || len(name) > longestName {
 		return invalid("the name of a %s must have 1 to %d bytes, not %d", what, longestName, len(name))
 	}
+	// RabbitMQ refuses the first, and takes line breaks out of a queue's name.
+	if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return invalid("the name of a %s must be UTF-8 with no control character, not %q", what, name)
+	}
 	return nil
-}
-
-func hasWildcard(name string) bool {
-	if strings.IndexByte(name, '*') < 0 && strings.IndexByte(name, '#') < 0 {
-		return false
-	}
-	for word := range strings.SplitSeq(name, ".") {
-		if word == "*" || word == "#" {
-			return true
-		}
-	}
-	return false
 }
 
 // Subscribe makes handler a member of the named group, which from now on gets
@@ -136,7 +129,7 @@ type Handler struct {
 	pattern string
 	check   func(*Bus) error
 	handle  func(ctx context.Context, b *Bus, body []byte) error
-	orderBy func(b *Bus, body []byte) (string, error) // or nil
+	orderBy func(b *Bus, body []byte) string // or nil
 }
 
 // Handler pairs the topic with a function, for [Bus.Subscribe].
@@ -158,18 +151,19 @@ func (t Topic[T]) Handler(handle func(context.Context, T) error) Handler {
 }
 
 // KeyedHandler is Handler for a subscription with several workers, in which the
-// events that have the same key are handled one at a time, in order.
+// events that have the same key are handled one at a time, in order. The key is
+// taken before any middleware runs.
 func (t Topic[T]) KeyedHandler(key func(T) string, handle func(context.Context, T) error) Handler {
 	if key == nil {
 		return Handler{}
 	}
 	h := t.Handler(handle)
-	h.orderBy = func(b *Bus, body []byte) (string, error) {
+	h.orderBy = func(b *Bus, body []byte) string {
 		value, err := decode[T](b, body)
 		if err != nil {
-			return "", err
+			return "" // middleware may yet make it readable
 		}
-		return key(value), nil
+		return key(value)
 	}
 	return h
 }

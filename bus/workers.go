@@ -121,16 +121,20 @@ func (s *Subscription) retireLocked() {
 // surrenderLocked gives up the jobs that have not started.
 func (s *Subscription) surrenderLocked(unhandled []Delivery) []Delivery {
 	before := len(unhandled)
-	for _, waiting := range s.behind {
+	var free []string
+	for s.runnable.Len() > 0 {
+		j := s.runnable.Pop()
+		if unhandled = append(unhandled, j.delivery); j.keyed {
+			free = append(free, j.orderKey)
+		}
+	}
+	for _, waiting := range s.behind { // second, so that each key's go back in order
 		for waiting.Len() > 0 {
 			unhandled = append(unhandled, waiting.Pop().delivery)
 		}
 	}
-	for s.runnable.Len() > 0 {
-		j := s.runnable.Pop()
-		if unhandled = append(unhandled, j.delivery); j.keyed {
-			delete(s.behind, j.orderKey)
-		}
+	for _, key := range free {
+		delete(s.behind, key)
 	}
 	s.load -= len(unhandled) - before
 	return unhandled

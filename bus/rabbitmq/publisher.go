@@ -38,8 +38,10 @@ const headerRoom = field.MaxSize - 4<<10
 
 func (t *transport) publish(ctx context.Context, exchange, key string, m warren.Message) error {
 	// Either would cost the connection, and all that is in flight on it.
-	if headers, err := field.Encode(m.Headers); err != nil || len(headers) > headerRoom || len(m.MessageID) > 255 {
-		return fmt.Errorf("%w: the ID is longer than 255 bytes, or the headers than %d", warren.ErrInvalid, headerRoom)
+	if headers, err := field.Encode(m.Headers); err != nil {
+		return fmt.Errorf("%w: %w", warren.ErrInvalid, err)
+	} else if len(headers) > headerRoom {
+		return fmt.Errorf("%w: the headers have more than %d bytes", warren.ErrInvalid, headerRoom)
 	}
 	o := outgoing{exchange: exchange, key: key, message: amqp.Publishing{
 		// The body is copied because the write may outlast ctx.
@@ -50,10 +52,15 @@ func (t *transport) publish(ctx context.Context, exchange, key string, m warren.
 	if m.Delay > 0 {
 		o.delay(m.Delay)
 	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	for {
 		p, err := t.currentPublisher(ctx)
 		if err == nil {
-			err = p.publish(ctx, &o)
+			if err = p.publish(ctx, &o); refused(err) {
+				err = t.publishAlone(ctx, &o)
+			}
 		}
 		if !errors.Is(err, errLost) {
 			return err
@@ -62,6 +69,17 @@ func (t *transport) publish(ctx context.Context, exchange, key string, m warren.
 			return errors.Join(err, errLost)
 		}
 	}
+}
+
+// publishAlone finds out whether it was o that the broker refused, since a
+// refusal closes the channel under all that are in flight.
+func (t *transport) publishAlone(ctx context.Context, o *outgoing) error {
+	p, err := ask(ctx, t.publishing, t.newPublisher)
+	if err != nil {
+		return err
+	}
+	defer t.spawn(func() { p.channel.Close() })
+	return p.publish(ctx, o)
 }
 
 // publisher is a channel in confirm mode, with many publishes in flight. One
