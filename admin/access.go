@@ -1,8 +1,8 @@
 package admin
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -68,41 +68,50 @@ func isLoopback(address string) bool {
 	return host == "localhost" || ip.IsLoopback()
 }
 
-func (c *call) permissions(vhost string) (warren.Permissions, bool) {
+func (c *call) permissionsOf(user, vhost string) (warren.Permissions, bool) {
 	for _, p := range c.broker.Permissions() {
-		if p.User == c.user.Name && p.VirtualHost == vhost {
+		if p.User == user && p.VirtualHost == vhost {
 			return p, true
 		}
 	}
 	return warren.Permissions{}, false
 }
 
-// sees reports whether the user may know what is in a virtual host.
-func (c *call) sees(vhost string) bool {
-	if c.has(monitoring) {
-		return true
-	}
-	_, granted := c.permissions(vhost)
-	return granted
+// mayEnter reports whether the user may know what is in a virtual host.
+func (c *call) mayEnter(vhost string) bool {
+	_, granted := c.permissionsOf(c.user.Name, vhost)
+	return granted || c.has(administrator)
 }
 
-// readable returns a test of whether the user may see the messages of a queue or
-// an exchange in the path's virtual host.
-func (c *call) readable() func(name string) bool {
-	if c.credentials == nil {
-		return func(string) bool { return true }
+// granted returns tests of whether the user may read or write a name in the
+// path's virtual host. They are for what a channel, which checks itself, cannot do.
+func (c *call) granted() (read, write func(name string) bool) {
+	p, _ := c.permissionsOf(c.user.Name, c.vhost.Name())
+	test := func(expression string) func(string) bool {
+		compiled, err := pattern.Compile(expression)
+		return func(name string) bool {
+			return c.credentials == nil || expression != "" && err == nil && compiled.Match(name)
+		}
 	}
-	p, _ := c.permissions(c.vhost.Name())
-	compiled, err := pattern.Compile(p.Read)
-	return func(name string) bool {
-		return p.Read != "" && err == nil && compiled.Match(cmp.Or(name, defaultExchange))
-	}
+	return test(p.Read), test(p.Write)
 }
 
-// virtualHosts returns the one that the path names, or else all that the user sees.
+func (c *call) refusal(access, resource string) error {
+	return notAuthorised(fmt.Sprintf("%s access to %s refused for user '%s'", access, resource, c.user.Name))
+}
+
+// virtualHosts returns the one that the path names, or else all that the user may enter.
 func (c *call) virtualHosts() []*warren.VirtualHost {
 	if c.vhost != nil {
 		return []*warren.VirtualHost{c.vhost}
 	}
-	return slices.DeleteFunc(c.broker.VirtualHosts(), func(v *warren.VirtualHost) bool { return !c.sees(v.Name()) })
+	return slices.DeleteFunc(c.broker.VirtualHosts(), func(v *warren.VirtualHost) bool { return !c.mayEnter(v.Name()) })
+}
+
+// countedHosts is virtualHosts for sums, which a monitoring user gets of all.
+func (c *call) countedHosts() []*warren.VirtualHost {
+	if c.vhost == nil && c.has(monitoring) {
+		return c.broker.VirtualHosts()
+	}
+	return c.virtualHosts()
 }

@@ -27,13 +27,20 @@ func describeBinding(vhost string, spec warren.BindingSpec) binding {
 // propertiesKey tells a binding from the others between the same two ends.
 func propertiesKey(spec warren.BindingSpec) string {
 	key := strings.ReplaceAll(url.QueryEscape(spec.Key), "~", "%7E")
-	args, _ := field.Encode(spec.Args) // the broker has taken them
-	if args == "" {
-		return cmp.Or(key, "~")
+	if hash := hashArguments(spec.Args); hash != "" {
+		return key + "~" + hash
+	}
+	return cmp.Or(key, "~")
+}
+
+func hashArguments(args warren.Table) string {
+	encoded, _ := field.Encode(args) // the broker has taken them
+	if encoded == "" {
+		return ""
 	}
 	hash := fnv.New64a()
-	hash.Write([]byte(args))
-	return key + "~" + base64.RawURLEncoding.EncodeToString(hash.Sum(nil))
+	hash.Write([]byte(encoded))
+	return base64.RawURLEncoding.EncodeToString(hash.Sum(nil))
 }
 
 // bindings returns those that fit the path, the default exchange's included.
@@ -50,7 +57,7 @@ func (c *call) bindings() (all []binding) {
 				}
 			}
 			for _, spec := range specs {
-				if c.leadsTo(spec) && c.allows("key", propertiesKey(spec)) {
+				if c.leadsTo(spec) && c.hasKey(spec) {
 					all = append(all, describeBinding(v.Name(), spec))
 				}
 			}
@@ -66,6 +73,16 @@ func (c *call) destination() (name string, toExchange bool) {
 func (c *call) leadsTo(spec warren.BindingSpec) bool {
 	name, toExchange := c.destination()
 	return name == "" || spec.Destination == name && spec.ToExchange == toExchange
+}
+
+// hasKey takes the path's properties key with its routing key escaped or not.
+func (c *call) hasKey(spec warren.BindingSpec) bool {
+	if c.part("key") == "" {
+		return true
+	}
+	escaped, hash, _ := strings.Cut(c.part("key"), "~")
+	key, err := url.QueryUnescape(escaped)
+	return err == nil && key == spec.Key && hash == hashArguments(spec.Args)
 }
 
 func (c *call) listBindings() (any, error) { return orEmpty(c.bindings()), nil }

@@ -2,11 +2,9 @@ package admin
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
@@ -45,43 +43,10 @@ type document struct {
 	content     []byte
 }
 
-// problem is an error as RabbitMQ words it.
-type problem struct {
-	status int
-	Kind   string `json:"error"`
-	Reason string `json:"reason"`
-}
-
-func (p *problem) Error() string { return p.Reason }
-
-var errNotFound = &problem{http.StatusNotFound, "Object Not Found", "Not Found"}
-
-func notAuthorised(reason string) *problem {
-	return &problem{http.StatusUnauthorized, "not_authorised", reason}
-}
-
-func problemOf(err error) (p *problem) {
-	reason := strings.TrimPrefix(err.Error(), "warren: ")
-	var tooLarge *http.MaxBytesError
-	switch {
-	case errors.As(err, &p):
-		return p
-	case errors.As(err, &tooLarge):
-		return &problem{http.StatusRequestEntityTooLarge, "bad_request", fmt.Sprintf("the body is over the limit of %d bytes", tooLarge.Limit)}
-	case errors.Is(err, warren.ErrNotFound):
-		return &problem{http.StatusNotFound, errNotFound.Kind, reason}
-	case errors.Is(err, warren.ErrAccessRefused):
-		return notAuthorised(reason)
-	case errors.Is(err, warren.ErrClosed) || errors.Is(err, warren.ErrMemoryLimit) || errors.Is(err, warren.ErrUnconfirmed):
-		return &problem{http.StatusServiceUnavailable, "unavailable", reason}
-	}
-	return &problem{http.StatusBadRequest, "bad_request", reason}
-}
-
 // A failed write means that the client has gone, so there is nobody to tell.
 func (c *call) respond(result any, err error) {
 	if err != nil {
-		p := problemOf(err)
+		p := problemOf(err).fitted(c.r)
 		c.writeJSON(p.status, p)
 		return
 	}
@@ -94,7 +59,7 @@ func (c *call) respond(result any, err error) {
 		c.w.Header().Set("Content-Type", r.contentType)
 		_, _ = c.w.Write(r.content)
 	default:
-		c.writeJSON(http.StatusOK, result)
+		c.writeJSON(http.StatusOK, c.columns(result))
 	}
 }
 
@@ -113,6 +78,9 @@ func (c *call) part(name string) string {
 	}
 	return ""
 }
+
+// allows reports whether the path has that value for a part, or has no such part.
+func (c *call) allows(part, value string) bool { return c.part(part) == "" || c.part(part) == value }
 
 func (c *call) flag(name string) bool { return c.r.URL.Query().Get(name) == "true" }
 

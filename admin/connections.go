@@ -125,7 +125,7 @@ type consumer struct {
 	Active      bool `json:"active"`
 	Exclusive   bool `json:"exclusive"`
 	Prefetch    int  `json:"prefetch_count"`
-	Unacked     int  `json:"messages_unacknowledged"`
+	Unacked     int  `json:"unacked"`
 }
 
 func describeConsumers(vhost string, q *warren.QueueInfo) (all []consumer) {

@@ -1,5 +1,10 @@
 package admin
 
+import (
+	"slices"
+	"strings"
+)
+
 var endpoints = []endpoint{
 	on("GET /", management, (*call).pageFile),
 	on("GET /page/{file}", management, (*call).pageFile),
@@ -7,7 +12,7 @@ var endpoints = []endpoint{
 
 	on("GET /api/overview", management, (*call).overview),
 	on("GET /api/whoami", management, (*call).whoAmI),
-	on("GET /api/aliveness-test/{vhost}", management, (*call).checkAliveness),
+	on("GET /api/aliveness-test/{vhost}", management, (*call).checkOpen),
 	on("GET /api/health/checks/alarms", management, (*call).checkAlarms),
 	on("GET /api/health/checks/local-alarms", management, (*call).checkAlarms),
 	on("GET /api/health/checks/virtual-hosts", management, (*call).checkOpen),
@@ -20,7 +25,7 @@ var endpoints = []endpoint{
 	on("POST /api/definitions/{vhost}", administrator, (*call).importDefinitions),
 
 	on("GET /api/vhosts", management, (*call).listVirtualHosts),
-	on("GET /api/vhosts/{vhost}", management, (*call).getVirtualHost),
+	on("GET /api/vhosts/{vhost}", administrator, (*call).getVirtualHost),
 	on("PUT /api/vhosts/{name}", administrator, (*call).putVirtualHost),
 	on("DELETE /api/vhosts/{vhost}", administrator, (*call).deleteVirtualHost),
 	on("GET /api/vhosts/{vhost}/permissions", administrator, (*call).listPermissions),
@@ -33,6 +38,7 @@ var endpoints = []endpoint{
 	on("PUT /api/exchanges/{vhost}/{exchange}", management, (*call).putExchange),
 	on("DELETE /api/exchanges/{vhost}/{exchange}", management, (*call).deleteExchange),
 	on("POST /api/exchanges/{vhost}/{exchange}/publish", management, (*call).publish),
+	on("POST /api/exchanges/{vhost}//publish", management, (*call).publish),
 	on("GET /api/exchanges/{vhost}/{exchange}/bindings/source", management, (*call).listBindings),
 	on("GET /api/exchanges/{vhost}/{to-exchange}/bindings/destination", management, (*call).listBindings),
 
@@ -74,7 +80,7 @@ var endpoints = []endpoint{
 	on("GET /api/users/{user}/permissions", administrator, (*call).listPermissions),
 	on("GET /api/permissions", administrator, (*call).listPermissions),
 	on("GET /api/permissions/{vhost}/{user}", administrator, (*call).getPermissions),
-	on("PUT /api/permissions/{vhost}/{user}", administrator, (*call).putPermissions),
+	on("PUT /api/permissions/{name}/{user}", administrator, (*call).putPermissions),
 	on("DELETE /api/permissions/{vhost}/{user}", administrator, (*call).deletePermissions),
 
 	on("GET /api/connections", management, (*call).listConnections),
@@ -87,10 +93,51 @@ var endpoints = []endpoint{
 	on("GET /api/consumers/{vhost}", management, (*call).listConsumers),
 
 	// What RabbitMQ does not have.
+	on("GET /api/warren/vhosts", management, (*call).nameVirtualHosts),
 	on("GET /api/warren/topology/{vhost}", management, (*call).topology),
 	on("GET /api/warren/topology/{vhost}/mermaid", management, (*call).mermaid),
 	on("GET /api/warren/route/{vhost}/{exchange}", management, (*call).route),
 	on("GET /api/warren/peek/{vhost}/{queue}", management, (*call).peek),
 	on("POST /api/warren/replay/{vhost}/{queue}", management, (*call).replay),
 	on("GET /api/warren/tail/{vhost}", management, (*call).tail),
+}
+
+// endpoint is one method on one path, in which {braces} name a part.
+type endpoint struct {
+	method string
+	path   []string
+	rank   rank
+	serve  func(*call) (any, error)
+}
+
+func on(pattern string, least rank, serve func(*call) (any, error)) endpoint {
+	method, path, _ := strings.Cut(pattern, " /")
+	return endpoint{method, strings.Split(path, "/"), least, serve}
+}
+
+func (e endpoint) matches(path []string) bool {
+	return slices.EqualFunc(e.path, path, func(wanted, got string) bool {
+		return wanted == got || strings.HasPrefix(wanted, "{") && got != ""
+	})
+}
+
+func (e endpoint) run(c *call, path []string) (any, error) {
+	if !c.has(e.rank) {
+		return nil, notAuthorised("Not " + string(e.rank) + " user")
+	}
+	for i, part := range e.path {
+		if name, named := strings.CutPrefix(part, "{"); named {
+			c.parts = append(c.parts, strings.TrimSuffix(name, "}"), path[i])
+		}
+	}
+	if name := c.part("vhost"); name != "" {
+		if !c.mayEnter(name) {
+			return nil, notAuthorised("User not authorised to access virtual host")
+		}
+		var err error
+		if c.vhost, err = c.broker.VirtualHost(name); err != nil {
+			return nil, err
+		}
+	}
+	return e.serve(c)
 }

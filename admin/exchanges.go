@@ -51,7 +51,7 @@ func (c *call) getExchange() (any, error) {
 }
 
 func (c *call) putExchange() (any, error) {
-	r := record.Exchange{Type: warren.Direct}
+	r := record.Exchange{Declaration: transient(), Type: warren.Direct}
 	ch, err := withBody(c, &r)
 	if err != nil {
 		return nil, err

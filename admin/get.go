@@ -77,8 +77,8 @@ func (c *call) peek() (any, error) {
 	if err := cmp.Or(missing, err); err != nil {
 		return nil, err
 	}
-	if !c.readable()(q.Name()) {
-		return nil, notAuthorised(fmt.Sprintf("read access to queue '%s' refused for user '%s'", q.Name(), c.user.Name))
+	if readable, _ := c.granted(); !readable(q.Name()) {
+		return nil, c.refusal("read", "queue '"+q.Name()+"'")
 	}
 	ready := q.Stats().Ready
 	peeked, err := q.Peek(min(count, mostPeeked))

@@ -88,49 +88,9 @@ func (h *handler) serve(c *call) (result any, err error) {
 		allowed = append(allowed, e.method)
 	}
 	if allowed == nil {
-		return nil, errNotFound
+		return nil, &problem{http.StatusNotFound, errNotFound.Kind, "no such path: " + c.r.URL.EscapedPath()}
 	}
 	slices.Sort(allowed)
 	c.w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))
 	return nil, &problem{http.StatusMethodNotAllowed, "method_not_allowed", method + " is not allowed here"}
-}
-
-// endpoint is one method on one path, in which {braces} name a part.
-type endpoint struct {
-	method string
-	path   []string
-	rank   rank
-	serve  func(*call) (any, error)
-}
-
-func on(pattern string, least rank, serve func(*call) (any, error)) endpoint {
-	method, path, _ := strings.Cut(pattern, " /")
-	return endpoint{method, strings.Split(path, "/"), least, serve}
-}
-
-func (e endpoint) matches(path []string) bool {
-	return slices.EqualFunc(e.path, path, func(wanted, got string) bool {
-		return wanted == got || strings.HasPrefix(wanted, "{") && got != ""
-	})
-}
-
-func (e endpoint) run(c *call, path []string) (any, error) {
-	if !c.has(e.rank) {
-		return nil, notAuthorised("Not " + string(e.rank) + " user")
-	}
-	for i, part := range e.path {
-		if name, named := strings.CutPrefix(part, "{"); named {
-			c.parts = append(c.parts, strings.TrimSuffix(name, "}"), path[i])
-		}
-	}
-	if name := c.part("vhost"); name != "" {
-		var err error
-		if c.vhost, err = c.broker.VirtualHost(name); err != nil {
-			return nil, err
-		}
-		if !c.sees(name) {
-			return nil, notAuthorised("Access refused.")
-		}
-	}
-	return e.serve(c)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,10 +13,10 @@ import (
 
 const largestPage = 500
 
-type page[T any] struct {
+type page struct {
 	FilteredCount int `json:"filtered_count"`
 	ItemCount     int `json:"item_count"`
-	Items         []T `json:"items"`
+	Items         any `json:"items"`
 	Page          int `json:"page"`
 	PageCount     int `json:"page_count"`
 	PageSize      int `json:"page_size"`
@@ -26,18 +27,22 @@ type page[T any] struct {
 // of those whose names match.
 func list[T any](c *call, items []T, name func(*T) string) (any, error) {
 	query := c.r.URL.Query()
+	if field := query.Get("sort"); field != "" {
+		items = sorted(items, field, name)
+	}
 	if c.flag("sort_reverse") {
 		slices.Reverse(items)
 	}
 	if items = orEmpty(items); !query.Has("page") {
 		return items, nil
 	}
-	p := page[T]{TotalCount: len(items)}
+	p := page{TotalCount: len(items)}
 	var numberErr, sizeErr error
 	p.Page, numberErr = strconv.Atoi(query.Get("page"))
 	p.PageSize, sizeErr = strconv.Atoi(cmp.Or(query.Get("page_size"), "100"))
 	if errors.Join(numberErr, sizeErr) != nil || p.Page < 1 || p.PageSize < 1 || p.PageSize > largestPage {
-		return nil, fmt.Errorf("page must be 1 or more, and page_size from 1 to %d", largestPage)
+		return nil, &problem{http.StatusBadRequest, "invalid_pagination_parameters",
+			fmt.Sprintf("page must be 1 or more, and page_size from 1 to %d", largestPage)}
 	}
 	wanted := strings.ToLower(query.Get("name"))
 	matches := func(name string) bool { return strings.Contains(strings.ToLower(name), wanted) }
@@ -56,10 +61,10 @@ func list[T any](c *call, items []T, name func(*T) string) (any, error) {
 	}
 	p.FilteredCount, p.PageCount = len(kept), (len(kept)+p.PageSize-1)/p.PageSize
 	if p.Page > max(p.PageCount, 1) {
-		return nil, errors.New("page_out_of_range")
+		return nil, &problem{http.StatusBadRequest, "page_out_of_range", fmt.Sprintf("there is no page %d of %d", p.Page, p.PageCount)}
 	}
-	p.Items = kept[(p.Page-1)*p.PageSize : min(p.Page*p.PageSize, len(kept))]
-	p.ItemCount = len(p.Items)
+	kept = kept[(p.Page-1)*p.PageSize : min(p.Page*p.PageSize, len(kept))]
+	p.Items, p.ItemCount = kept, len(kept)
 	return p, nil
 }
 

@@ -28,7 +28,17 @@ type properties struct {
 	AppID           string       `json:"app_id,omitempty"`
 }
 
-// UnmarshalJSON takes the empty list, with which RabbitMQ says that there are none.
+// MarshalJSON writes an empty list for none, as RabbitMQ does.
+func (p properties) MarshalJSON() ([]byte, error) {
+	type plain properties
+	data, err := json.Marshal(plain(p))
+	if string(data) == "{}" {
+		return []byte("[]"), nil
+	}
+	return data, err
+}
+
+// UnmarshalJSON takes that list too.
 func (p *properties) UnmarshalJSON(data []byte) error {
 	type plain properties
 	if string(data) == "[]" {

@@ -34,10 +34,10 @@ func (e *exposition) single(name, help string, value uint64) {
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
-// label quotes a value. One that is not UTF-8 is spelled as in Go, so that two
-// such names stay apart.
+// label quotes a value. One that is not UTF-8 is spelled as in Go, and so is one
+// that looks like such a spelling: two series with one name would fail a scrape.
 func label(value string) string {
-	if !utf8.ValidString(value) {
+	if !utf8.ValidString(value) || strings.Contains(value, `\x`) {
 		value = strconv.Quote(value)
 	}
 	return `"` + labelEscapes.Replace(value) + `"`

@@ -1,12 +1,7 @@
 package admin
 
 import (
-	"bytes"
-	"errors"
-	"net/http"
-
 	"github.com/warren/warren"
-	"github.com/warren/warren/definitions"
 	"github.com/warren/warren/internal/version"
 )
 
@@ -79,7 +74,7 @@ func (c *call) overview() (any, error) {
 		o.QueueTotals.add(s)
 		o.ObjectTotals.Consumers += s.Consumers
 	}
-	for _, v := range c.virtualHosts() {
+	for _, v := range c.countedHosts() {
 		queues := v.Queues()
 		o.ObjectTotals.Exchanges += len(v.Exchanges())
 		o.ObjectTotals.Queues += len(queues)
@@ -108,68 +103,4 @@ func (c *call) whoAmI() (any, error) {
 		Name string   `json:"name"`
 		Tags []string `json:"tags"`
 	}{c.user.Name, c.user.Tags}, nil
-}
-
-type verdict struct {
-	Status string `json:"status"`
-	Reason string `json:"reason,omitempty"`
-}
-
-func (c *call) verdict(err error) (any, error) {
-	if err != nil {
-		c.writeJSON(http.StatusServiceUnavailable, verdict{"failed", problemOf(err).Reason})
-		return answered, nil
-	}
-	return verdict{Status: "ok"}, nil
-}
-
-func (c *call) checkOpen() (any, error) {
-	if _, err := c.broker.VirtualHost(warren.DefaultVirtualHost); errors.Is(err, warren.ErrClosed) {
-		return c.verdict(err)
-	}
-	return c.verdict(nil)
-}
-
-func (c *call) checkAlarms() (any, error) {
-	if c.broker.Totals().Blocked {
-		return c.verdict(errors.New("resource alarm(s) in effect: publishers are blocked"))
-	}
-	return c.checkOpen()
-}
-
-// checkAliveness sends a message through a queue of its own.
-func (c *call) checkAliveness() (any, error) {
-	q, err := c.vhost.DeclareQueue("", nil)
-	if err != nil {
-		return c.verdict(err)
-	}
-	if err = q.Publish(c.r.Context(), warren.Message{}); err == nil {
-		var d warren.Delivery
-		if d, _, err = q.Get(); err == nil {
-			err = d.Ack()
-		}
-	}
-	_, deleteErr := q.Delete(nil)
-	return c.verdict(errors.Join(err, deleteErr))
-}
-
-func (c *call) exportDefinitions() (_ any, err error) {
-	var export bytes.Buffer
-	if c.vhost == nil {
-		err = definitions.Export(c.broker, &export)
-	} else {
-		err = definitions.ExportVirtualHost(c.vhost, &export)
-	}
-	return document{"application/json", export.Bytes()}, err
-}
-
-func (c *call) importDefinitions() (any, error) {
-	options := definitions.Options{VirtualHost: c.part("vhost"), Confine: c.vhost != nil}
-	report, err := definitions.Import(c.broker, http.MaxBytesReader(c.w, c.r.Body, definitions.MaxSize), &options)
-	if len(report.Skipped) == 0 {
-		return done, err
-	}
-	return struct {
-		Skipped []string `json:"skipped"`
-	}{report.Skipped}, nil
 }

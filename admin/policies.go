@@ -1,8 +1,7 @@
 package admin
 
 import (
-	"cmp"
-
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -26,8 +25,8 @@ func (k policyKind) list(c *call) (any, error) { return k.chosen(c), nil }
 func (k policyKind) get(c *call) (any, error)  { return only(k.chosen(c), nil) }
 
 func (k policyKind) put(c *call) (any, error) {
-	var r record.Policy
-	if err := cmp.Or(c.checkMember(), read(c, &r, largestBody)); err != nil {
+	r := record.Policy{ApplyTo: warren.ApplyToAll}
+	if err := read(c, &r, largestBody); err != nil {
 		return nil, err
 	}
 	r.VirtualHost, r.Name, r.Operator = c.vhost.Name(), c.part("name"), k.operator
@@ -36,19 +35,8 @@ func (k policyKind) put(c *call) (any, error) {
 }
 
 func (k policyKind) delete(c *call) (any, error) {
-	if err := c.checkMember(); err != nil {
-		return nil, err
-	}
 	if k.operator {
 		return done, c.vhost.DeleteOperatorPolicy(c.part("name"))
 	}
 	return done, c.vhost.DeletePolicy(c.part("name"))
-}
-
-// checkMember refuses a user who can see the virtual host only by monitoring it.
-func (c *call) checkMember() error {
-	if _, granted := c.permissions(c.vhost.Name()); !granted && !c.has(administrator) {
-		return notAuthorised("Access refused.")
-	}
-	return nil
 }

@@ -38,7 +38,10 @@ func (c *call) publish() (any, error) {
 	if err := cmp.Or(err, propertiesErr, channelErr); err != nil {
 		return nil, err
 	}
-	if err = c.publishConfirmed(ch, c.exchangeName("exchange"), *r.RoutingKey, m); err != nil && !errors.Is(err, warren.ErrUnroutable) {
+	switch err = c.publishConfirmed(ch, c.exchangeName("exchange"), *r.RoutingKey, m); {
+	case errors.Is(err, warren.ErrAccessRefused): // not a 401, in RabbitMQ
+		return nil, badRequest(problemOf(err).Reason)
+	case err != nil && !errors.Is(err, warren.ErrUnroutable):
 		return nil, err
 	}
 	return struct {
@@ -57,51 +60,4 @@ func (c *call) publishConfirmed(ch *warren.Channel, exchange, key string, m warr
 	var outcome [1]warren.Notice
 	_, err := ch.Receive(c.r.Context(), outcome[:])
 	return cmp.Or(err, outcome[0].Err)
-}
-
-// replay sends a queue's dead letters back, each to the queue where it last died
-// and to no other. Those that cannot go stay.
-func (c *call) replay() (any, error) {
-	var result struct {
-		Replayed int    `json:"replayed"`
-		Left     int    `json:"left"`
-		Reason   string `json:"reason,omitempty"` // for the last that was left
-	}
-	q, missing := c.queue()
-	ch, err := c.channel()
-	if err := cmp.Or(missing, err); err != nil {
-		return nil, err
-	}
-	for range q.Stats().Ready { // not those that die again meanwhile
-		d, _, ok, err := ch.Get(q.Name(), false)
-		if err = cmp.Or(err, c.r.Context().Err()); err != nil {
-			return nil, err
-		}
-		if !ok {
-			break
-		}
-		switch err := c.sendBack(ch, d); {
-		case err == nil:
-			result.Replayed++
-		case errors.Is(err, warren.ErrMemoryLimit):
-			return nil, fmt.Errorf("after replaying %d: %w", result.Replayed, err)
-		default:
-			result.Left, result.Reason = result.Left+1, problemOf(err).Reason
-		}
-	}
-	return result, nil
-}
-
-func (c *call) sendBack(ch *warren.Channel, d warren.Delivery) error {
-	deaths := d.Deaths()
-	if len(deaths) == 0 {
-		return errors.New("the message is not a dead letter")
-	}
-	m := d.Message()
-	m.UserID = "" // it may be another's
-	delete(m.Headers, "CC")
-	if err := c.publishConfirmed(ch, "", deaths[0].Queue, m); err != nil {
-		return err
-	}
-	return d.Ack()
 }

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
@@ -35,11 +34,19 @@ func describeQueue(vhost string, info *warren.QueueInfo) queue {
 	return q
 }
 
-var queueOrders = map[string]func(*queue) int{
-	"messages":                func(q *queue) int { return q.Messages },
-	"messages_ready":          func(q *queue) int { return q.Ready },
-	"messages_unacknowledged": func(q *queue) int { return q.Unacked },
-	"consumers":               func(q *queue) int { return q.Consumers },
+// figure spares the page's orders a trip through JSON.
+func (q *queue) figure(field string) (n int, known bool) {
+	switch field {
+	case "messages":
+		return q.Messages, true
+	case "messages_ready":
+		return q.Ready, true
+	case "messages_unacknowledged":
+		return q.Unacked, true
+	case "consumers":
+		return q.Consumers, true
+	}
+	return 0, false
 }
 
 // queues yields those in the call's virtual hosts, with the host's name.
@@ -59,9 +66,6 @@ func (c *call) listQueues() (any, error) {
 		q := describeQueue(vhost, info)
 		all = append(all, &q)
 	}
-	if by := queueOrders[c.r.URL.Query().Get("sort")]; by != nil {
-		slices.SortStableFunc(all, func(a, b *queue) int { return cmp.Compare(by(a), by(b)) })
-	}
 	return list(c, all, func(q **queue) string { return (*q).Name })
 }
 
@@ -78,8 +82,11 @@ func (c *call) getQueue() (any, error) {
 	return described, nil
 }
 
+// transient is the API's default, whereas that of a definitions file is durable.
+func transient() record.Declaration { return record.Declaration{Durable: new(record.Bool)} }
+
 func (c *call) putQueue() (any, error) {
-	var r record.Queue
+	r := record.Queue{Declaration: transient()}
 	ch, err := withBody(c, &r)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -45,7 +46,8 @@ func (c *call) tail() (any, error) {
 	c.w.Header().Set("Content-Type", "text/event-stream")
 	ctx := c.r.Context()
 	for dropped := uint64(0); c.stillAllowed(); {
-		batch := tailBatch{Dropped: observer.Dropped() - dropped, Lines: c.tailLines(observer.Take())}
+		events := observer.Take() // first, so that no drop waits for a later event to be told
+		batch := tailBatch{Dropped: observer.Dropped() - dropped, Lines: c.tailLines(events)}
 		dropped += batch.Dropped
 		if c.sendEvent(batch) != nil || c.r.Method == http.MethodHead {
 			break
@@ -66,16 +68,15 @@ func (c *call) stillAllowed() bool {
 	if c.credentials != nil {
 		c.user, _ = c.broker.Authenticate(*c.credentials)
 	}
-	return c.has(management) && c.sees(c.vhost.Name())
+	return c.has(management) && c.mayEnter(c.vhost.Name())
 }
 
 func (c *call) tailLines(events []warren.Event) []tailLine {
-	lines, readable := []tailLine{}, c.readable()
+	lines := []tailLine{}
+	readable, _ := c.granted()
 	for _, e := range events {
-		source := e.Queue
-		if source == "" {
-			source = e.Exchange
-		}
+		// Nobody can bind to the default exchange, so there the key's queue decides.
+		source := cmp.Or(e.Queue, e.Exchange, e.RoutingKey)
 		if e.VirtualHost != c.vhost.Name() || e.Kind != warren.EventTopology && !readable(source) {
 			continue
 		}
@@ -94,7 +95,8 @@ func (c *call) sendEvent(batch tailBatch) error {
 		return err
 	}
 	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(tailTimeout)) // not every server can
+	_ = control.SetWriteDeadline(time.Now().Add(tailTimeout))    // not every server can
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }() // or HTTP/2 would end a quiet tail
 	if _, err := fmt.Fprintf(c.w, "data: %s\n\n", data); err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -157,5 +158,6 @@ func (c *call) route() (any, error) {
 	for _, q := range x.Route(query.Get("key"), headers) {
 		names = append(names, q.Name())
 	}
+	slices.Sort(names)
 	return names, nil
 }

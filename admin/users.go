@@ -3,6 +3,7 @@ package admin
 import (
 	"errors"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -16,9 +17,6 @@ func (c *call) users() (all []record.User) {
 	return all
 }
 
-// allows reports whether the path has that value for a part, or has no such part.
-func (c *call) allows(part, value string) bool { return c.part(part) == "" || c.part(part) == value }
-
 func (c *call) listUsers() (any, error) {
 	return list(c, c.users(), func(u *record.User) string { return u.Name })
 }
@@ -26,28 +24,17 @@ func (c *call) listUsers() (any, error) {
 func (c *call) getUser() (any, error)    { return only(c.users(), nil) }
 func (c *call) deleteUser() (any, error) { return done, c.broker.DeleteUser(c.part("user")) }
 
-// putUser keeps the password of a user who exists, unless the body has one.
+// putUser, as in RabbitMQ, leaves a user with no password unless the body has one.
 func (c *call) putUser() (any, error) {
-	var body struct {
-		record.User
-		PasswordHash *string `json:"password_hash"`
-	}
-	if err := read(c, &body, largestBody); err != nil {
+	var r record.User
+	if err := read(c, &r, largestBody); err != nil {
 		return nil, err
 	}
-	r, existing := body.User, c.users()
-	switch r.Name = c.part("user"); {
-	case r.Tags == nil:
+	if r.Name = c.part("user"); r.Tags == nil {
 		return nil, record.Missing("tags")
-	case body.PasswordHash != nil:
-		r.PasswordHash = *body.PasswordHash
-	case r.Password != "":
-	case existing == nil:
-		return nil, errors.New(`a new user needs a "password" or a "password_hash"`)
-	default:
-		r.PasswordHash, r.HashAlgorithm = existing[0].PasswordHash, existing[0].HashAlgorithm
 	}
-	return createdUnless(existing != nil), r.Apply(c.broker)
+	existed := c.users() != nil
+	return createdUnless(existed), r.Apply(c.broker)
 }
 
 func (c *call) chosenPermissions() (all []record.Permissions, _ error) {
@@ -70,12 +57,13 @@ func (c *call) putPermissions() (any, error) {
 	if err := read(c, &r, largestBody); err != nil {
 		return nil, err
 	}
-	existing, err := c.chosenPermissions()
-	if err != nil {
-		return nil, errors.New("vhost_or_user_not_found")
+	r.User, r.VirtualHost = c.part("user"), c.part("name")
+	_, existed := c.permissionsOf(r.User, r.VirtualHost)
+	err := r.Apply(c.broker)
+	if errors.Is(err, warren.ErrNotFound) {
+		err = badRequest(problemOf(err).Reason)
 	}
-	r.User, r.VirtualHost = c.part("user"), c.vhost.Name()
-	return createdUnless(len(existing) > 0), r.Apply(c.broker)
+	return createdUnless(existed), err
 }
 
 func (c *call) deletePermissions() (any, error) {

@@ -12,7 +12,7 @@ type virtualHost struct {
 }
 
 func (c *call) describeVirtualHosts() (all []virtualHost) {
-	for _, v := range c.virtualHosts() {
+	for _, v := range c.countedHosts() {
 		info := v.Info()
 		described := virtualHost{VirtualHost: record.FromVirtualHost(info.Name, info.VirtualHostOptions)}
 		for i := range info.Queues {
@@ -25,6 +25,15 @@ func (c *call) describeVirtualHosts() (all []virtualHost) {
 
 func (c *call) listVirtualHosts() (any, error) {
 	return list(c, c.describeVirtualHosts(), func(v *virtualHost) string { return v.Name })
+}
+
+// nameVirtualHosts lists those that the page can show.
+func (c *call) nameVirtualHosts() (any, error) {
+	names := []string{}
+	for _, v := range c.virtualHosts() {
+		names = append(names, v.Name())
+	}
+	return names, nil
 }
 
 func (c *call) getVirtualHost() (any, error)    { return only(c.describeVirtualHosts(), nil) }

@@ -27,7 +27,8 @@ function chart(title, names) {
       const points = samples.map((sample) => `${x(sample.time)},${y(sample.values[i])}`).join(" ");
       return samples.length > 0 && svg("g", { class: `series-${i}` },
         svg("polygon", { points: `${x(samples[0].time)},${y(0)} ${points} ${x(now)},${y(0)}` }),
-        svg("polyline", { points }));
+        svg("polyline", { points }),
+        svg("circle", { cx: x(now), cy: y(samples.at(-1).values[i]), r: 3 }));
     });
     replace(plot, grid, lines,
       svg("text", { x: left, y: height - 4 }, "a minute ago"),

@@ -1,5 +1,5 @@
 import { api, poll } from "./api.js";
-import { attempt, card, h, number, replace, table, tag } from "./dom.js";
+import { attempt, card, h, number, table, tag, text, update } from "./dom.js";
 
 const most = 200;
 
@@ -8,10 +8,10 @@ export function connections({ vhost, signal }) {
 
   async function refresh() {
     const { items, total_count } = await api(["vhosts", vhost, "connections"], { query: { page: 1, page_size: most }, signal });
-    replace(list, table([
+    update(list, table([
       ["Connection", (c) => [c.user_provided_name ?? c.name, c.state === "blocked" && tag("blocked", "discarded")], "name"],
       ["User", (c) => c.user],
-      ["Client", (c) => String(c.client_properties.product ?? "")],
+      ["Client", (c) => text(c.client_properties.product)],
       ["Since", (c) => new Date(c.connected_at).toLocaleString()],
       ["Channels", (c) => number(c.channels), "figure"],
       ["Action", (c) => h("button", { class: "danger", "data-key": c.name, onclick: attempt(() => close(c.name)) }, "Close"), "figure"],

@@ -24,6 +24,16 @@ export function replace(parent, ...children) {
   if (key) parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
+// update is replace for what is polled. If nothing has changed, it leaves the
+// nodes, and with them a selection or a click that is under way.
+export function update(parent, ...children) {
+  const fresh = fill(parent.cloneNode(), {}, children);
+  if (!fresh.isEqualNode(parent)) replace(parent, ...fresh.childNodes);
+}
+
+// text writes a value of any type, as a header may have.
+export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value) ?? "");
+
 export const number = (n) => Math.round(n).toLocaleString("en");
 
 export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
@@ -40,9 +50,9 @@ export const card = (title, ...children) => h("section", { class: "card" }, titl
 
 export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
 
-export const empty = (text) => h("p", { class: "empty" }, text);
+export const empty = (words) => h("p", { class: "empty" }, words);
 
-export const tag = (text, kind = "") => h("span", { class: `tag ${kind}` }, text);
+export const tag = (words, kind = "") => h("span", { class: `tag ${kind}` }, words);
 
 export const tile = (label, value, note) =>
   h("div", { class: "card tile" }, h("span", {}, label), h("strong", {}, value), h("small", {}, note ?? "\u00a0"));
@@ -58,12 +68,15 @@ export function table(columns, rows, whenEmpty) {
 export const pairs = (object) =>
   h("dl", {}, Object.entries(object).map(([name, value]) => [
     h("dt", {}, name),
-    h("dd", {}, typeof value === "string" ? value : JSON.stringify(value)),
+    h("dd", {}, text(value)),
   ]));
 
-export function notify(text, kind = "") {
+let fading;
+export function notify(words, kind = "") {
   const notice = document.getElementById("notice");
-  Object.assign(notice, { hidden: !text, textContent: text, className: kind });
+  Object.assign(notice, { hidden: !words, textContent: words, className: kind });
+  clearTimeout(fading);
+  if (words && kind !== "error") fading = setTimeout(notify, 6000, "");
 }
 
 // attempt wraps an event's handler, so that a failure is shown.

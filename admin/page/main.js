@@ -25,7 +25,7 @@ async function show(event) {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
   notify("");
-  const vhosts = (await api(["vhosts"], { signal })).map((vhost) => vhost.name);
+  const vhosts = await api(["warren", "vhosts"], { signal });
   const [, wanted, vhost = vhosts[0], name] = location.hash.split("/").map(decodeURIComponent);
   const view = Object.hasOwn(views, wanted) ? wanted : "overview";
 

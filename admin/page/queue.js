@@ -1,21 +1,24 @@
-import { api, poll } from "./api.js";
+import { api, exactly, poll } from "./api.js";
 import { charts } from "./chart.js";
-import { attempt, bytes, card, counted, empty, exchangeName, h, notify, number, pairs, replace, table, tag, tile } from "./dom.js";
+import { attempt, bytes, card, counted, empty, exchangeName, h, notify, number, pairs, replace, table, tag, text, tile, update } from "./dom.js";
 import { features } from "./queues.js";
 
+const longestPeeked = 64 << 10; // as the server has it
+
 function deaths(history) {
-  return Array.isArray(history) && h("div", { class: "deaths" }, h("h3", {}, "Deaths, latest first"), table([
-    ["Queue", (death) => String(death.queue), "name"],
-    ["Reason", (death) => tag(String(death.reason), "dead-lettered")],
-    ["Came by", (death) => `${exchangeName(death.exchange)} · ${death["routing-keys"]}`],
-    ["First at", (death) => new Date(death.time * 1000).toLocaleString()],
-    ["Times", (death) => String(death.count), "figure"],
+  return h("div", { class: "deaths" }, h("h3", {}, "Deaths, latest first"), table([
+    ["Queue", (death) => text(death.queue), "name"],
+    ["Reason", (death) => tag(text(death.reason), "dead-lettered")],
+    ["Came by", (death) => `${exchangeName(text(death.exchange))} · ${[death["routing-keys"]].flat().map(text).join(", ")}`],
+    ["First at", (death) => new Date(text(death.time) * 1000).toLocaleString()],
+    ["Times", (death) => text(death.count), "figure"],
   ], history.filter(Boolean), "None."));
 }
 
 function message(m, index) {
-  const { headers: { "x-death": history, ...headers } = {}, ...properties } = m.properties;
-  const own = Object.entries(headers).filter(([name]) => !history || !/^x-(first|last)-death-/.test(name));
+  const { headers = {}, ...properties } = m.properties;
+  const history = Array.isArray(headers["x-death"]) && headers["x-death"];
+  const own = Object.entries(headers).filter(([name]) => !history || !/^x-(death$|(first|last)-death-)/.test(name));
   return h("details", { class: "message", open: index === 0 },
     h("summary", {},
       h("b", {}, m.routing_key || "(no key)"), m.redelivered && tag("redelivered"), history && tag("dead letter", "dead-lettered"),
@@ -23,7 +26,8 @@ function message(m, index) {
     pairs({ exchange: exchangeName(m.exchange), ...properties, ...Object.fromEntries(own.map(([name, value]) => [`header ${name}`, value])) }),
     m.payload_encoding === "base64" && h("h3", {}, "Not text, so in base64"),
     h("pre", { tabindex: 0 }, m.payload),
-    deaths(history));
+    m.payload_bytes > longestPeeked && h("p", { class: "hint" }, `The first ${bytes(longestPeeked)} of ${bytes(m.payload_bytes)}.`),
+    history && deaths(history));
 }
 
 export function queue({ vhost, name, signal }) {
@@ -31,7 +35,7 @@ export function queue({ vhost, name, signal }) {
   const [messages, consumers, bindings, settings] = [h("div"), h("div"), h("div"), h("div")];
 
   async function peek() {
-    const peeked = await api(["warren", "peek", vhost, name], { signal });
+    const peeked = await api(["warren", "peek", vhost, name], { signal, reviver: exactly });
     replace(messages, peeked.length > 0 ? peeked.map(message) : empty("No message is ready."));
   }
   async function purge() {
@@ -49,20 +53,21 @@ export function queue({ vhost, name, signal }) {
   poll(signal, 1000, async () => {
     const q = await api(["queues", vhost, name], { signal });
     graphs.add(q.message_stats, q);
-    replace(badges, features(q));
-    replace(tiles,
+    update(badges, features(q));
+    update(tiles,
       tile("Ready", number(q.messages_ready), `${bytes(q.message_bytes_ready)} of bodies`),
       tile("Unacked", number(q.messages_unacknowledged), `with ${counted(q.consumers, "consumer")}`),
       tile("Acked", number(q.message_stats.ack), `${number(q.message_stats.redeliver)} redelivered`),
       tile("Dead-lettered", number(q.message_stats.dead_lettered), `${number(q.message_stats.discarded)} discarded`));
-    replace(consumers, table([
+    update(consumers, table([
       ["Tag", (c) => [c.consumer_tag, !c.active && tag("waiting")], "name"],
       ["Channel", (c) => c.channel_details.name ?? "in Go"],
       ["Prefetch", (c) => (c.ack_required ? c.prefetch_count || "no limit" : "auto-ack"), "figure"],
-      ["Unacked", (c) => number(c.messages_unacknowledged), "figure"],
+      ["Unacked", (c) => number(c.unacked), "figure"],
     ], q.consumer_details.slice(0, 100), "No consumers."));
     const policies = [q.policy && ["policy", q.policy], q.operator_policy && ["operator policy", q.operator_policy]].filter(Boolean);
-    replace(settings, pairs({ ...q.arguments, ...Object.fromEntries(policies), ...q.effective_policy_definition }));
+    const all = { ...q.arguments, ...Object.fromEntries(policies), ...q.effective_policy_definition };
+    update(settings, Object.keys(all).length > 0 ? pairs(all) : empty("No arguments and no policy."));
   });
   attempt(async () => {
     const all = await api(["queues", vhost, name, "bindings"], { signal });

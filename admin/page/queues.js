@@ -1,5 +1,5 @@
 import { api, latest, link, poll } from "./api.js";
-import { attempt, card, counted, field, h, number, replace, table, tag } from "./dom.js";
+import { attempt, card, counted, field, h, number, table, tag, update } from "./dom.js";
 
 export function features(queue) {
   const has = (name) => `x-${name}` in queue.arguments || name in queue.effective_policy_definition;
@@ -44,8 +44,8 @@ export function queues({ vhost, signal }) {
       throw error;
     });
     if (!found) return;
-    replace(list, queueTable(found.items));
-    replace(pager,
+    update(list, queueTable(found.items));
+    update(pager,
       h("span", {}, `${counted(found.filtered_count, "queue")} · page ${page} of ${number(Math.max(found.page_count, 1))}`),
       h("button", { "data-key": "back", disabled: page <= 1, onclick: go(() => page - 1) }, "Previous"),
       h("button", { "data-key": "on", disabled: page >= found.page_count, onclick: go(() => page + 1) }, "Next"));

@@ -19,7 +19,13 @@ export function tail({ vhost, signal }) {
   let [lines, paused] = [[], false];
   const list = h("div");
   const filter = h("input", { type: "search", placeholder: "Kind, name, key or body", oninput: draw });
-  const pause = h("button", { onclick: () => (pause.textContent = (paused = !paused) ? "Resume" : "Pause") }, "Pause");
+  const pause = h("button", { onclick: togglePause }, "Pause");
+
+  function togglePause() {
+    paused = !paused;
+    pause.textContent = paused ? "Resume" : "Pause";
+    draw();
+  }
 
   function draw() {
     const shown = lines.filter((line) => line.dropped || `${line.kind} ${where(line)} ${line.body ?? ""}`.includes(filter.value));
@@ -28,13 +34,15 @@ export function tail({ vhost, signal }) {
 
   const source = new EventSource(url(["warren", "tail", vhost]));
   signal.addEventListener("abort", () => source.close());
-  source.onopen = () => notify("");
+  source.onopen = () => {
+    notify("");
+    list.dataset.state = "connected";
+  };
   source.onerror = () => notify("The tail is not connected, and misses what happens meanwhile.", "error");
   source.onmessage = ({ data }) => {
     const batch = JSON.parse(data);
-    if (paused) return;
     lines = [...(batch.dropped ? [{ dropped: batch.dropped }] : []), ...batch.lines.reverse(), ...lines].slice(0, most);
-    draw();
+    if (!paused) draw();
   };
 
   draw();

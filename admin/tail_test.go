@@ -1,0 +1,92 @@
+package admin_test
+
+import (
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warren/warren"
+)
+
+type tailed struct {
+	lines   []string // each is "kind body"
+	dropped int
+	ended   bool
+}
+
+// tail opens one in a bubble. The function that it returns waits a second, and
+// tells all that has come.
+func (s site) tail() func() tailed {
+	w, ended := httptest.NewRecorder(), make(chan struct{})
+	go func() {
+		defer close(ended)
+		s.handler.ServeHTTP(w, s.request("GET /api/warren/tail/%2F", ""))
+	}()
+	synctest.Wait()
+	return func() (all tailed) {
+		time.Sleep(time.Second)
+		synctest.Wait()
+		for line := range strings.Lines(strings.ReplaceAll(w.Body.String(), "\n\n", "\n")) {
+			batch := decode[struct {
+				Lines   []struct{ Kind, Body string }
+				Dropped int
+			}](strings.TrimPrefix(line, "data: "))
+			all.dropped += batch.Dropped
+			for _, l := range batch.Lines {
+				all.lines = append(all.lines, l.Kind+" "+l.Body)
+			}
+		}
+		select {
+		case <-ended:
+			all.ended = true
+		default:
+		}
+		return all
+	}
+}
+
+func TestTheTailFollowsOneVirtualHostUntilTheBrokerCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		read := s.tail()
+		must(must(s.DeclareVirtualHost("other", nil)).DeclareQueue("q", nil))
+		require.NoError(t, s.take(s.queue("q", "two\n\nlines")).Ack())
+		assert.Equal(t, tailed{lines: []string{"topology ", "published two\n\nlines", "delivered two\n\nlines", "acked two\n\nlines"}}, read())
+		require.NoError(t, s.Close())
+		assert.True(t, read().ended)
+	})
+}
+
+func TestTheTailDropsLinesAndSaysHowMany(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.queue("q")
+		read := s.tail()
+		s.queue("q", make([]string, 1000)...)
+		got := read()
+		assert.Equal(t, []int{100, 900}, []int{len(got.lines), got.dropped})
+	})
+}
+
+func TestTheTailShowsOnlyWhatItsUserMayRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		private := s.queue("private")
+		must(private.Bind(must(s.Exchange("amq.fanout")), "", nil))
+		s.queue("mine")
+		read := s.as("ann", "management", `^(mine|amq\.default)$`).tail()
+		s.take(s.queue("private", "secret"))
+		require.NoError(t, must(s.Exchange("amq.fanout")).Publish(t.Context(), "mine", warren.Message{Body: []byte("secret")}))
+		s.queue("mine", "own")
+		assert.Equal(t, tailed{lines: []string{"published own"}}, read())
+
+		require.NoError(t, s.DeleteUser("ann"))
+		s.queue("mine", "too late")
+		assert.Equal(t, tailed{lines: []string{"published own"}, ended: true}, read())
+	})
+}
