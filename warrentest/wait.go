@@ -164,26 +164,40 @@ func (s *Server) WaitBinding(exchange, key, destination string) {
 }
 
 // WaitSettled waits until no message is unacked, and none is ready in a queue
-// that has a consumer. It does not wait for TTLs or delays.
+// that has a consumer, or has lost its last one during the wait. It does not wait
+// for TTLs or delays.
 func (s *Server) WaitSettled() {
 	s.test().Helper()
+	lastServed := map[*warren.Queue]warren.QueueInfo{}
 	s.await(func() string {
 		// An ack on one connection may overtake the publish before it on another,
 		// so it takes two looks with nothing happening between them.
 		s.awaitClients()
 		before := s.Broker.Totals().Counters
+		var problem string
 		for _, v := range s.Broker.VirtualHosts() {
 			for _, q := range v.Queues() {
-				if stats := q.Stats(); stats.Unacked > 0 || stats.Consumers > 0 && stats.Bytes > 0 {
-					return fmt.Sprintf("queue %q has %d unacked and %d ready", q.Name(), stats.Unacked, stats.Ready)
-				}
+				problem = cmp.Or(problem, unsettled(q, lastServed))
 			}
 		}
-		if s.awaitClients(); s.Broker.Totals().Counters != before {
+		if s.awaitClients(); problem == "" && s.Broker.Totals().Counters != before {
 			return "messages are still moving"
 		}
-		return ""
+		return problem
 	})
+}
+
+// unsettled does not take a consumer that timed out, or failed, for one that has finished.
+func unsettled(q *warren.Queue, lastServed map[*warren.Queue]warren.QueueInfo) (problem string) {
+	info := q.Info()
+	if info.Unacked > 0 || info.Consumers > 0 && info.Bytes > 0 {
+		lastServed[q] = info
+		return fmt.Sprintf("queue %q has %d unacked and %d ready", info.Name, info.Unacked, info.Ready)
+	}
+	if last, served := lastServed[q]; served && info.Ready > 0 {
+		return fmt.Sprintf("queue %q has %d ready, and has lost its consumers. Before that, %s", info.Name, info.Ready, describeQueue(last))
+	}
+	return ""
 }
 
 // ExpectNone fails the test if a queue is missing or holds any message, ready
