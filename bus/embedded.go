@@ -9,8 +9,9 @@ import (
 )
 
 // Embedded returns the transport that runs on a broker in this process, in its
-// default virtual host. The broker stays open when the bus shuts down. If it is
-// nil, the bus has one of its own.
+// default virtual host. The broker stays open when the bus shuts down. If it has a
+// store, the groups' events outlive the process. If it is nil, the bus has a
+// broker of its own.
 func Embedded(b *warren.Broker) Transport { return &embedded{broker: b, owned: b == nil} }
 
 type embedded struct {
@@ -44,7 +45,7 @@ func (t *embedded) Close() error {
 	return nil
 }
 
-func (t *embedded) Durable() bool { return false }
+func (t *embedded) Durable() bool { return t.broker != nil && t.broker.Options().Store != nil }
 
 func (t *embedded) Declare(_ context.Context, spec Queue) error {
 	q, err := t.broker.DeclareQueue(spec.Name, &warren.QueueOptions{

@@ -180,12 +180,11 @@ func (g *group) closeAll() {
 
 func (g *group) restartLocked() {
 	g.restarted = true
-	if consumer := g.consumer; consumer != nil {
-		consumer.Cancel()
-		if g.readerJob != nil {
-			g.bus.running.Go(func() { g.read(consumer) })
+	if g.consumer != nil {
+		if g.consumer.Cancel(); g.readerJob != nil {
+			g.relieveLocked()
 		}
-		g.consumer, g.readerJob = nil, nil
+		g.consumer = nil
 	}
 	select {
 	case g.changed <- struct{}{}:

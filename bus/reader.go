@@ -60,10 +60,9 @@ func (g *group) runHereLocked(j *job) (reading bool) {
 	s.load++
 	s.workers++
 	defer func() {
-		if !returned { // the handler has ended this goroutine
-			g.restartLocked()
-		}
-		if reading = g.readerJob == j; reading {
+		if reading = g.readerJob == j; reading && !returned { // the handler has ended this goroutine
+			g.relieveLocked()
+		} else if reading {
 			g.readerJob = nil
 		}
 		s.retireLocked()
@@ -71,6 +70,13 @@ func (g *group) runHereLocked(j *job) (reading bool) {
 	s.runUnlocked(j)
 	returned = true
 	return reading
+}
+
+// relieveLocked starts another reader, in place of the one that runs a job.
+func (g *group) relieveLocked() {
+	consumer := g.consumer
+	g.readerJob = nil
+	g.bus.running.Go(func() { g.read(consumer) })
 }
 
 func (g *group) freestLocked(candidates []candidate) candidate {
