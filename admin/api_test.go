@@ -158,7 +158,7 @@ func TestMetricsFollowTheBroker(t *testing.T) {
 		"# TYPE rabbitmq_queues gauge", "rabbitmq_queues 1",
 		"# TYPE warren_messages_published_total counter", "warren_messages_published_total 4",
 		`warren_messages_discarded_total{reason="rejected"} 1`,
-		`rabbitmq_queue_messages_ready{vhost="/",queue="a\"b\\c\nd"} 2`,
-		`rabbitmq_queue_messages_unacked{vhost="/",queue="a\"b\\c\nd"} 1`,
+		`rabbitmq_queue_messages_ready{queue="a\"b\\c\nd",vhost="/"} 2`,
+		`rabbitmq_queue_messages_unacked{queue="a\"b\\c\nd",vhost="/"} 1`,
 	})
 }

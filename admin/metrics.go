@@ -63,7 +63,7 @@ func (c *call) metrics() (any, error) {
 	var stats []warren.QueueStats
 	for _, v := range c.broker.VirtualHosts() {
 		for _, q := range v.Queues() {
-			labels, stats = append(labels, "{vhost="+label(v.Name())+",queue="+label(q.Name())+"}"), append(stats, q.Stats())
+			labels, stats = append(labels, "{queue="+label(q.Name())+",vhost="+label(v.Name())+"}"), append(stats, q.Stats())
 		}
 	}
 	var connections, channels, blocked uint64

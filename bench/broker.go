@@ -19,7 +19,7 @@ func brokerWorkloads() []workload {
 		{"broker: 1 publisher, 1 queue, 1 consumer", perMessage, []contender{
 			{"Warren", 0, func() float64 { return queueFlow(newFlow(3e6, 1, 1), 1, setup{}) }},
 			{"core NATS", 4, func() float64 { return natsFlow(newFlow(1e6, 1, 1), []string{"work"}, "", work) }},
-			{"JetStream", 20, func() float64 { f := newFlow(1e5, 1, 1); return jetStreamFlow(f, f.receive, unchanged) }},
+			{"JetStream", 20, func() float64 { return jetStreamFlow(newFlow(1e5, 1, 1)) }},
 			{"bare channel", 0, func() float64 { return channelFlow(newFlow(3e6, 1, 1), 1) }},
 		}},
 		{"broker: 4 publishers, 4 competing consumers", perMessage, []contender{

@@ -39,7 +39,6 @@ func channelConfirmFlow(f *flow) float64 {
 	in, out := must(connection.Channel(nil)), must(connection.Channel(nil))
 	must(in.DeclareQueue("work", nil))
 	must(in.Consume("work", nil))
-	check(out.Confirm())
 	r.consumers.Go(func() {
 		notices := make([]warren.Notice, prefetch)
 		for n, err := in.Receive(background, notices); err == nil; n, err = in.Receive(background, notices) {
@@ -50,22 +49,34 @@ func channelConfirmFlow(f *flow) float64 {
 		}
 	})
 
-	var confirmed uint64
-	notices := make([]warren.Notice, prefetch)
-	awaitConfirms := func(upTo uint64) {
-		for confirmed < upTo {
-			for i := range must(out.Receive(background, notices)) {
-				if confirmed++; notices[i].Kind != warren.Accepted || notices[i].Sequence != confirmed {
-					panic(fmt.Sprintf("wanted confirm %d, got %+v", confirmed, notices[i]))
-				}
+	confirms := newConfirms(out)
+	return f.run(func() (func(int, []byte), func()) {
+		return func(i int, body []byte) {
+			if must(out.Publish(background, "", "work", warren.Message{Body: body})); i%prefetch == 0 {
+				confirms.await(i)
+			}
+		}, func() { confirms.await(f.messages) }
+	})
+}
+
+// confirms reads a channel's confirms, and checks their order.
+type confirms struct {
+	channel  *warren.Channel
+	received int
+	notices  [prefetch]warren.Notice
+}
+
+func newConfirms(ch *warren.Channel) *confirms {
+	check(ch.Confirm())
+	return &confirms{channel: ch}
+}
+
+func (c *confirms) await(count int) {
+	for c.received < count {
+		for i := range must(c.channel.Receive(background, c.notices[:])) {
+			if c.received++; c.notices[i].Kind != warren.Accepted || c.notices[i].Sequence != uint64(c.received) {
+				panic(fmt.Sprintf("wanted confirm %d, got %+v", c.received, c.notices[i]))
 			}
 		}
 	}
-	return f.run(func() (func(int, []byte), func()) {
-		return func(_ int, body []byte) {
-			if sequence := must(out.Publish(background, "", "work", warren.Message{Body: body})); sequence%prefetch == 0 {
-				awaitConfirms(sequence)
-			}
-		}, func() { awaitConfirms(uint64(f.messages)) }
-	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -66,7 +67,7 @@ func (f *flow) run(newPublisher func() (publish func(i int, body []byte), flush 
 	ahead := min(window, max(64<<20/max(f.size, 1), 2))
 	batch := max(ahead/32/f.publishers, 1)
 	f.step = int64(batch * max(f.copies, 1))
-	f.credits, f.done = make(chan struct{}, ahead/batch+f.publishers), make(chan struct{})
+	f.credits, f.done = make(chan struct{}, ahead/batch), make(chan struct{})
 	for range ahead / batch {
 		f.credits <- struct{}{}
 	}
@@ -125,4 +126,25 @@ func perCall(n int, f func(i int)) float64 {
 		f(i)
 	}
 	return float64(time.Since(start)) / float64(n)
+}
+
+// p99 publishes for two seconds, in bursts a millisecond apart, and returns the
+// 99th percentile of the time from publish to receipt.
+func p99(perSecond int, publish func([]byte), receive func() []byte) float64 {
+	start, latencies := time.Now(), make([]float64, 2*perSecond)
+	var receiver sync.WaitGroup
+	receiver.Go(func() {
+		for i := range latencies {
+			sent := time.Duration(binary.BigEndian.Uint64(receive()))
+			latencies[i] = float64(time.Since(start) - sent)
+		}
+	})
+	body := make([]byte, bodySize)
+	for i := range latencies {
+		time.Sleep((time.Duration(i) * time.Second / time.Duration(perSecond)).Truncate(time.Millisecond) - time.Since(start))
+		binary.BigEndian.PutUint64(body, uint64(time.Since(start)))
+		publish(body)
+	}
+	receiver.Wait()
+	return quantile(latencies, 0.99)
 }

@@ -30,7 +30,10 @@ type contender struct {
 }
 
 func workloads() []workload {
-	return slices.Concat(brokerWorkloads(), featureWorkloads(), scalingWorkloads())
+	return slices.Concat(
+		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), busWorkloads(),
+		amqpWorkloads(), storeWorkloads(), kitWorkloads(), adminWorkloads(),
+	)
 }
 
 func main() {
@@ -39,6 +42,11 @@ func main() {
 	only := flag.String("only", "", "run just the contender of this `name`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
+	defer func() {
+		for _, undo := range atExit {
+			undo()
+		}
+	}()
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()

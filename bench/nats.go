@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"os"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -58,10 +57,8 @@ func natsFlow(f *flow, subjects []string, group string, subjectOf func(i int) st
 }
 
 // jetStreamFlow runs f through a stream in memory, with every message acked.
-func jetStreamFlow(f *flow, receive func([]byte), encode func([]byte) []byte) float64 {
-	directory := must(os.MkdirTemp("", "jetstream"))
-	defer func() { check(os.RemoveAll(directory)) }()
-	n := startNATS(server.Options{JetStream: true, StoreDir: directory})
+func jetStreamFlow(f *flow) float64 {
+	n := startNATS(server.Options{JetStream: true, StoreDir: newDirectory()})
 	defer n.close()
 	ctx := context.Background()
 	retention := jetstream.WorkQueuePolicy
@@ -75,12 +72,12 @@ func jetStreamFlow(f *flow, receive func([]byte), encode func([]byte) []byte) fl
 		consumer := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: prefetch}))
 		defer must(consumer.Consume(func(m jetstream.Msg) {
 			check(m.Ack())
-			receive(m.Data())
+			f.receive(m.Data())
 		}, jetstream.PullMaxMessages(prefetch))).Stop()
 	}
 	return f.run(func() (func(int, []byte), func()) {
 		out := must(jetstream.New(n.connect(), jetstream.WithPublishAsyncMaxPending(2*window)))
-		return func(_ int, body []byte) { must(out.PublishAsync("work", encode(body))) }, func() { <-out.PublishAsyncComplete() }
+		return func(_ int, body []byte) { must(out.PublishAsync("work", body)) }, func() { <-out.PublishAsyncComplete() }
 	})
 }
 

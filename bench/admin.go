@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/admin"
+)
+
+func adminWorkloads() []workload {
+	watched := func(name string, watch func(ctx context.Context, url string)) workload {
+		return workload{"admin: throughput with " + name, perMessage, []contender{
+			{"Warren", 0, func() float64 { return watchedFlow(watch) }},
+			{"nobody looking", 0.9, func() float64 { return watchedFlow(func(context.Context, string) {}) }},
+		}}
+	}
+	return []workload{
+		watched("the page open and a scrape each second", func(ctx context.Context, url string) {
+			for ; ctx.Err() == nil; time.Sleep(time.Second) {
+				for _, path := range []string{"/metrics", "/api/overview", "/api/queues?page=1&page_size=6&sort=messages"} {
+					request(http.MethodGet, url+path, "")
+				}
+			}
+		}),
+		watched("the live tail open", func(ctx context.Context, url string) {
+			response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url+"/api/warren/tail/%2F", nil))))
+			defer response.Body.Close()
+			if tail, _ := io.ReadAll(response.Body); !bytes.Contains(tail, []byte(`"acked"`)) {
+				panic("the tail showed nothing")
+			}
+		}),
+		besideRabbit("admin: list 10,000 queues", "ns", 10, listQueues, nil),
+	}
+}
+
+func watchedFlow(watch func(ctx context.Context, url string)) float64 {
+	f, r := newFlow(1e7, 1, 1), newRig()
+	defer r.close(f)
+	server := httptest.NewServer(admin.New(r.Broker, &admin.Options{GuardedByApplication: true}))
+	defer server.Close()
+	q := must(r.DeclareQueue("work", nil))
+	r.consume(q, f, warren.ConsumeOptions{})
+	ctx, stop := context.WithCancel(background)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { watch(ctx, server.URL) })
+	defer watcher.Wait()
+	defer stop()
+	return f.runShared(func(_ int, body []byte) { check(q.Publish(background, warren.Message{Body: body})) })
+}
+
+func request(method, url, body string) []byte {
+	r := must(http.NewRequest(method, url, strings.NewReader(body)))
+	r.Header.Set("Content-Type", "application/json")
+	response := must(http.DefaultClient.Do(r))
+	defer response.Body.Close()
+	answer := must(io.ReadAll(response.Body))
+	if response.StatusCode >= 300 {
+		panic(fmt.Sprintf("%s %s: %s %s", method, url, response.Status, answer))
+	}
+	return answer
+}
+
+// listQueues leaves the queues there, as RabbitMQ takes a minute to declare them.
+// So it is the last workload to run.
+func listQueues(p process) float64 {
+	const count = 10_000
+	list := func() (elapsed float64, queues int) {
+		var answer []byte
+		elapsed = perCall(1, func(int) { answer = request(http.MethodGet, p.http+"/api/queues", "") })
+		var listed []struct{}
+		check(json.Unmarshal(answer, &listed))
+		return elapsed, len(listed)
+	}
+	if _, queues := list(); queues < count {
+		c := p.dial()
+		defer c.Close()
+		ch := must(c.Channel())
+		for i := range count {
+			must(ch.QueueDeclare(fmt.Sprint("queue", i), true, false, false, false, nil))
+		}
+	}
+	elapsed, queues := list()
+	if queues != count {
+		panic(fmt.Sprint(queues, " queues were listed"))
+	}
+	return elapsed
+}
