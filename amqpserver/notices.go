@@ -40,7 +40,7 @@ func (ch *channel) announceLocked(notices []warren.Notice) {
 			ch.contentLocked(d)
 		case warren.Accepted:
 			if i+1 == len(notices) || notices[i+1].Kind != warren.Accepted {
-				ch.confirmLocked(frame.BasicAck, n.Sequence)
+				ch.acceptLocked(n.Sequence)
 			}
 		case warren.Unroutable:
 			d := n.Delivery
@@ -57,6 +57,19 @@ func (ch *channel) announceLocked(notices []warren.Notice) {
 
 func (ch *channel) contentLocked(d warren.Delivery) {
 	ch.connection.out.Content(ch.number, d.EncodedProperties(), d.BodyString(), ch.connection.frameMax)
+}
+
+// acceptLocked acks a run of publishes, with one frame only if it is long. For
+// each such frame amqp091-go searches all its unconfirmed publishes, so many short
+// runs would put it ever further behind.
+func (ch *channel) acceptLocked(last uint64) {
+	const shortestCoalesced = 128
+	if last-ch.confirmed >= shortestCoalesced {
+		ch.confirmLocked(frame.BasicAck, last)
+	}
+	for ch.confirmed < last {
+		ch.confirmLocked(frame.BasicAck, ch.confirmed+1)
+	}
 }
 
 // confirmLocked answers for all publishes up to sequence, if they are numbered.
