@@ -42,7 +42,7 @@ func (h *holder) checkTimeout() {
 
 func (h *holder) overdue() bool {
 	b := h.queue.vhost.broker
-	h.queue.mu.Lock()
+	h.queue.lock()
 	defer h.queue.mu.Unlock()
 	h.alarm.clear()
 	var deadline instant

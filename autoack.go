@@ -47,7 +47,7 @@ func (c *Consumer) reapLocked() {
 }
 
 func (c *Consumer) reap() {
-	c.queue.mu.Lock()
+	c.queue.lock()
 	defer c.queue.unlock()
 	c.alarm.clear()
 	if c.ended && c.queue.vhost.broker.closed.Load() {

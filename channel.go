@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 
+	"github.com/warren/warren/internal/backoff"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -37,7 +37,7 @@ type Channel struct {
 	replies    atomic.Pointer[Queue] // for direct reply-to
 	lastQueue  atomic.Pointer[string]
 
-	mu        sync.Mutex // taken after a queue's
+	mu        backoff.Mutex // taken after a queue's
 	outbox    fifo.Queue[Notice]
 	arrival   chan struct{}
 	tags      tags

@@ -101,7 +101,7 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 	if err != nil {
 		return d, 0, false, err
 	}
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
 		return d, 0, false, err
@@ -184,7 +184,7 @@ func (ch *Channel) feedStarvedAndUnlock() {
 			c.starved, fed = false, append(fed, c)
 		}
 		ch.mu.Unlock()
-		q.mu.Lock()
+		q.lock()
 		for _, c := range fed {
 			c.joinRotation()
 		}

@@ -36,7 +36,8 @@ func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel,
 	case len(properties) > field.MaxSize:
 		return nil, invalid("the message's properties and headers have %d bytes, over the limit of %d", len(properties), field.MaxSize)
 	}
-	c := contents{body: view(body), key: key, exchange: x.name, properties: property.List(view(properties))}
+	var c contents // a literal would be built aside, and copied
+	c.body, c.key, c.exchange, c.properties = view(body), key, x.name, property.List(view(properties))
 	if len(properties) == 0 {
 		return c.seal(), nil
 	}

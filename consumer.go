@@ -118,7 +118,7 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 
 func (c *Consumer) start(o ConsumeOptions) error {
 	q := c.queue
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
 		return err
@@ -155,7 +155,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 
 func (c *Consumer) watch(ctx context.Context) {
 	stop := context.AfterFunc(ctx, func() { c.stop(ctx.Err(), false) })
-	c.queue.mu.Lock()
+	c.queue.lock()
 	c.stopWatching = stop
 	ended := c.ended
 	c.queue.mu.Unlock()
@@ -201,7 +201,7 @@ func (c *Consumer) Deliveries() <-chan Delivery { return c.deliveries }
 // queue was deleted, [ErrAckTimeout], or [ErrClosed] from the broker. It is nil
 // while the consumer runs, and after its own Cancel or Close.
 func (c *Consumer) Err() error {
-	c.queue.mu.Lock()
+	c.queue.lock()
 	defer c.queue.mu.Unlock()
 	return c.cause
 }

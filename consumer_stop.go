@@ -20,7 +20,7 @@ func (c *Consumer) Close() error {
 
 func (c *Consumer) stop(cause error, release bool) {
 	q := c.queue
-	q.mu.Lock()
+	q.lock()
 	pending := c.stopLocked(cause, release)
 	q.unlock()
 	if pending != nil {

@@ -8,9 +8,15 @@ import "github.com/warren/warren/internal/property"
 //
 // The zero Delivery reads as an empty message, and cannot be settled.
 type Delivery struct {
-	parcel  *parcel
-	holder  *holder // nil if there is nothing to settle
-	ticket  uint64  // the holder's or, once a channel hands it out, the delivery tag
+	parcel *parcel
+	holder *holder // nil if there is nothing to settle
+	ticket uint64  // the holder's or, once a channel hands it out, the delivery tag
+	place
+}
+
+// place is apart because the compiler keeps a struct of up to four fields in
+// registers. With five, every hand-over stalls on a copy through memory.
+type place struct {
 	slot    int32
 	returns uint32
 }

@@ -3,6 +3,7 @@ package warren
 // enqueueLocked takes a copy of p, and reports false if the queue is full.
 // Shared says that others store p too.
 func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
+	q.closeInboxLocked()
 	s := q.settings
 	refused := s.limited && q.refusesLocked(p)
 	if refused && s.overflow != RejectPublishDLX {
@@ -10,7 +11,7 @@ func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 		return false
 	}
 	q.counters.Enqueued++
-	q.chargeLocked(p)
+	q.charge(&q.vhost.broker.memory, p)
 	e := entry{parcel: p}
 	if s.ttl != never || p.has(expiresFlag) {
 		e.deadline = q.deadlineLocked(p)
@@ -32,6 +33,7 @@ func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 	if s.limited || e.deadline != 0 || q.expiry.at != 0 {
 		q.rebalanceLocked()
 	}
+	q.openInboxLocked()
 	return true
 }
 
@@ -79,7 +81,7 @@ func (q *Queue) rebalanceLocked() {
 // that come to the head too late. Every change to a queue ends with it.
 func (q *Queue) dispatchLocked() {
 	var now instant // read only if a TTL applies, and once
-	for q.length > 0 {
+	for q.length > 0 || q.refillLocked() {
 		e := q.ready.front()
 		if e.deadline != 0 {
 			if now == 0 {
@@ -121,7 +123,7 @@ func (q *Queue) offerLocked(e entry) bool {
 
 // retireLocked forgets a message that has left the queue for good.
 func (q *Queue) retireLocked(e entry) {
-	q.refundLocked(e.parcel)
+	q.refund(&q.vhost.broker.memory, e.parcel)
 	if q.stores(e.parcel) {
 		q.vhost.broker.journal.remove(e, q.quorum)
 	}

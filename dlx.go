@@ -41,7 +41,7 @@ func (q *Queue) buryAll() {
 func (q *Queue) bury(work *[]*Queue) {
 	q.burying.Lock()
 	defer q.burying.Unlock()
-	q.mu.Lock()
+	q.lock()
 	letters := q.dead
 	q.dead = nil
 	q.mu.Unlock()
@@ -50,7 +50,7 @@ func (q *Queue) bury(work *[]*Queue) {
 		for i := range batch {
 			q.forward(&batch[i], work)
 		}
-		q.mu.Lock()
+		q.lock()
 		for _, l := range batch {
 			if q.dying--; l.buried {
 				q.counters.DeadLettered++

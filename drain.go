@@ -46,7 +46,7 @@ func (q *Queue) unsettledLocked() int {
 // that is closed when the last busy one comes to rest, if there is any.
 func (b *Broker) findBusy() (arrivals uint64, busy <-chan struct{}) {
 	for q := range b.queues {
-		q.mu.Lock()
+		q.lock()
 		q.reapAllLocked()
 		arrivals += q.counters.Enqueued
 		if q.busyLocked() {
@@ -61,7 +61,7 @@ func (b *Broker) drainError(cause error) error {
 	const mostNamed = 10
 	var remains []string
 	for q := range b.queues {
-		q.mu.Lock()
+		q.lock()
 		if q.busyLocked() {
 			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.length, q.unsettledLocked()-q.length))
 		}

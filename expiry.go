@@ -18,7 +18,7 @@ func (q *Queue) watchLocked(deadline instant) {
 // expire runs when a message's deadline may have come. As in RabbitMQ, only
 // those at the head go: one behind a live message waits its turn.
 func (q *Queue) expire() {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	q.expiry.clear()
 	if lanes, ok := q.ready.(*priorityLanes); ok {
@@ -31,7 +31,7 @@ func (q *Queue) expire() {
 }
 
 func (q *Queue) touch() {
-	q.mu.Lock()
+	q.lock()
 	defer q.mu.Unlock()
 	q.touchLocked()
 }

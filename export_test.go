@@ -8,7 +8,7 @@ import (
 // CheckInvariants compares each queue's books with what it really holds.
 func (b *Broker) CheckInvariants() (err error) {
 	for q := range b.queues {
-		q.mu.Lock()
+		q.lock()
 		if problem := q.checkInvariantsLocked(); problem != "" {
 			err = errors.Join(err, fmt.Errorf("%s: %s", q.resource(), problem))
 		}

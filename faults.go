@@ -119,7 +119,7 @@ func (f *Faults) next() outcome {
 // a change of leader does, and returns how many. On a channel, settling the old
 // deliveries then has no effect.
 func (f *Faults) Redeliver(q *Queue) int {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	count := q.unacked
 	for h := range q.holders.all {
@@ -135,7 +135,7 @@ func (f *Faults) Redeliver(q *Queue) int {
 // is empty, as the loss of a queue's node does. It returns how many.
 func (f *Faults) CancelConsumer(q *Queue, tag string) int {
 	var chosen []*Consumer
-	q.mu.Lock()
+	q.lock()
 	for h := range q.holders.all {
 		if c := h.consumer; c != nil && !c.stopping && cmp.Or(tag, c.tag) == c.tag {
 			chosen = append(chosen, c)

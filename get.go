@@ -9,7 +9,7 @@ import (
 // Get takes the next ready message, to be settled as any other, and reports
 // false if there is none. It does not wait, and does not count as a consumer.
 func (q *Queue) Get() (Delivery, bool, error) {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
 		return Delivery{}, false, err
@@ -48,7 +48,7 @@ func (q *Queue) getterLocked() *holder {
 // Next is Get that waits for a message, or returns the error of ctx. While it
 // waits, it comes before the queue's consumers.
 func (q *Queue) Next(ctx context.Context) (Delivery, error) {
-	q.mu.Lock()
+	q.lock()
 	ready, err := q.prepareGetLocked()
 	if ready {
 		defer q.unlock()
@@ -64,7 +64,7 @@ func (q *Queue) Next(ctx context.Context) (Delivery, error) {
 	select {
 	case <-w.done:
 	case <-ctx.Done():
-		q.mu.Lock()
+		q.lock()
 		if w.place != nil {
 			q.waiters.finish(w, Delivery{}, ctx.Err())
 			q.touchLocked()

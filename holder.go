@@ -63,7 +63,7 @@ func (h *holder) holdLocked(e entry) Delivery {
 	if q.vhost.broker.observers.want(EventDelivered) {
 		h.observe(EventDelivered, e)
 	}
-	return Delivery{parcel: e.parcel, holder: h, ticket: h.tickets, slot: i, returns: e.returns}
+	return Delivery{e.parcel, h, h.tickets, place{i, e.returns}}
 }
 
 func (h *holder) holds(d Delivery) bool {

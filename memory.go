@@ -69,42 +69,49 @@ type memoryWaiter struct {
 	granted chan struct{}
 }
 
-// chargeLocked counts a copy of p that the queue has taken.
-func (q *Queue) chargeLocked(p *parcel) {
-	m, size := &q.vhost.broker.memory, p.size()
-	q.bytes += size
+// tab is a queue's part of the memory, or its inbox's.
+type tab struct {
+	bytes     int64 // of all that it holds, as the memory limit counts them
+	allowance int64
+}
+
+// charge counts a copy of p.
+func (t *tab) charge(m *memory, p *parcel) {
+	size := p.size()
+	t.bytes += size
 	if size > largeParcel {
 		if p.copies.Add(1) == 1 {
 			m.take(size)
 		}
 		size = overhead
 	}
-	if q.allowance -= size; q.allowance < 0 {
+	if t.allowance -= size; t.allowance < 0 {
 		batch := m.batch.Load()
-		m.take(batch - q.allowance)
-		q.allowance = batch
+		m.take(batch - t.allowance)
+		t.allowance = batch
 	}
 }
 
-// refundLocked undoes chargeLocked.
-func (q *Queue) refundLocked(p *parcel) {
-	m, size := &q.vhost.broker.memory, p.size()
-	q.bytes -= size
+// refund undoes charge.
+func (t *tab) refund(m *memory, p *parcel) {
+	size := p.size()
+	t.bytes -= size
 	if size > largeParcel {
 		if p.copies.Add(-1) == 0 {
 			m.give(size)
 		}
 		size = overhead
 	}
-	q.allowance += size
-	if batch := m.batch.Load(); q.allowance > 2*batch {
-		q.returnAllowanceLocked(batch)
+	t.allowance += size
+	if batch := m.batch.Load(); t.allowance > 2*batch {
+		t.release(m, batch)
 	}
 }
 
-func (q *Queue) returnAllowanceLocked(keep int64) {
-	q.vhost.broker.memory.give(q.allowance - keep)
-	q.allowance = keep
+// release gives back the allowance, but for keep.
+func (t *tab) release(m *memory, keep int64) {
+	m.give(t.allowance - keep)
+	t.allowance = keep
 }
 
 func (m *memory) take(bytes int64) { m.used.Add(bytes) }
@@ -132,7 +139,7 @@ func (m *memory) countQueues(change int64) {
 }
 
 func (m *memory) setBatchLocked() {
-	batch := min(m.limit/8/max(m.queues, 1), largestBatch)
+	batch := min(m.limit/12/max(m.queues, 1), largestBatch)
 	if m.exact.Load() || len(m.blocks) > 0 {
 		batch = 0
 	}
@@ -216,8 +223,8 @@ func (b *Broker) joinWaiters(cost int64) *memoryWaiter {
 	m.mu.Unlock()
 	if !wasExact {
 		for q := range b.queues {
-			q.mu.Lock()
-			q.returnAllowanceLocked(0)
+			q.lock()
+			q.release(m, 0)
 			q.mu.Unlock()
 		}
 	}
@@ -300,7 +307,7 @@ func (b *Broker) memoryError() *Error {
 	var loads []load
 	for v := range b.vhosts.All() {
 		for q := range v.queues.All() {
-			q.mu.Lock()
+			q.lock()
 			loads = append(loads, load{q.resource(), q.bytes})
 			q.mu.Unlock()
 		}

@@ -175,7 +175,7 @@ func (v *VirtualHost) announce(e Event) {
 }
 
 func (h *holder) observe(kind EventKind, held entry) {
-	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{returns: held.returns}}
+	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{place: place{returns: held.returns}}}
 	if h.consumer != nil {
 		e.Consumer = h.consumer.tag
 	}

@@ -52,24 +52,32 @@ type contents struct {
 
 // seal copies c into a new parcel.
 func (c *contents) seal() *parcel {
-	var b strings.Builder // unlike make, it does not first clear the memory
-	b.Grow(headSize + len(c.body) + len(c.key) + len(c.exchange) + len(c.properties) + len(c.otherKeys))
-	var head [headSize]byte
-	b.Write(head[:])
-	b.WriteString(c.body)
-	b.WriteString(c.key)
-	b.WriteString(c.exchange)
-	b.WriteString(string(c.otherKeys))
-	b.WriteString(string(c.properties))
+	data := allocate(headSize + len(c.body) + len(c.key) + len(c.exchange) + len(c.otherKeys) + len(c.properties))
+	end := headSize + copy(data[headSize:], c.body)
+	end += copy(data[end:], c.key)
+	end += copy(data[end:], c.exchange)
+	end += copy(data[end:], c.otherKeys)
+	copy(data[end:], c.properties)
 
-	p := (*parcel)(unsafe.Pointer(unsafe.StringData(b.String())))
-	p.length, p.bodySize = uint32(b.Len()), uint32(len(c.body))
+	p := (*parcel)(unsafe.Pointer(unsafe.SliceData(data)))
+	p.length, p.bodySize = uint32(len(data)), uint32(len(c.body))
 	p.keySize, p.exchangeSize = uint8(len(c.key)), uint8(len(c.exchange))
 	p.priority, p.flags = c.priority, c.flags&^otherKeysFlag
 	if c.otherKeys != "" {
 		p.flags |= otherKeysFlag
 	}
 	return p
+}
+
+// allocate returns memory in which only the head need be clear.
+func allocate(size int) []byte {
+	if size <= largeParcel {
+		return make([]byte, size)
+	}
+	var b strings.Builder // unlike make, it does not first clear the memory
+	b.Grow(size)
+	b.Write(make([]byte, headSize))
+	return unsafe.Slice(unsafe.StringData(b.String()), size)
 }
 
 // open returns the parts of p, to be changed and sealed again.

@@ -47,7 +47,9 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 	if p.has(otherKeysFlag) {
 		return x.Publish(ctx, q.name, m)
 	}
-	return q.vhost.publish(ctx, p, route{queues: []*Queue{q}}, &m)
+	var r route
+	r.queues = []*Queue{q}
+	return q.vhost.publish(ctx, p, &r, &m)
 }
 
 func (x *Exchange) checkPublishable() error {
@@ -58,7 +60,7 @@ func (x *Exchange) checkPublishable() error {
 }
 
 // publish is the blocking publish: send, and wait for the outcome.
-func (v *VirtualHost) publish(ctx context.Context, p *parcel, r route, m *Message) (err error) {
+func (v *VirtualHost) publish(ctx context.Context, p *parcel, r *route, m *Message) (err error) {
 	if m.ReplyTo == DirectReplyTo {
 		return errNoReplyConsumer
 	}
@@ -117,7 +119,7 @@ func (o outcome) pending() <-chan struct{} {
 // send puts a publisher's message, which has been admitted, in its queues. It
 // never waits. Faults, and a store that fails, refuse it only if somebody is to
 // hear the outcome.
-func (v *VirtualHost) send(p *parcel, r route, optional, confirmed bool) (o outcome) {
+func (v *VirtualHost) send(p *parcel, r *route, optional, confirmed bool) (o outcome) {
 	b := v.broker
 	if confirmed && b.faults.armed.Load() {
 		o = b.faults.next()
@@ -163,14 +165,21 @@ func (t tally) unroutable() bool { return t.accepted == 0 && t.full == nil }
 // distribute gives p to each queue on its route, one lock at a time. Where that
 // makes dead letters, they are routed at once or, if there is a work list,
 // their queues are added to it.
-func (v *VirtualHost) distribute(p *parcel, r route, later *[]*Queue) (t tally) {
+func (v *VirtualHost) distribute(p *parcel, r *route, later *[]*Queue) (t tally) {
 	shared := v.broker.journal != nil && r.storedCopies(p) > 1
 	for _, q := range r.queues {
+		firstCopy := t.accepted == 0 && later == nil
+		if q.post(p, firstCopy) {
+			t.accepted++
+			continue
+		}
 		q.mu.Lock()
 		switch {
+		case q.post(p, firstCopy): // another publisher has just opened the inbox
+			t.accepted++
 		case q.gone.err() != nil:
 		case q.enqueueLocked(p, shared):
-			if t.accepted++; t.accepted == 1 && later == nil {
+			if t.accepted++; firstCopy {
 				q.firstCopies++
 			}
 		default:

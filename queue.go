@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"sync"
+	"sync/atomic"
 
+	"github.com/warren/warren/internal/backoff"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -14,19 +16,18 @@ import (
 //
 // A queue has no goroutine: whoever publishes or settles does the dispatch.
 type Queue struct {
-	mu          sync.Mutex
-	chores      bool // unlock has more to do than unlock
-	settings    *settings
-	ready       backlog
-	length      int   // of ready
-	bodyBytes   int64 // in ready
-	sequence    uint64
-	storedAs    recordID // never changes
-	rotation    rotation
-	waiters     waiters
-	unacked     int
-	bytes       int64 // of all that it holds, as the memory limit counts them
-	allowance   int64
+	mu        backoff.Mutex
+	chores    bool // unlock has more to do than unlock
+	settings  *settings
+	ready     backlog
+	length    int   // of ready
+	bodyBytes int64 // in ready
+	sequence  uint64
+	storedAs  recordID // never changes
+	rotation  rotation
+	waiters   waiters
+	unacked   int
+	tab
 	counters    Counters
 	firstCopies uint64 // publishes of which this queue was the first to take a copy
 
@@ -49,6 +50,7 @@ type Queue struct {
 
 	burying sync.Mutex // keeps dead letters in order; taken before mu
 	gone    tombstone
+	inbox   atomic.Pointer[inbox] // nil while it is closed; set under mu
 
 	vhost *VirtualHost
 	name  string
@@ -167,7 +169,7 @@ func (q *Queue) Purge() (int, error) {
 }
 
 func (q *Queue) purge() (int, error) {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
 		return 0, err
@@ -214,7 +216,7 @@ func (q *Queue) deleteIf(check func() error) (int, error) {
 	v := q.vhost
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	q.mu.Lock()
+	q.lock()
 	if err := cmp.Or(q.gone.err(), check()); err != nil {
 		q.mu.Unlock()
 		return 0, err
@@ -304,7 +306,7 @@ func (q *Queue) unlockLeavingDead() bool {
 	}
 	gone := q.gone.err() != nil
 	if gone {
-		q.returnAllowanceLocked(0)
+		q.release(&q.vhost.broker.memory, 0)
 		q.vhost.broker.totals.absorbLocked(q)
 	}
 	q.chores = gone || q.drained != nil

@@ -249,7 +249,7 @@ func (r *recovery) restore(q *Queue, e entry) {
 	delete(r.returns, e.sequence)
 	e.returns = uint32(s.count)
 	q.counters.Enqueued++
-	q.chargeLocked(e.parcel)
+	q.charge(&q.vhost.broker.memory, e.parcel)
 	q.enteredLocked(e)
 	switch lanes, _ := q.ready.(*quorumLanes); {
 	case !returned || lanes == nil:

@@ -29,7 +29,7 @@ func (q *Queue) keeps(p *parcel) bool { return q.survives() && (p.has(persistent
 
 // evict ends the queue's consumers, and takes back what plain handles hold.
 func (q *Queue) evict(cause error) {
-	q.mu.Lock()
+	q.lock()
 	q.waiters.failAll(cause)
 	for h := range q.holders.all {
 		if c := h.consumer; c != nil && q.singleActive && c != q.active {
@@ -50,7 +50,7 @@ func (q *Queue) evict(cause error) {
 
 func (q *Queue) restart() {
 	q.evict(errRestarted)
-	q.mu.Lock()
+	q.lock()
 	if !q.quorum { // which keeps them all
 		q.sieveLocked()
 	}

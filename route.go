@@ -14,7 +14,7 @@ type walk struct {
 	parcel    *parcel
 	exchanges set[*Exchange] // in order of visit
 	queues    set[*Queue]
-	delayers  []*delayer
+	result    route
 	matched   bool // the exchange being visited has a matching binding
 	trie      trieWalk
 }
@@ -38,7 +38,7 @@ func (w *walk) run(x *Exchange, key string, p *parcel) {
 
 func (w *walk) visit(x *Exchange) {
 	if x.delayer != nil && delayOf(w.parcel) > 0 {
-		w.delayers = append(w.delayers, x.delayer)
+		w.result.delayers = append(w.result.delayers, x.delayer)
 		return
 	}
 	w.matched = false
@@ -88,10 +88,14 @@ func (w *walk) addAll(s *bindingSet) {
 	}
 }
 
-func (w *walk) route() route { return route{w.queues.items, w.delayers} }
+// route is valid until the walk is freed.
+func (w *walk) route() *route {
+	w.result.queues = w.queues.items
+	return &w.result
+}
 
 func (w *walk) free() {
-	w.key, w.parcel, w.delayers = "", nil, nil
+	w.key, w.parcel, w.result.queues, w.result.delayers = "", nil, nil, nil
 	w.exchanges.reset()
 	w.queues.reset()
 	walks.Put(w)
@@ -103,9 +107,9 @@ type route struct {
 	delayers []*delayer
 }
 
-func (r route) copies() int { return len(r.queues) + len(r.delayers) }
+func (r *route) copies() int { return len(r.queues) + len(r.delayers) }
 
-func (r route) queueNames() []string {
+func (r *route) queueNames() []string {
 	names := make([]string, len(r.queues))
 	for i, q := range r.queues {
 		names[i] = q.name
@@ -130,7 +134,11 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 	}
 	w := walks.Get().(*walk)
 	w.run(x, key, p)
-	queues := append([]*Queue(nil), w.queues.items...)
+	var queues []*Queue
+	if found := w.queues.items; len(found) > 0 {
+		queues = make([]*Queue, len(found)) // quicker than slices.Clone
+		copy(queues, found)
+	}
 	w.free()
 	return queues
 }

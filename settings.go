@@ -86,7 +86,7 @@ func stricter(a, b field.Value) field.Value {
 
 // configure puts new settings in force. Messages keep the deadlines they have.
 func (q *Queue) configure(s *settings) {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	q.settings = s
 	q.touchLocked()

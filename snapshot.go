@@ -119,7 +119,7 @@ func (b *Broker) Snapshot() Snapshot {
 func (b *Broker) Totals() Totals {
 	var t Totals
 	for q := range b.queues {
-		q.mu.Lock()
+		q.lock()
 		s := q.statsLocked()
 		b.totals.absorbLocked(q)
 		q.unlock()
@@ -211,7 +211,7 @@ func (q *Queue) Info() QueueInfo {
 	info.EffectivePolicy = q.effectivePolicyLocked().Decode()
 	q.vhost.mu.Unlock()
 
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	info.QueueStats, info.ReadyBodyBytes = q.statsLocked(), q.bodyBytes
 	info.DeadLetterExchange = optionalText(q.settings.deadLetterExchange)
@@ -250,14 +250,14 @@ func (h *holder) describeLocked() HolderInfo {
 // Peek returns up to n ready messages, the next to leave first, and disturbs
 // nothing. They can be read, but not settled.
 func (q *Queue) Peek(n int) ([]Delivery, error) {
-	q.mu.Lock()
+	q.lock()
 	defer q.mu.Unlock()
 	if err := cmp.Or(q.gone.err(), checkNotNegative("n", n)); err != nil {
 		return nil, err
 	}
 	var peeked []Delivery
 	for _, e := range q.ready.first(n) {
-		peeked = append(peeked, Delivery{parcel: e.parcel, returns: e.returns})
+		peeked = append(peeked, Delivery{parcel: e.parcel, place: place{returns: e.returns}})
 	}
 	return peeked, nil
 }

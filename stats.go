@@ -74,7 +74,7 @@ type QueueStats struct {
 
 // Stats returns the queue's state. That of a deleted queue is zero.
 func (q *Queue) Stats() QueueStats {
-	q.mu.Lock()
+	q.lock()
 	defer q.unlock()
 	return q.statsLocked()
 }

@@ -21,7 +21,7 @@ func (q *Queue) storeLocked(e entry, shared bool) uint64 {
 }
 
 // storedCopies counts the copies of p that are to go on the disk.
-func (r route) storedCopies(p *parcel) int {
+func (r *route) storedCopies(p *parcel) int {
 	count := len(r.delayers)
 	for _, q := range r.queues {
 		if q.stores(p) {

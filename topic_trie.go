@@ -11,6 +11,7 @@ import (
 // a lock: a node is unlinked only when nothing is bound at or below it.
 type topicTrie struct {
 	root trieNode
+	memo atomic.Pointer[topicMemo] // or nil
 }
 
 type trieNode struct {
@@ -67,10 +68,14 @@ func (t *topicTrie) bind(b *Binding) error {
 		n = child
 	}
 	n.bindings.add(b)
+	t.memo.Store(nil)
 	return nil
 }
 
-func (t *topicTrie) unbind(b *Binding) { t.root.remove(b, words(b.key)) }
+func (t *topicTrie) unbind(b *Binding) {
+	t.root.remove(b, words(b.key))
+	t.memo.Store(nil)
+}
 
 // remove reports whether n is of no more use.
 func (n *trieNode) remove(b *Binding, path []string) bool {
@@ -92,21 +97,22 @@ type trieWalk struct {
 }
 
 func (t *topicTrie) route(w *walk, key string) {
-	s := &w.trie
-	s.enter(&t.root)
+	for _, n := range t.match(&w.trie, key) {
+		w.addAll(&n.bindings)
+	}
+}
+
+func (s *trieWalk) search(root *trieNode, key string) []*trieNode {
+	s.next = s.next[:0]
+	s.enter(root)
 	for more := key != ""; more && len(s.next)+len(s.hashes.items) > 0; {
 		var word string
 		word, key, more = cutWord(key)
 		s.step(word)
 	}
-	for _, n := range s.next {
-		w.addAll(&n.bindings)
-	}
-	for _, n := range s.hashes.items {
-		w.addAll(&n.bindings)
-	}
-	s.next = s.next[:0]
+	s.next = append(s.next, s.hashes.items...)
 	s.hashes.reset()
+	return s.next
 }
 
 // cutWord is strings.Cut at a dot, for words too short to repay a vector search.
@@ -120,9 +126,13 @@ func cutWord(key string) (word, rest string, more bool) {
 }
 
 func (s *trieWalk) step(word string) {
-	s.nodes, s.next = append(s.next, s.hashes.items...), s.nodes[:0]
+	nodes := s.next
+	if len(s.hashes.items) > 0 {
+		nodes = append(nodes, s.hashes.items...)
+	}
+	s.nodes, s.next = nodes, s.nodes[:0]
 	key := index.KeyOf(word)
-	for _, n := range s.nodes {
+	for _, n := range nodes {
 		if child := n.literals.Find(key); child != nil {
 			s.enter(child)
 		}

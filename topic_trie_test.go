@@ -96,3 +96,21 @@ func TestManyHashesAgainstALongKey(t *testing.T) {
 	assert.Empty(t, x.Route(strings.Repeat("a.", 127)+"a", nil))
 	assert.Len(t, x.Route(strings.Repeat("a.", 127)+"z", nil), 1)
 }
+
+func TestAKeyInHeavyUseFollowsEveryBindAndUnbind(t *testing.T) {
+	w := newWorkbench(t)
+	x, q := w.exchange("x", warren.Topic), w.queue("q")
+	w.bound("all", x, "#")
+	expect := func(names ...string) {
+		for range 2000 {
+			require.Equal(t, names, routedNames(x, "a.b", nil))
+		}
+	}
+	expect("all")
+	for _, key := range []string{"a.b", "*.b", "a.#"} {
+		binding := must(q.Bind(x, key, nil))
+		expect("all", "q")
+		require.NoError(t, binding.Unbind())
+		expect("all")
+	}
+}

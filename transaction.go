@@ -17,7 +17,7 @@ type transaction struct {
 // before the commit. It counts towards the memory limit.
 type postponed struct {
 	parcel   *parcel
-	route    route
+	route    *route
 	optional bool
 }
 
@@ -50,15 +50,14 @@ func (ch *Channel) Transact() error {
 	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
 }
 
-func (ch *Channel) postpone(p *parcel, r route, optional bool) error {
+func (ch *Channel) postpone(p *parcel, r *route, optional bool) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if err := ch.gone.err(); err != nil {
 		return err
 	}
 	ch.vhost.broker.memory.take(p.size())
-	r.queues = slices.Clone(r.queues)
-	ch.tx.publishes = append(ch.tx.publishes, postponed{p, r, optional})
+	ch.tx.publishes = append(ch.tx.publishes, postponed{p, &route{slices.Clone(r.queues), r.delayers}, optional})
 	return nil
 }
 

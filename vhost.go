@@ -204,7 +204,7 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 	}
 	for q := range v.queues.All() {
 		j.unsave(q.storedAs)
-		q.mu.Lock()
+		q.lock()
 		q.shutLocked(cause, reason)
 		q.unlock()
 		v.queues.Delete(q.name)

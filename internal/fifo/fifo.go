@@ -50,6 +50,20 @@ func (q *Queue[T]) grow() {
 	q.tail = next
 }
 
+// Append moves all of other's items to the back, in constant time.
+func (q *Queue[T]) Append(other *Queue[T]) {
+	if other.length == 0 {
+		return
+	}
+	if q.tail == nil {
+		q.head = other.head
+	} else {
+		q.tail.next = other.head
+	}
+	q.tail, q.length = other.tail, q.length+other.length
+	other.head, other.tail, other.length = nil, nil, 0
+}
+
 // Front returns the oldest item of a queue that is not empty.
 func (q *Queue[T]) Front() *T { return &q.head.items[q.head.start] }
 

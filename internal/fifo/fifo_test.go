@@ -17,15 +17,17 @@ func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestQueueBehavesAsASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var q fifo.Queue[int]
+		var q, other fifo.Queue[int]
 		var model []int
 		next := 0
 		for _, change := range rapid.SliceOfN(rapid.IntRange(-600, 600), 1, 20).Draw(t, "changes") {
+			into := rapid.SampledFrom([]*fifo.Queue[int]{&q, &other}).Draw(t, "into")
 			for range change {
 				next++
-				q.Push(next)
+				into.Push(next)
 				model = append(model, next)
 			}
+			q.Append(&other)
 			for range min(-change, len(model)) {
 				require.Equal(t, model[0], q.Pop())
 				model = model[1:]

@@ -1,29 +1,15 @@
 // Package index is a hash table that is read without a lock and without a
 // write to shared memory, so readers on different cores never slow each other.
 //
-// Unlike sync.Map it is one word when empty, and lets a caller hash a name once
+// Unlike sync.Map it is one word when empty, and lets a caller prepare a name once
 // and look it up in many tables: what a trie needs of its edges.
 package index
 
 import (
-	"hash/maphash"
 	"iter"
 	"math/bits"
 	"sync/atomic"
 )
-
-var seed = maphash.MakeSeed()
-
-// Key is a string with its hash.
-type Key struct {
-	name string
-	hash uint64
-}
-
-// KeyOf hashes name.
-func KeyOf(name string) Key {
-	return Key{name, maphash.String(seed, name) | 1<<63} // never 0, which marks an unused slot
-}
 
 // Map is empty when zero. Any number of goroutines may read it while one
 // writes; the caller keeps writers apart.
@@ -36,18 +22,27 @@ type table[T any] struct {
 	live, used int // used includes deleted slots
 }
 
-// A slot gets its name once, before its hash makes it visible. Deleting clears
-// only the value, so the probe sequences that pass through it stay whole.
+// A slot gets its key once, and the tail last, which makes it visible. Deleting
+// clears only the value, so the probe sequences that pass through it stay whole.
 type slot[T any] struct {
-	hash  atomic.Uint64
+	tail  atomic.Uint64
+	head  uint64
 	value atomic.Pointer[T]
-	name  string
+	name  *string // if it is long
+}
+
+func (s *slot[T]) key() Key {
+	key := Key{head: s.head, tail: s.tail.Load()}
+	if s.name != nil {
+		key.name = *s.name
+	}
+	return key
 }
 
 // Get returns the value for name, or nil.
 func (m *Map[T]) Get(name string) *T { return m.Find(KeyOf(name)) }
 
-// Find is Get for a name that is already hashed.
+// Find is Get for a name that is already a Key.
 func (m *Map[T]) Find(key Key) *T {
 	t := m.table.Load()
 	if t == nil {
@@ -62,11 +57,11 @@ func (m *Map[T]) Find(key Key) *T {
 // probe returns the slot that key has, or else the one that it would get.
 func (t *table[T]) probe(key Key) (s *slot[T], found bool) {
 	mask := uint64(len(t.slots) - 1)
-	for i := key.hash; ; i++ {
+	for i := key.hash(); ; i++ {
 		s = &t.slots[i&mask]
-		hash := s.hash.Load()
-		if hash == 0 || hash == key.hash && s.name == key.name {
-			return s, hash != 0
+		tail := s.tail.Load()
+		if tail == 0 || tail == key.tail && s.head == key.head && (tail != long || *s.name == key.name) {
+			return s, tail != 0
 		}
 	}
 }
@@ -77,7 +72,7 @@ func (m *Map[T]) Empty() bool { return m.table.Load() == nil }
 // Set stores value, which must not be nil, under name.
 func (m *Map[T]) Set(name string, value *T) {
 	t := m.table.Load()
-	if t == nil || 4*(t.used+1) > 3*len(t.slots) {
+	if t == nil || 2*t.used == len(t.slots) {
 		t = m.rebuild(t)
 	}
 	t.set(KeyOf(name), value)
@@ -89,8 +84,11 @@ func (t *table[T]) set(key Key, value *T) {
 		t.live++
 	}
 	if !found {
-		s.name = key.name
-		s.hash.Store(key.hash)
+		if s.head = key.head; key.tail == long {
+			name := key.name
+			s.name = &name
+		}
+		s.tail.Store(key.tail)
 		t.used++
 	}
 }
@@ -112,7 +110,7 @@ func (m *Map[T]) Delete(name string) {
 	}
 }
 
-// rebuild replaces old with a table that is at most half full.
+// rebuild replaces old with a table that is less than half full.
 func (m *Map[T]) rebuild(old *table[T]) *table[T] {
 	if old == nil {
 		old = &table[T]{}
@@ -121,7 +119,7 @@ func (m *Map[T]) rebuild(old *table[T]) *table[T] {
 	for i := range old.slots {
 		s := &old.slots[i]
 		if value := s.value.Load(); value != nil {
-			t.set(Key{s.name, s.hash.Load()}, value)
+			t.set(s.key(), value)
 		}
 	}
 	m.table.Store(t)

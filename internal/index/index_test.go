@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -65,4 +66,22 @@ func TestReadersAlwaysFindWhatStaysWhileTheTableIsRebuilt(t *testing.T) {
 	}
 	done.Store(true)
 	reader.Wait()
+}
+
+func TestNamesThatDifferInAnyOneByteOrInLengthAreKeptApart(t *testing.T) {
+	var m index.Map[string]
+	var names []string
+	for length := range 20 {
+		zeros := strings.Repeat("\x00", length)
+		names = append(names, zeros)
+		for i := range length {
+			names = append(names, zeros[:i]+"\xff"+zeros[i+1:])
+		}
+	}
+	for _, name := range names {
+		m.Set(name, &name)
+	}
+	for _, name := range names {
+		require.Equal(t, name, *m.Get(name))
+	}
 }
