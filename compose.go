@@ -14,7 +14,7 @@ import (
 // compose checks a message for this exchange and makes its parcel.
 func (x *Exchange) compose(key string, m *Message) (*parcel, error) {
 	if !m.hasProperties() {
-		return x.composeEncoded(key, nil, m.Body)
+		return x.seal(key, nil, m.Body)
 	}
 	if m.Delay > 0 && x.delayer == nil {
 		return nil, invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
@@ -24,10 +24,26 @@ func (x *Exchange) compose(key string, m *Message) (*parcel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return x.composeEncoded(key, properties, m.Body)
+	p, err := x.seal(key, properties, m.Body)
+	if err != nil {
+		return nil, err
+	}
+	return readProperties(p)
 }
 
+// composeEncoded is compose for properties that come from the wire.
 func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel, error) {
+	p, err := x.seal(key, properties, body)
+	if err != nil || len(properties) == 0 {
+		return p, err
+	}
+	if err := p.properties().Check(); err != nil {
+		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
+	}
+	return readProperties(p)
+}
+
+func (x *Exchange) seal(key string, properties, body []byte) (*parcel, error) {
 	switch limit := x.vhost.broker.options.MaxBodySize; {
 	case len(key) > maxName:
 		return nil, nameTooLong("routing key", key)
@@ -38,39 +54,28 @@ func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel,
 	}
 	var c contents // a literal would be built aside, and copied
 	c.body, c.key, c.exchange, c.properties = view(body), key, x.name, property.List(view(properties))
-	if len(properties) == 0 {
-		return c.seal(), nil
-	}
-	return readProperties(c.seal())
+	return c.seal(), nil
 }
 
-// readProperties checks a new parcel's properties, and notes those that the
-// broker acts on.
+// readProperties notes those of a new parcel's properties that the broker acts on.
 func readProperties(p *parcel) (*parcel, error) {
-	if err := p.properties().Check(); err != nil {
-		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
+	properties := p.properties()
+	if mode, ok := properties.Get(property.DeliveryMode); ok && mode[0] == Persistent {
+		p.flags |= persistentFlag
 	}
-	var headers field.Table
-	for id, value := range p.properties().All() {
-		switch {
-		case id == property.Headers:
-			headers = field.Table(value)
-		case id == property.DeliveryMode && value[0] == Persistent:
-			p.flags |= persistentFlag
-		case id == property.Priority:
-			p.priority = value[0]
-		case id == property.Expiration:
-			ttl, err := parseExpiration(value)
-			if err != nil {
-				return nil, err
-			}
-			if len(value) > 1 && value[0] <= '0' { // RabbitMQ drops a sign and leading zeros
-				return readProperties(p.withProperties(p.properties().With(id, strconv.FormatInt(ttl.Milliseconds(), 10))))
-			}
-			p.flags |= expiresFlag
+	if priority, ok := properties.Get(property.Priority); ok {
+		p.priority = priority[0]
+	}
+	if text, ok := properties.Get(property.Expiration); ok {
+		ttl, err := parseExpiration(text)
+		if err != nil {
+			return nil, err
+		}
+		if p.flags |= expiresFlag; len(text) > 1 && text[0] <= '0' { // RabbitMQ drops a sign and leading zeros
+			p = p.withProperties(properties.With(property.Expiration, strconv.FormatInt(ttl.Milliseconds(), 10)))
 		}
 	}
-	if strings.Contains(string(headers), "CC") {
+	if headers := properties.Headers(); strings.Contains(string(headers), "CC") {
 		return readOtherKeys(p, headers)
 	}
 	return p, nil

@@ -105,7 +105,7 @@ func (q *Queue) dispatchLocked() {
 
 // offerLocked assigns e to whoever is next, and reports false if nobody has room.
 func (q *Queue) offerLocked(e entry) bool {
-	if q.waiters.Len() > 0 {
+	if !q.waiters.empty() {
 		q.waiters.serve(q.getterLocked().holdLocked(e))
 		return true
 	}

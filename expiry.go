@@ -47,7 +47,7 @@ func (q *Queue) touchLocked() {
 func (q *Queue) endLease() {
 	q.drop(func() bool {
 		q.lease.clear()
-		if q.settings.expires == never || q.consumers > 0 || q.waiters.Len() > 0 || q.gone.err() != nil {
+		if q.settings.expires == never || q.consumers > 0 || !q.waiters.empty() || q.gone.err() != nil {
 			return false // the next touch starts a new lease
 		}
 		end := q.usedAt.add(q.settings.expires)

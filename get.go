@@ -76,8 +76,10 @@ func (q *Queue) Next(ctx context.Context) (Delivery, error) {
 
 // waiters are the calls of Next that wait, oldest first.
 type waiters struct {
-	list.List
+	list *list.List // made on first use
 }
+
+func (all *waiters) empty() bool { return all.list == nil || all.list.Len() == 0 }
 
 type waiter struct {
 	place    *list.Element // nil once it has its answer
@@ -88,23 +90,26 @@ type waiter struct {
 
 func (all *waiters) add() *waiter {
 	w := &waiter{done: make(chan struct{})}
-	w.place = all.PushBack(w)
+	if all.list == nil {
+		all.list = list.New()
+	}
+	w.place = all.list.PushBack(w)
 	return w
 }
 
 func (all *waiters) finish(w *waiter, d Delivery, err error) {
-	all.Remove(w.place)
+	all.list.Remove(w.place)
 	w.place, w.delivery, w.err = nil, d, err
 	close(w.done)
 }
 
 func (all *waiters) serve(d Delivery) {
-	all.finish(all.Front().Value.(*waiter), d, nil)
+	all.finish(all.list.Front().Value.(*waiter), d, nil)
 	d.holder.queue.touchLocked()
 }
 
 func (all *waiters) failAll(cause error) {
-	for all.Len() > 0 {
-		all.finish(all.Front().Value.(*waiter), Delivery{}, cause)
+	for !all.empty() {
+		all.finish(all.list.Front().Value.(*waiter), Delivery{}, cause)
 	}
 }

@@ -19,8 +19,8 @@ type holder struct {
 	autoAck  bool
 	ended    bool // it will get no more messages
 
-	slots   []slot
 	free    int32 // one more than the first free slot's index, or 0
+	slots   []slot
 	held    int
 	tickets uint64
 

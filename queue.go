@@ -39,13 +39,13 @@ type Queue struct {
 	active        *Consumer // the only one served, with singleActive
 	orphaned      bool      // an auto-delete queue has lost its last consumer
 	refusing      bool      // a quorum queue is over its limit
+	endReason     Reason
 	dead          []deadLetter
 	dying         int // dead letters that are not yet in their next queues
 	drained       chan struct{}
 	expiry        alarm
 	lease         alarm
 	usedAt        instant
-	endReason     Reason
 	absorbed      Counters // the part that is in the broker's totals
 
 	burying sync.Mutex // keeps dead letters in order; taken before mu

@@ -10,10 +10,6 @@ import (
 // consumers cost nothing.
 type rotation struct {
 	ranks []*rank // highest priority first
-
-	// Room for the usual case, which saves a dispatch two cache misses.
-	usual rank
-	one   [1]*rank
 }
 
 // rank is the consumers of one priority. Those in the rotation form a ring.
@@ -42,9 +38,7 @@ func (r *rotation) find(priority int64) (int, bool) {
 
 func (r *rotation) enrol(c *Consumer) {
 	i, found := r.find(c.priority)
-	if len(r.ranks) == 0 {
-		r.usual, r.one[0], r.ranks = rank{priority: c.priority}, &r.usual, r.one[:]
-	} else if !found {
+	if !found {
 		r.ranks = slices.Insert(r.ranks, i, &rank{priority: c.priority})
 	}
 	c.rank = r.ranks[i]

@@ -175,6 +175,9 @@ func (s *set[T]) reset() {
 	for _, item := range s.items[:len(s.known)] {
 		delete(s.known, item)
 	}
-	clear(s.items)
+	var zero T
+	for i := len(s.items) - 1; i >= 0; i-- { // for the usual one or two, quicker than clear
+		s.items[i] = zero
+	}
 	s.items = s.items[:0]
 }

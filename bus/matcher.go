@@ -14,20 +14,32 @@ type candidate struct {
 // matcher finds the candidates for a key. Only a group's reader uses it.
 type matcher struct {
 	members []*Subscription
-	known   map[string][]candidate
+	known   map[string]*match
+	last    *match // or nil
+}
+
+type match struct {
+	key        string
+	candidates []candidate
 }
 
 const mostKnownKeys = 1024
 
 func newMatcher(members []*Subscription) *matcher {
-	return &matcher{members: slices.Clone(members), known: map[string][]candidate{}}
+	return &matcher{members: slices.Clone(members), known: map[string]*match{}}
 }
 
 func (m *matcher) match(key string) []candidate {
-	candidates, known := m.known[key]
-	if known {
-		return candidates
+	if m.last == nil || m.last.key != key {
+		if m.last = m.known[key]; m.last == nil {
+			m.last = m.search(strings.Clone(key)) // or it would keep the whole message
+		}
 	}
+	return m.last.candidates
+}
+
+func (m *matcher) search(key string) *match {
+	var candidates []candidate
 	for _, s := range m.members {
 		if i := slices.IndexFunc(s.handlers, func(h Handler) bool { return matches(h.pattern, key) }); i >= 0 {
 			candidates = append(candidates, candidate{s, &s.handlers[i]})
@@ -36,8 +48,8 @@ func (m *matcher) match(key string) []candidate {
 	if len(m.known) == mostKnownKeys {
 		clear(m.known)
 	}
-	m.known[strings.Clone(key)] = candidates // or it would keep the whole message
-	return candidates
+	m.known[key] = &match{key, candidates}
+	return m.known[key]
 }
 
 // matches is a topic exchange's rule, for one pattern.

@@ -53,7 +53,8 @@ func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *Pub
 	if o.ID == "" {
 		o.ID = b.newID()
 	}
-	e := Event{Key: string(t), ID: o.ID, Headers: o.Headers, Body: body}
+	var e Event // a literal would be built aside, and copied
+	e.Key, e.ID, e.Headers, e.Body = string(t), o.ID, o.Headers, body
 	if len(b.options.PublishMiddleware) == 0 {
 		return b.publish(ctx, &e, contentType, o.Delay)
 	}
@@ -83,10 +84,10 @@ func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay t
 	if b.refuses(ctx) { // Shutdown may have looked at the count just before
 		return ErrClosed
 	}
-	err = b.transport.Publish(ctx, e.Key, warren.Message{
-		Body: e.Body, Headers: headers, MessageID: e.ID, ContentType: contentType, DeliveryMode: warren.Persistent, Delay: delay,
-	})
-	if err != nil {
+	var m warren.Message
+	m.Body, m.Headers, m.MessageID, m.ContentType = e.Body, headers, e.ID, contentType
+	m.DeliveryMode, m.Delay = warren.Persistent, delay
+	if err := b.transport.Publish(ctx, e.Key, m); err != nil {
 		if !errors.Is(err, warren.ErrUnroutable) {
 			return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
 		}

@@ -7,7 +7,7 @@ package fifo
 import "iter"
 
 const (
-	smallestChunk = 4
+	smallestChunk = 2
 	largestChunk  = 256
 )
 

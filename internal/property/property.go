@@ -91,15 +91,19 @@ func (l List) All() iter.Seq2[ID, string] {
 }
 
 // Get returns one property, without its length prefix.
-func (l List) Get(wanted ID) (string, bool) {
-	if l != "" && (uint16(l[0])<<8|uint16(l[1]))&wanted.flag() != 0 {
-		for id, value := range l.All() {
-			if id == wanted {
-				return value, true
-			}
-		}
+func (l List) Get(id ID) (value string, ok bool) {
+	if l != "" && l[id/8]&(0x80>>(id%8)) != 0 {
+		return l.find(id), true
 	}
 	return "", false
+}
+
+func (l List) find(wanted ID) (found string) {
+	l.scan(func(id ID, value string) bool {
+		found = value
+		return id != wanted
+	})
+	return found
 }
 
 // Headers returns the headers, which are empty if absent.
