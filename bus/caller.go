@@ -16,7 +16,15 @@ type caller struct {
 	ready   chan struct{} // closed once the queue is there
 	done    chan struct{}
 	waiting map[string]chan warren.Message // by correlation ID
+
+	limit    context.Context
+	endLimit context.CancelFunc // not needed: its deadline or Shutdown ends it
+	limitSet time.Time
 }
+
+// defaultCallTimeout applies where a context has no deadline, since a server may
+// die with the request in hand.
+const defaultCallTimeout = 30 * time.Second
 
 func (b *Bus) replyQueue() string { return "bus.replies." + b.idPrefix }
 
@@ -31,9 +39,16 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 	if headers == nil {
 		headers = warren.Table{}
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		headers[deadlineHeader] = deadline.UnixNano()
+	ended, limit := ctx.Done(), b.alive
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		limit = c.defaultLimit(b)
+		deadline, _ = limit.Deadline()
+		limited := &lazyDeadline{ctx: ctx, deadline: deadline}
+		defer limited.release()
+		ctx = limited
 	}
+	headers[deadlineHeader] = deadline.UnixNano()
 
 	correlation := b.newID() // not e.ID, which middleware may set or use twice
 	replies, ready := c.expect(b, correlation)
@@ -60,12 +75,28 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 				return nil, callFailed(e.Key, ErrNoServer)
 			}
 			return reply.Body, nil
-		case <-ctx.Done():
+		case <-ended:
 			return nil, callFailed(e.Key, ctx.Err())
-		case <-b.alive.Done():
-			return nil, callFailed(e.Key, ErrClosed)
+		case <-limit.Done():
+			if b.alive.Err() != nil {
+				return nil, callFailed(e.Key, ErrClosed)
+			}
+			return nil, callFailed(e.Key, limit.Err())
 		}
 	}
+}
+
+// defaultLimit returns a context that ends with the bus, or after the default
+// timeout. Calls that begin at about the same time share one, and so its timer.
+func (c *caller) defaultLimit(b *Bus) context.Context {
+	const sharedFor = 100 * time.Millisecond
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if now := time.Now(); now.Sub(c.limitSet) >= sharedFor {
+		c.limitSet = now
+		c.limit, c.endLimit = context.WithDeadline(b.alive, now.Add(defaultCallTimeout))
+	}
+	return c.limit
 }
 
 func callFailed(method string, err error) error {

@@ -25,14 +25,10 @@ func (e *RemoteError) Error() string { return fmt.Sprintf("bus: %s failed: %s", 
 //	var Quote = bus.Method[Basket, Price]("price.quote")
 type Method[Request, Reply any] string
 
-// defaultCallTimeout applies where a context has no deadline, since a server may
-// die with the request in hand.
-const defaultCallTimeout = 30 * time.Second
-
 func methodQueue(name string) string { return "bus.method." + name }
 
 // Call sends a request to one of the method's servers, and waits for the reply
-// until ctx ends or, if it has no deadline, for 30 seconds. The handler's context
+// until ctx ends or, if it has no deadline, for about 30 seconds. The handler's context
 // has the same deadline.
 //
 // It returns [ErrNoServer] at once if there is none, and a [*RemoteError] if the
@@ -41,11 +37,6 @@ func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Reques
 	body, contentType, err := encode(b, request)
 	if err := cmp.Or(err, checkType[Reply](b), ctx.Err()); err != nil {
 		return reply, err
-	}
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultCallTimeout)
-		defer cancel()
 	}
 	err = b.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: body}, func(ctx context.Context, e *Event) error {
 		answer, err := b.caller.call(ctx, b, e, contentType)
@@ -100,15 +91,14 @@ func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Requ
 // answer handles a request, unless its caller has stopped waiting.
 func (j *job) answer() {
 	var reply warren.Message
-	ctx := context.WithValue(j, replyKey{}, &reply)
-	if deadline := header[int64](j.delivery, deadlineHeader); deadline != 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, time.Unix(0, deadline))
-		defer cancel()
+	ctx := &lazyDeadline{ctx: context.WithValue(j, replyKey{}, &reply), deadline: time.Unix(0, header[int64](j.delivery, deadlineHeader))}
+	if ctx.deadline.UnixNano() == 0 { // the request is not from a bus
+		ctx.deadline = time.Now().Add(defaultCallTimeout)
 	}
+	defer ctx.release()
 	err := errGoexit
 	defer func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if ctx.passed() {
 			_ = j.delivery.Ack() // the caller has the same news
 			return
 		}
@@ -117,9 +107,9 @@ func (j *job) answer() {
 		}
 		j.subscription.group.reply(j.delivery, reply)
 	}()
-	if ctx.Err() != nil {
-		err = ctx.Err()
-	} else {
+	if j.Err() != nil {
+		err = j.Err()
+	} else if !ctx.passed() {
 		err = j.call(ctx)
 	}
 }

@@ -163,3 +163,14 @@ func TestCallsWorkAgainAfterACut(t *testing.T) {
 		assert.NoError(w, <-w.call(w.Context(), b, 2))
 	})
 }
+
+func TestAServersContextEndsWhenItReturns(t *testing.T) {
+	inVirtualTime(t, func(w *world) {
+		b, contexts := w.open(), newInbox[context.Context](w)
+		w.serve(b, 0, func(ctx context.Context, n int) (int, error) { return 2 * n, contexts.put(ctx, ctx) })
+		require.NoError(w, <-w.call(w.Context(), b, 1))
+		ctx := contexts.next()
+		w.await(ctx.Done())
+		assert.ErrorIs(w, ctx.Err(), context.Canceled)
+	})
+}
