@@ -65,9 +65,10 @@ func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *Pub
 
 // throughMiddleware gives it headers that it can write to.
 func (b *Bus) throughMiddleware(ctx context.Context, e Event, last Step) error {
-	given := e.Headers
-	e.Headers = make(map[string]string, len(given))
-	maps.Copy(e.Headers, given)
+	if given := e.Headers; len(b.options.PublishMiddleware) > 0 {
+		e.Headers = make(map[string]string, len(given))
+		maps.Copy(e.Headers, given)
+	}
 	return runThrough(ctx, b.options.PublishMiddleware, &e, last)
 }
 
