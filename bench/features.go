@@ -7,28 +7,29 @@ import (
 	"github.com/warren/warren"
 )
 
-// featureWorkloads hold each feature to a multiple of the plain path. A target
-// of 0.5 means that it may cost twice as much.
+// featureWorkloads hold each feature to a multiple of the plain path, with the
+// same messages. A target of 0.5 means that it may cost twice as much.
 func featureWorkloads() []workload {
 	const messages = 2e6
-	against := func(name string, target float64, run func() float64) workload {
-		return workload{"feature: " + name, perMessage, []contender{
-			{"Warren", 0, run},
-			{"the plain path", target, func() float64 { return queueFlow(newFlow(messages, 1, 1), 1, setup{}) }},
-		}}
-	}
 	with := func(s setup) func() float64 {
 		return func() float64 { return queueFlow(newFlow(messages, 1, 1), 1, s) }
+	}
+	against := func(name string, target float64, s setup) workload {
+		return workload{"feature: " + name, perMessage, []contender{
+			{"Warren", 0, with(s)}, {"the plain path", target, with(setup{message: s.message})},
+		}}
 	}
 	prioritised := func(levels int) func(int) warren.Message {
 		return func(i int) warren.Message { return warren.Message{Priority: uint8(i % levels)} }
 	}
 	return []workload{
-		against("a channel, with a user and confirms", 0.5, func() float64 { return channelConfirmFlow(newFlow(messages, 1, 1)) }),
-		against("priority queue, 255 priorities", 0.5, with(setup{queue: warren.QueueOptions{MaxPriority: 255}, message: prioritised(256)})),
-		against("quorum queue", 0.5, with(setup{queue: warren.QueueOptions{Type: warren.Quorum, Durable: true}, message: prioritised(10)})),
-		against("auto-ack", 0, with(setup{consume: warren.ConsumeOptions{AutoAck: true}})),
-		against("message TTL", 0, with(setup{queue: warren.QueueOptions{MessageTTL: time.Hour}})),
+		{"feature: a channel, with a user and confirms", perMessage, []contender{
+			{"Warren", 0, func() float64 { return channelConfirmFlow(newFlow(messages, 1, 1)) }}, {"the plain path", 0.5, with(setup{})},
+		}},
+		against("priority queue, 255 priorities", 0.5, setup{queue: warren.QueueOptions{MaxPriority: 255}, message: prioritised(256)}),
+		against("quorum queue", 0.5, setup{queue: warren.QueueOptions{Type: warren.Quorum, Durable: true}, message: prioritised(10)}),
+		against("auto-ack", 0, setup{consume: warren.ConsumeOptions{AutoAck: true}}),
+		against("message TTL", 0, setup{queue: warren.QueueOptions{MessageTTL: time.Hour}}),
 	}
 }
 

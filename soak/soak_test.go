@@ -1,0 +1,156 @@
+// Package soak drives one broker through all its interfaces at once, for as long
+// as -duration says, and checks that it loses nothing and grows in nothing.
+package soak
+
+import (
+	"context"
+	"flag"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http/httptest"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/admin"
+	"github.com/warren/warren/amqpserver"
+	"github.com/warren/warren/boltstore"
+)
+
+var duration = flag.Duration("duration", 2*time.Second, "how long to soak")
+
+var quiet = slog.New(slog.DiscardHandler)
+
+const memoryLimit = 1 << 20
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// world is the broker, its ways in, and a ledger of what it owes.
+type world struct {
+	*testing.T
+	broker     *warren.Broker
+	amqp, http string
+	actors     uint64
+
+	mu       sync.Mutex
+	issued   int
+	owed     map[string]bool // from before a publish until it fails, or its message is handled
+	accepted map[string]int  // by interface
+}
+
+func TestNothingIsLostAndNothingGrows(t *testing.T) {
+	w := newWorld(t)
+	w.declare()
+	publishing, stopPublishing := context.WithCancel(t.Context())
+	consuming, stopConsuming := context.WithCancel(t.Context())
+	var publishers, consumers sync.WaitGroup
+	defer consumers.Wait()
+	defer stopConsuming()
+	w.repeat(consuming, &consumers, w.handle, w.handle, w.consumeOverAMQP, w.consumeOverAMQP)
+	embedded, remote := w.openBuses()
+	w.repeat(publishing, &publishers, w.publish, w.publish, w.commit, w.publishOverAMQP, w.publishOverHTTP,
+		w.emit("embedded bus", embedded), w.emit("remote bus", remote), w.churn, w.cut, w.look)
+
+	goroutines, heap := sample(*duration)
+	stopPublishing()
+	publishers.Wait()
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		totals := w.broker.Totals()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		assert.Empty(t, w.owed, "accepted, and never handled")
+		assert.Equal(t, totals.Enqueued, totals.Acked+totals.DeadLettered+totals.Discarded, "left in queues")
+		assert.Zero(t, totals.Bytes)
+	}, 2*time.Minute, 20*time.Millisecond)
+
+	totals := w.broker.Totals()
+	t.Logf("accepted %v\n%+v, discarded for %v\ngoroutines %v\nheap in KiB %v", w.accepted, totals.Counters, totals.Discards, goroutines, heap)
+	assert.Len(t, w.accepted, 6, "every interface has been used")
+	assert.LessOrEqual(t, totals.Memory, int64(memoryLimit/4), "only allowances are left")
+	assert.LessOrEqual(t, slices.Min(goroutines[len(goroutines)/2:]), slices.Max(goroutines[:len(goroutines)/4])+20)
+	assert.LessOrEqual(t, slices.Min(heap[len(heap)*3/4:]), slices.Max(heap[:len(heap)/4])+4<<10)
+}
+
+func newWorld(t *testing.T) *world {
+	b := must(warren.Open(&warren.Options{
+		MemoryLimit: memoryLimit, PublishTimeout: 50 * time.Millisecond, Logger: quiet, Store: must(boltstore.Open(t.TempDir())),
+	}))
+	listener, server := must(net.Listen("tcp", "127.0.0.1:0")), amqpserver.New(b, nil)
+	go func() { _ = server.Serve(listener) }()
+	page := httptest.NewServer(admin.New(b, &admin.Options{GuardedByApplication: true}))
+	t.Cleanup(func() {
+		page.Close()
+		assert.NoError(t, server.Close())
+		assert.NoError(t, b.Close())
+	})
+	return &world{T: t, broker: b, amqp: "amqp://" + listener.Addr().String(), http: page.URL, owed: map[string]bool{}, accepted: map[string]int{}}
+}
+
+// actor does one round of its work.
+type actor func(context.Context, *rand.Rand)
+
+func (w *world) repeat(ctx context.Context, running *sync.WaitGroup, actors ...actor) {
+	for _, act := range actors {
+		w.actors++
+		random := rand.New(rand.NewPCG(w.actors, 0))
+		running.Go(func() {
+			for ctx.Err() == nil {
+				act(ctx, random)
+			}
+		})
+	}
+}
+
+func sample(over time.Duration) (goroutines, heapKiB []int) {
+	const samples = 20
+	for range samples {
+		time.Sleep(over / samples)
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		goroutines, heapKiB = append(goroutines, runtime.NumGoroutine()), append(heapKiB, int(stats.HeapAlloc>>10))
+	}
+	return goroutines, heapKiB
+}
+
+// issue returns the id of a message that is about to be published.
+func (w *world) issue() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.issued++
+	id := strconv.Itoa(w.issued)
+	w.owed[id] = true
+	return id
+}
+
+func (w *world) published(by, id string, accepted bool) {
+	if !accepted {
+		w.settled(id)
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.accepted[by]++
+}
+
+func (w *world) settled(id string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.owed, id)
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
