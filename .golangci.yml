@@ -8,6 +8,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - path: example_test\.go
+        source: defer events\.Shutdown
+        linters: [errcheck]
 formatters:
   enable:
     - gofmt

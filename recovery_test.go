@@ -199,7 +199,7 @@ func TestRandomUseOfAStore(t *testing.T) {
 			early := reopen(&disk{log: slices.Clone(image.log[:cut])}).Messages
 			for body, s := range safe {
 				if s.from <= cut && cut <= s.until {
-					require.Contains(rt, fmt.Sprint(early), fmt.Sprint([]byte(body)), "%s is lost", body)
+					require.Contains(rt, fmt.Sprint(early), fmt.Sprintf("%v", []byte(body)), "%s is lost", body)
 				}
 			}
 			// The turns of a quorum queue's priorities are not kept, so none are used.

@@ -1,7 +1,10 @@
 // Package backoff has a mutex for short sections that two cores want all the time.
 package backoff
 
-import "sync"
+import (
+	"runtime"
+	"sync"
+)
 
 // Mutex is a [sync.Mutex] that, on finding itself locked, stays away for some
 // microseconds. The holder then gets through dozens of sections with the data in
@@ -19,7 +22,7 @@ func (m *Mutex) Lock() {
 func (m *Mutex) lockLater() {
 	const tries, steps = 6, 4000 // of about a nanosecond
 	for range tries {
-		if idle(steps); m.TryLock() {
+		if runtime.KeepAlive(idle(steps)); m.TryLock() {
 			return
 		}
 	}
@@ -27,8 +30,6 @@ func (m *Mutex) lockLater() {
 }
 
 // idle touches no memory, and no clock: in a synctest bubble that stands still.
-//
-//go:noinline
 func idle(steps int) (x int) {
 	for i := range steps {
 		x ^= x<<1 + i
