@@ -58,9 +58,10 @@ func (ch *Channel) addressReplies(p *parcel) (*parcel, error) {
 }
 
 // replyPseudoQueue is what declaring DirectReplyTo itself gives. RabbitMQ allows
-// that for clients which declare all that they consume. It can hold nothing.
+// that for clients which declare all that they consume. It can hold nothing,
+// and always claims one consumer.
 func (v *VirtualHost) replyPseudoQueue() *Queue {
-	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane)}
+	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane), consumers: 1}
 	q.gone.set(notFound(q.resource()))
 	return q
 }

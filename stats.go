@@ -80,7 +80,7 @@ func (q *Queue) Stats() QueueStats {
 }
 
 func (q *Queue) statsLocked() QueueStats {
-	if q.gone.err() != nil {
+	if q.gone.err() != nil && q.name != DirectReplyTo {
 		return QueueStats{}
 	}
 	q.reapAllLocked()

@@ -37,3 +37,11 @@ func TestDirectReplyNeedsAnAutoAckConsumer(t *testing.T) {
 		c.refusesToPublish(406, "fast reply consumer does not exist", "", "", amqp.Publishing{ReplyTo: replyTo})
 	})
 }
+
+func TestDeclaringDirectReplyToClaimsOneConsumer(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		q, err := c.QueueDeclare(replyTo, false, false, false, false, nil)
+		c.ok(err)
+		assert.Equal(t, amqp.Queue{Name: replyTo, Consumers: 1}, q)
+	})
+}
