@@ -115,7 +115,7 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	}
 	for ch.outbox.Len() > 0 {
 		n := ch.outbox.Pop()
-		if ch.refund(n); n.Kind == Delivered {
+		if ch.refund(n); n.Kind == NoticeDelivered {
 			remains.claims = append(remains.claims, claim{Delivery: n.Delivery, how: putBack})
 		}
 	}

@@ -16,7 +16,7 @@ func TestCancelOnAChannelRequeuesNothingUntilItCloses(t *testing.T) {
 
 	notices := pollOutbox(t, ch)
 	require.Len(t, notices, 4)
-	assert.Equal(t, warren.Notice{Kind: warren.ConsumerEnded, Consumer: tag}, notices[3])
+	assert.Equal(t, warren.Notice{Kind: warren.NoticeConsumerEnded, Consumer: tag}, notices[3])
 	assert.Empty(t, peekStarred(q))
 	assert.ErrorIs(t, ch.Cancel(tag), warren.ErrNotFound)
 

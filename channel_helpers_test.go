@@ -44,7 +44,7 @@ func pollOutbox(t *testing.T, ch *warren.Channel) (notices []warren.Notice) {
 func pollDeliveries(t *testing.T, ch *warren.Channel) (deliveries []warren.Delivery) {
 	t.Helper()
 	for _, n := range pollOutbox(t, ch) {
-		require.Equal(t, warren.Delivered, n.Kind)
+		require.Equal(t, warren.NoticeDelivered, n.Kind)
 		deliveries = append(deliveries, n.Delivery)
 	}
 	return deliveries

@@ -146,11 +146,11 @@ func (ch *Channel) report(p *parcel, o outcome, numbered bool) (sequence uint64)
 
 func (ch *Channel) notice(p *parcel, sequence uint64, err error) Notice {
 	if err == nil {
-		return Notice{Kind: Accepted, Sequence: sequence}
+		return Notice{Kind: NoticeAccepted, Sequence: sequence}
 	}
-	n := Notice{Kind: Refused, Sequence: sequence, Delivery: Delivery{parcel: p}, Err: err}
+	n := Notice{Kind: NoticeRefused, Sequence: sequence, Delivery: Delivery{parcel: p}, Err: err}
 	if errors.Is(err, ErrUnroutable) {
-		n.Kind = Unroutable
+		n.Kind = NoticeUnroutable
 	}
 	ch.vhost.broker.memory.take(p.size())
 	return n
@@ -171,7 +171,7 @@ func (ch *Channel) reportLate() {
 			continue
 		}
 		l := ch.late.Pop()
-		if err := l.outcome.receipt.wait(); err != nil && l.Kind == Accepted {
+		if err := l.outcome.receipt.wait(); err != nil && l.Kind == NoticeAccepted {
 			l.Notice = ch.notice(l.parcel, l.Sequence, err)
 		}
 		ch.postLocked(l.Notice)

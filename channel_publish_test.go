@@ -24,7 +24,7 @@ func TestConfirmsCountFromOneAndComeInOrder(t *testing.T) {
 
 	assert.Equal(t, 3, q.Stats().Ready)
 	assert.Equal(t, []publishOutcome{
-		{warren.Accepted, 1}, {warren.Accepted, 2}, {warren.Unroutable, 3}, {warren.Accepted, 4}, {warren.Refused, 5},
+		{warren.NoticeAccepted, 1}, {warren.NoticeAccepted, 2}, {warren.NoticeUnroutable, 3}, {warren.NoticeAccepted, 4}, {warren.NoticeRefused, 5},
 	}, pollOutcomes(t, ch))
 }
 
@@ -47,7 +47,7 @@ func TestEachOfManyReturnsIsReportedInTurn(t *testing.T) {
 	require.NoError(t, ch.Confirm())
 	var want []publishOutcome
 	for range 1000 {
-		want = append(want, publishOutcome{warren.Unroutable, must(ch.Publish(t.Context(), "", "nowhere", text("")))})
+		want = append(want, publishOutcome{warren.NoticeUnroutable, must(ch.Publish(t.Context(), "", "nowhere", text("")))})
 	}
 	assert.Equal(t, want, pollOutcomes(t, ch))
 }
@@ -66,7 +66,7 @@ func TestARefusedPublishTakesNoSequenceNumber(t *testing.T) {
 		return onlyError(ch.PublishEncoded(t.Context(), "", "q", []byte{0x80, 0, 9}, nil, false))
 	})
 	sendOn(t, ch, "q", "a")
-	assert.Equal(t, []publishOutcome{{warren.Accepted, 1}}, pollOutcomes(t, ch))
+	assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}}, pollOutcomes(t, ch))
 }
 
 func TestEncodedPropertiesPassThroughUnchanged(t *testing.T) {
@@ -85,7 +85,7 @@ func TestLateOutcomesKeepTheOrderOfPublishing(t *testing.T) {
 		other := trustedChannel(b)
 		require.NoError(t, errors.Join(ch.Confirm(), other.Confirm()))
 		sendOn(t, ch, "q", "1")
-		releaseSecond, releaseThird := b.Faults().Withhold(1), b.Faults().Withhold(1)
+		releaseSecond, releaseThird := b.Faults().WithholdConfirms(1), b.Faults().WithholdConfirms(1)
 		sendOn(t, ch, "q", "2", "3")
 		sendOn(t, ch, "nowhere", "4")
 		sendOn(t, other, "q", "not held up")
@@ -93,13 +93,13 @@ func TestLateOutcomesKeepTheOrderOfPublishing(t *testing.T) {
 		releaseThird()
 		synctest.Wait()
 		assert.Equal(t, 4, q.Stats().Ready)
-		assert.Equal(t, []publishOutcome{{warren.Accepted, 1}}, pollOutcomes(t, ch))
-		assert.Equal(t, []publishOutcome{{warren.Accepted, 1}}, pollOutcomes(t, other))
+		assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}}, pollOutcomes(t, ch))
+		assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}}, pollOutcomes(t, other))
 		assert.Equal(t, 3, b.Snapshot().Connections[0].Channels[0].Unconfirmed)
 
 		releaseSecond()
 		synctest.Wait()
-		assert.Equal(t, []publishOutcome{{warren.Accepted, 2}, {warren.Accepted, 3}, {warren.Unroutable, 4}}, pollOutcomes(t, ch))
+		assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 2}, {warren.NoticeAccepted, 3}, {warren.NoticeUnroutable, 4}}, pollOutcomes(t, ch))
 	})
 }
 
@@ -108,7 +108,7 @@ func TestClosingAChannelFreesTheOutcomesThatNobodyRead(t *testing.T) {
 		b, ch, _ := channelAndQueue(t, nil)
 		require.NoError(t, ch.Confirm())
 		sendOn(t, ch, "nowhere", "in the outbox")
-		b.Faults().Withhold(1)
+		b.Faults().WithholdConfirms(1)
 		sendOn(t, ch, "nowhere", "withheld")
 		require.Positive(t, b.Totals().Memory)
 

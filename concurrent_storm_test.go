@@ -325,9 +325,9 @@ func (ch *stormChannel) receive() {
 	ch.ok(err)
 	for _, n := range notices[:count] {
 		switch {
-		case n.Kind == warren.ConsumerEnded:
+		case n.Kind == warren.NoticeConsumerEnded:
 			ch.ok(n.Err)
-		case n.Kind != warren.Delivered:
+		case n.Kind != warren.NoticeDelivered:
 			if ch.confirms {
 				ch.confirmed++
 			}

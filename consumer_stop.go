@@ -2,7 +2,7 @@ package warren
 
 import "cmp"
 
-// Cancel stops new deliveries and closes the channel. What is in the channel
+// Cancel stops new deliveries and closes [Consumer.Deliveries]. What is in there
 // stays readable, in order, and all can still be settled. Cancelling again does
 // nothing.
 func (c *Consumer) Cancel() error {

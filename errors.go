@@ -30,7 +30,7 @@ var (
 	// ErrQueueFull means that some queues refused a message. A [QueueFullError]
 	// lists them.
 	ErrQueueFull = errors.New("warren: queue full")
-	// ErrRefused means that [Faults.Refuse] turned a message away.
+	// ErrRefused means that [Faults.NackNext] turned a message away.
 	ErrRefused = errors.New("warren: refused")
 	// ErrMemoryLimit means that no room came free for a message in time.
 	ErrMemoryLimit = errors.New("warren: memory limit reached")

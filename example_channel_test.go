@@ -219,12 +219,12 @@ func ExampleBroker_Observe() {
 	// Output: discarded jobs expired stale
 }
 
-func ExampleFaults_Refuse() {
+func ExampleFaults_NackNext() {
 	b := warren.New()
 	defer b.Close()
 	q := must(b.DeclareQueue("jobs", nil))
 
-	b.Faults().Refuse(1)
+	b.Faults().NackNext(1)
 	fmt.Println(q.Publish(context.Background(), warren.Message{}))
 	fmt.Println(q.Publish(context.Background(), warren.Message{}))
 	must(q.Purge()) // or Close would log what it drops

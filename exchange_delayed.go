@@ -67,6 +67,7 @@ type delayer struct {
 	mu       sync.Mutex
 	waiting  *btree.BTreeG[entry] // by deadline
 	sequence uint64
+	count    int // of those, and of one on its way out
 	bytes    int64
 	alarm    alarm
 }
@@ -97,6 +98,7 @@ func (d *delayer) hold(p *parcel, shared bool) bool {
 func (d *delayer) addLocked(e entry) {
 	b := d.exchange.vhost.broker
 	d.waiting.ReplaceOrInsert(e)
+	d.count++
 	d.bytes += e.parcel.size()
 	b.memory.take(e.parcel.size())
 	if !d.alarm.covers(e.deadline) {
@@ -106,6 +108,7 @@ func (d *delayer) addLocked(e entry) {
 
 func (d *delayer) forgetLocked(e entry) {
 	b := d.exchange.vhost.broker
+	d.count--
 	d.bytes -= e.parcel.size()
 	b.memory.give(e.parcel.size())
 	if b.journal != nil {
@@ -167,5 +170,5 @@ func (d *delayer) load() (messages int, bytes int64) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.waiting.Len(), d.bytes
+	return d.count, d.bytes
 }

@@ -44,19 +44,19 @@ func (f *Faults) Block(reason string) (unblock func()) {
 	}
 }
 
-// Refuse makes the next n publishes whose outcome is reported fail with
+// NackNext makes the next n publishes whose outcome is reported fail with
 // [ErrRefused], which is a nack over AMQP. No queue gets them.
-func (f *Faults) Refuse(n int) {
+func (f *Faults) NackNext(n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.refusals += max(n, 0)
 	f.armLocked()
 }
 
-// Withhold lets the next n publishes whose outcome is reported reach their
+// WithholdConfirms lets the next n publishes whose outcome is reported reach their
 // queues, but holds back their outcomes, and all later ones of the same
 // channels, until release is called.
-func (f *Faults) Withhold(n int) (release func()) {
+func (f *Faults) WithholdConfirms(n int) (release func()) {
 	h := &hold{remaining: n, released: make(chan struct{})}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -77,7 +77,7 @@ func (f *Faults) releaseLocked(h *hold) {
 	f.armLocked()
 }
 
-// Clear lifts all that Block, Refuse and Withhold have set.
+// Clear lifts all that Block, NackNext and WithholdConfirms have set.
 func (f *Faults) Clear() {
 	m := &f.broker.memory
 	m.mu.Lock()
@@ -119,6 +119,9 @@ func (f *Faults) next() outcome {
 // a change of leader does, and returns how many. On a channel, settling the old
 // deliveries then has no effect.
 func (f *Faults) Redeliver(q *Queue) int {
+	if q == nil {
+		return 0
+	}
 	q.lock()
 	defer q.unlock()
 	count := q.unacked
@@ -134,6 +137,9 @@ func (f *Faults) Redeliver(q *Queue) int {
 // CancelConsumer ends the consumers of q that have the tag, or all of them if it
 // is empty, as the loss of a queue's node does. It returns how many.
 func (f *Faults) CancelConsumer(q *Queue, tag string) int {
+	if q == nil {
+		return 0
+	}
 	var chosen []*Consumer
 	q.lock()
 	for h := range q.holders.all {

@@ -30,7 +30,7 @@ func TestBlockHoldsPublishersUntilEveryBlockIsLifted(t *testing.T) {
 
 		assert.Equal(t, time.Hour, time.Since(start))
 		assert.Equal(t, []string{"low on disk", ""}, reasons)
-		assert.Equal(t, []publishOutcome{{warren.Accepted, 1}, {warren.Accepted, 2}}, pollOutcomes(t, ch))
+		assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}, {warren.NoticeAccepted, 2}}, pollOutcomes(t, ch))
 		assert.Equal(t, []string{"a", "b"}, peekStarred(q))
 	})
 }
@@ -46,13 +46,13 @@ func TestClosingAChannelWakesItsBlockedPublisher(t *testing.T) {
 
 func TestRefuseTurnsAwayOnlyPublishesWhoseOutcomeIsHeard(t *testing.T) {
 	b, ch, q := channelAndQueue(t, nil)
-	b.Faults().Refuse(2)
+	b.Faults().NackNext(2)
 	sendOn(t, ch, "q", "unconfirmed")
 	assert.ErrorIs(t, q.Publish(t.Context(), text("refused")), warren.ErrRefused)
 	require.NoError(t, ch.Confirm())
 	sendOn(t, ch, "q", "refused", "accepted")
 
-	assert.Equal(t, []publishOutcome{{warren.Refused, 1}, {warren.Accepted, 2}}, pollOutcomes(t, ch))
+	assert.Equal(t, []publishOutcome{{warren.NoticeRefused, 1}, {warren.NoticeAccepted, 2}}, pollOutcomes(t, ch))
 	assert.Equal(t, []string{"unconfirmed", "accepted"}, peekStarred(q))
 	assert.EqualValues(t, 2, b.Totals().Discards[warren.ReasonRefused])
 }
@@ -60,7 +60,7 @@ func TestRefuseTurnsAwayOnlyPublishesWhoseOutcomeIsHeard(t *testing.T) {
 func TestAWithheldPublishIsUnconfirmedButInItsQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _, q := channelAndQueue(t, nil)
-		b.Faults().Withhold(1)
+		b.Faults().WithholdConfirms(1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		assert.ErrorIs(t, q.Publish(ctx, text("a")), warren.ErrUnconfirmed)
@@ -72,8 +72,8 @@ func TestClearLiftsEveryFault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _, q := channelAndQueue(t, nil)
 		f := b.Faults()
-		unblock, release := f.Block(""), f.Withhold(5)
-		f.Refuse(5)
+		unblock, release := f.Block(""), f.WithholdConfirms(5)
+		f.NackNext(5)
 		f.Clear()
 		publish(t, q, "a")
 		assert.NotPanics(t, unblock)

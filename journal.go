@@ -11,7 +11,8 @@ import (
 )
 
 // Store keeps what survives a restart on a disk, so that it outlives the process
-// too. Package boltstore provides one.
+// too. Package boltstore provides one; its methods are not for others to call or
+// implement.
 type Store = store.Store
 
 // recordID names a stored definition, body or message. They are numbered from

@@ -59,7 +59,7 @@ func TestPipelinedPublishesShareASyncAndAreConfirmedInOrder(t *testing.T) {
 		var want []publishOutcome
 		for i := range 100 {
 			m := warren.Message{DeliveryMode: warren.Persistent - uint8(i%2)}
-			want = append(want, publishOutcome{warren.Accepted, must(ch.Publish(t.Context(), "", "q", m))})
+			want = append(want, publishOutcome{warren.NoticeAccepted, must(ch.Publish(t.Context(), "", "q", m))})
 		}
 		synctest.Wait()
 		assert.Empty(t, pollOutcomes(t, ch))
@@ -122,11 +122,11 @@ func TestAFailedWriteIsANackAndIsTriedAgainUnasked(t *testing.T) {
 			return pollOutcomes(t, ch)[0].kind
 		}
 		d.fail(errDiskFull)
-		assert.Equal(t, warren.Refused, confirm())
-		assert.Equal(t, warren.Refused, confirm())
+		assert.Equal(t, warren.NoticeRefused, confirm())
+		assert.Equal(t, warren.NoticeRefused, confirm())
 		d.fail(nil)
 		time.Sleep(time.Second)
-		assert.Equal(t, warren.Accepted, confirm())
+		assert.Equal(t, warren.NoticeAccepted, confirm())
 	})
 }
 

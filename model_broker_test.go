@@ -95,14 +95,14 @@ func (m *model) publish(p modelPublish) warren.NoticeKind {
 		p.due, p.delay = m.now.Add(p.delay), 0
 		m.delayed = append(m.delayed, p)
 		slices.SortStableFunc(m.delayed, func(a, b modelPublish) int { return a.due.Compare(b.due) })
-		return warren.Accepted
+		return warren.NoticeAccepted
 	}
-	outcome := warren.Unroutable
+	outcome := warren.NoticeUnroutable
 	for _, q := range modelWhere(p.queues, func(q *modelQueue) bool { return !q.deleted }) {
 		if m.stirred[q] = true; !q.enqueue(p.modelMessage) {
-			outcome = warren.Refused
-		} else if outcome == warren.Unroutable {
-			outcome = warren.Accepted
+			outcome = warren.NoticeRefused
+		} else if outcome == warren.NoticeUnroutable {
+			outcome = warren.NoticeAccepted
 		}
 	}
 	m.routeDeadLetters()
@@ -298,7 +298,7 @@ func (ch *modelChannel) report(kind warren.NoticeKind) {
 	if ch.confirms {
 		ch.lastSequence++
 	}
-	if ch.confirms || kind == warren.Unroutable || kind == warren.Refused && !ch.transacts {
+	if ch.confirms || kind == warren.NoticeUnroutable || kind == warren.NoticeRefused && !ch.transacts {
 		ch.outcomes = append(ch.outcomes, modelOutcome{kind, ch.lastSequence})
 	}
 }

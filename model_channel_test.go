@@ -46,14 +46,14 @@ func (r *modelRun) receiveNotices(ch *modelChannel) {
 	var autoAcked []*modelDelivery
 	waiting := modelWhere(ch.held(), func(d *modelDelivery) bool { return !d.received })
 	for _, n := range notices[:count] {
-		if n.Kind == warren.Delivered {
+		if n.Kind == warren.NoticeDelivered {
 			i := slices.IndexFunc(waiting, func(d *modelDelivery) bool { return d.consumer.tag == n.Consumer })
 			require.GreaterOrEqual(r, i, 0, "%s got %s", n.Consumer, modelDescribe(n.Delivery))
 			if r.accept(waiting[i], n.Delivery); waiting[i].consumer.autoAck {
 				autoAcked = append(autoAcked, waiting[i])
 			}
 			waiting = slices.Delete(waiting, i, i+1)
-		} else if n.Kind != warren.ConsumerEnded {
+		} else if n.Kind != warren.NoticeConsumerEnded {
 			outcomes = append(outcomes, modelOutcome{n.Kind, n.Sequence})
 		}
 	}
@@ -131,7 +131,7 @@ func (r *modelRun) endTransaction(ch *modelChannel) {
 	for _, p := range publishes {
 		outcome := r.publish(p)
 		ch.report(outcome)
-		refused = refused || outcome == warren.Refused
+		refused = refused || outcome == warren.NoticeRefused
 	}
 	ch.settle(claims)
 	if err := r.handles[ch].Commit(context.Background()); !r.contested {

@@ -301,7 +301,7 @@ func (r *modelRun) publishOne(route modelRoute, ch *modelChannel) {
 	}
 	if ch == nil {
 		err := must(r.host(route.host).Exchange(route.exchange)).Publish(context.Background(), route.key, m)
-		causes := map[warren.NoticeKind]error{warren.Unroutable: warren.ErrUnroutable, warren.Refused: warren.ErrQueueFull}
+		causes := map[warren.NoticeKind]error{warren.NoticeUnroutable: warren.ErrUnroutable, warren.NoticeRefused: warren.ErrQueueFull}
 		if cause := causes[r.publish(p)]; !r.contested {
 			require.ErrorIs(r, err, cause)
 		}

@@ -10,17 +10,25 @@ import (
 type NoticeKind uint8
 
 const (
-	// Delivered is a message for one of the channel's consumers.
-	Delivered NoticeKind = iota + 1
-	// Accepted is a publish that succeeded. It is reported in confirm mode only.
-	Accepted
-	// Unroutable is a publish, not Optional, that matched no queue.
-	Unroutable
-	// Refused is a publish that a queue refused, or that could not be made safe.
-	Refused
-	// ConsumerEnded follows a consumer's last delivery.
-	ConsumerEnded
+	// NoticeDelivered is a message for one of the channel's consumers.
+	NoticeDelivered NoticeKind = iota + 1
+	// NoticeAccepted is a publish that succeeded. It is reported in confirm mode only.
+	NoticeAccepted
+	// NoticeUnroutable is a publish, not Optional, that matched no queue.
+	NoticeUnroutable
+	// NoticeRefused is a publish that a queue refused, or that could not be made safe.
+	NoticeRefused
+	// NoticeConsumerEnded follows a consumer's last delivery.
+	NoticeConsumerEnded
 )
+
+// String returns the kind's name.
+func (k NoticeKind) String() string {
+	return map[NoticeKind]string{
+		NoticeDelivered: "delivered", NoticeAccepted: "accepted", NoticeUnroutable: "unroutable",
+		NoticeRefused: "refused", NoticeConsumerEnded: "consumer ended",
+	}[k]
+}
 
 // Notice is one item of a channel's outbox. Fields that do not apply are zero.
 type Notice struct {
@@ -64,7 +72,7 @@ func (ch *Channel) Receive(ctx context.Context, buffer []Notice) (int, error) {
 	for ; count < len(buffer) && ch.outbox.Len() > 0; count++ {
 		n := &buffer[count]
 		ch.popLocked(n)
-		if n.Kind == Delivered {
+		if n.Kind == NoticeDelivered {
 			if n.Delivery.holder.autoAck {
 				autoAcked = append(slices.Grow(autoAcked, min(len(buffer)-count, ch.outbox.Len()+1)), claim{Delivery: n.Delivery})
 			}
@@ -82,8 +90,8 @@ func (ch *Channel) Receive(ctx context.Context, buffer []Notice) (int, error) {
 // popLocked takes the next notice. A run of accepted publishes is kept as one,
 // the last, so confirms that nobody reads cost no memory.
 func (ch *Channel) popLocked(n *Notice) {
-	if front := ch.outbox.Front(); front.Kind == Accepted && front.Sequence > ch.reported+1 {
-		*n = Notice{Kind: Accepted, Sequence: ch.reported + 1}
+	if front := ch.outbox.Front(); front.Kind == NoticeAccepted && front.Sequence > ch.reported+1 {
+		*n = Notice{Kind: NoticeAccepted, Sequence: ch.reported + 1}
 	} else {
 		*n = ch.outbox.Pop()
 		ch.refund(*n)
@@ -92,7 +100,7 @@ func (ch *Channel) popLocked(n *Notice) {
 }
 
 func (ch *Channel) postLocked(n Notice) {
-	if n.Kind == Accepted && ch.outbox.Len() > 0 && ch.outbox.Back().Kind == Accepted {
+	if n.Kind == NoticeAccepted && ch.outbox.Len() > 0 && ch.outbox.Back().Kind == NoticeAccepted {
 		ch.outbox.Back().Sequence = n.Sequence
 		return
 	}
@@ -109,7 +117,7 @@ func (ch *Channel) signalLocked() {
 
 // refund stops counting the message of a failed publish, as its notice leaves.
 func (ch *Channel) refund(n Notice) {
-	if n.Kind == Unroutable || n.Kind == Refused {
+	if n.Kind == NoticeUnroutable || n.Kind == NoticeRefused {
 		ch.vhost.broker.memory.give(n.Delivery.parcel.size())
 	}
 }

@@ -191,7 +191,7 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 
 // Delete removes the queue with its bindings and messages, ends its consumers,
 // and returns how many messages were ready. Options may be nil.
-func (q *Queue) Delete(options *DeleteOptions) (_ int, err error) {
+func (q *Queue) Delete(options *DeleteOptions) (ready int, err error) {
 	if q.survives() {
 		defer q.vhost.broker.journal.awaitDefinitions(&err)
 	}

@@ -84,7 +84,7 @@ func TestOnlyAPlainResponderHearsThatItsRequesterHasGone(t *testing.T) {
 
 	assert.Empty(t, pollOutbox(t, plain))
 	assert.Empty(t, pollOutbox(t, transactional))
-	assert.Equal(t, []publishOutcome{{warren.Accepted, 1}}, pollOutcomes(t, confirming))
+	assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}}, pollOutcomes(t, confirming))
 	assert.ErrorIs(t, must(b.Exchange("")).Publish(t.Context(), address, text("late")), warren.ErrUnroutable)
 	assert.EqualValues(t, 4, b.Totals().Discards[warren.ReasonUnroutable])
 }

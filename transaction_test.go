@@ -25,7 +25,7 @@ func TestPublishesTakeEffectAtCommitOnly(t *testing.T) {
 	assert.Empty(t, peekStarred(q))
 	assert.Empty(t, pollOutbox(t, ch))
 	require.NoError(t, ch.Commit(t.Context()))
-	assert.Equal(t, []publishOutcome{{warren.Unroutable, 0}}, pollOutcomes(t, ch))
+	assert.Equal(t, []publishOutcome{{warren.NoticeUnroutable, 0}}, pollOutcomes(t, ch))
 
 	sendOn(t, ch, "q", "lost with the channel")
 	require.NoError(t, ch.Close())
@@ -93,7 +93,7 @@ func TestCommitWaitsForLateOutcomes(t *testing.T) {
 		require.NoError(t, ch.Transact())
 		sendOn(t, ch, "q", "a")
 		start := time.Now()
-		time.AfterFunc(time.Minute, b.Faults().Withhold(1))
+		time.AfterFunc(time.Minute, b.Faults().WithholdConfirms(1))
 		require.NoError(t, ch.Commit(t.Context()))
 		assert.Equal(t, time.Minute, time.Since(start))
 	})

@@ -19,7 +19,7 @@ func (c *connection) pumpLocked(ch *channel) {
 			ch.closeLocked(refusal, 0)
 		}
 		ch.announceLocked(c.notices[:count])
-		enough := count < len(c.notices) || count == largestPump && c.notices[count-1].Kind == warren.Delivered
+		enough := count < len(c.notices) || count == largestPump && c.notices[count-1].Kind == warren.NoticeDelivered
 		if clear(c.notices[:count]); enough {
 			return
 		}
@@ -33,23 +33,23 @@ func (ch *channel) announceLocked(notices []warren.Notice) {
 	out := &ch.connection.out
 	for i := range notices {
 		switch n := &notices[i]; n.Kind {
-		case warren.Delivered:
+		case warren.NoticeDelivered:
 			d := n.Delivery
 			out.Method(ch.number, frame.BasicDeliver).Short(n.Consumer).Uint64(d.Tag()).Bits(d.Redelivered()).
 				Short(d.Exchange()).Short(d.RoutingKey()).End()
 			ch.contentLocked(d)
-		case warren.Accepted:
-			if i+1 == len(notices) || notices[i+1].Kind != warren.Accepted {
+		case warren.NoticeAccepted:
+			if i+1 == len(notices) || notices[i+1].Kind != warren.NoticeAccepted {
 				ch.acceptLocked(n.Sequence)
 			}
-		case warren.Unroutable:
+		case warren.NoticeUnroutable:
 			d := n.Delivery
 			out.Method(ch.number, frame.BasicReturn).Uint16(noRoute).Short(codeNames[noRoute]).Short(d.Exchange()).Short(d.RoutingKey()).End()
 			ch.contentLocked(d)
 			ch.confirmLocked(frame.BasicAck, n.Sequence)
-		case warren.Refused:
+		case warren.NoticeRefused:
 			ch.confirmLocked(frame.BasicNack, n.Sequence)
-		case warren.ConsumerEnded:
+		case warren.NoticeConsumerEnded:
 			ch.consumerEndedLocked(n)
 		}
 	}

@@ -45,7 +45,7 @@ func TestEachOutcomeOfAPublishIsAnnouncedInOrder(t *testing.T) {
 	bubble(t, func(r *rig) {
 		p := r.open()
 		p.call(selectConfirms, frame.ConfirmSelectOK)
-		r.broker.Faults().Refuse(1)
+		r.broker.Faults().NackNext(1)
 		p.send(publish("q", optional, "refused") + publish("none", mandatory, "returned") + publish("q", optional, "taken"))
 		assert.Equal(r, uint64(1), p.expect(frame.BasicNack).Uint64())
 		returned := p.expect(frame.BasicReturn)

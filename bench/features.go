@@ -75,7 +75,7 @@ func newConfirms(ch *warren.Channel) *confirms {
 func (c *confirms) await(count int) {
 	for c.received < count {
 		for i := range must(c.channel.Receive(background, c.notices[:])) {
-			if c.received++; c.notices[i].Kind != warren.Accepted || c.notices[i].Sequence != uint64(c.received) {
+			if c.received++; c.notices[i].Kind != warren.NoticeAccepted || c.notices[i].Sequence != uint64(c.received) {
 				panic(fmt.Sprintf("wanted confirm %d, got %+v", c.received, c.notices[i]))
 			}
 		}

@@ -68,7 +68,7 @@ func runUnderLoad(dir string) {
 			must(ch.Publish(ctx, "amq.fanout", "", persistent(fmt.Sprintf("%0*d", published%700, published))))
 		}
 		for _, n := range notices[:must(ch.Receive(ctx, notices))] {
-			if n.Kind != warren.Accepted {
+			if n.Kind != warren.NoticeAccepted {
 				panic(n.Err)
 			}
 			fmt.Println("confirmed", confirmed)

@@ -17,9 +17,12 @@ func verify(path string) error {
 		return err
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Size() == 0 { // bbolt would start it afresh
+		return damaged("it is empty")
+	}
 	db, err := openFile(path, true) // which reads no more than the first two pages
 	var system *fs.PathError
-	if errors.Is(err, ErrInUse) || errors.As(err, &system) && system.Op != "write" { // bbolt would start an empty file afresh
+	if errors.Is(err, ErrInUse) || errors.As(err, &system) {
 		return err
 	}
 	if err != nil {

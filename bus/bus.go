@@ -37,6 +37,8 @@ var (
 	ErrClosed = errors.New("bus: closed")
 	// ErrInvalid means that a name, an option, a type or an event cannot be used.
 	ErrInvalid = warren.ErrInvalid
+	// ErrNotFound means that there is no such group.
+	ErrNotFound = warren.ErrNotFound
 )
 
 func invalid(format string, args ...any) error {

@@ -48,7 +48,7 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 		defer limited.release()
 		ctx = limited
 	}
-	headers[deadlineHeader] = deadline.UnixNano()
+	headers[deadlineHeader] = int64(deadline.Sub(time.Unix(0, 0))) // unlike UnixNano, it does not wrap round
 
 	correlation := b.newID() // not e.ID, which middleware may set or use twice
 	replies, ready := c.expect(b, correlation)

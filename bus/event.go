@@ -102,8 +102,11 @@ const mostHeaderBytes = 64 << 10
 
 // headerTable checks an event that is about to leave, and returns its headers.
 func (e *Event) headerTable() (warren.Table, error) {
-	if e.Key == "" || len(e.Key) > longestName || len(e.ID) > longestName {
-		return nil, invalid("a name must have 1 to %d bytes and an ID no more, not %d and %d", longestName, len(e.Key), len(e.ID))
+	if e.Key == "" || len(e.Key) > longestName {
+		return nil, checkName("topic or method", e.Key)
+	}
+	if len(e.ID) > longestName {
+		return nil, invalid("an ID may have %d bytes, not %d", longestName, len(e.ID))
 	}
 	if hasWildcard(e.Key) {
 		return nil, invalid("cannot send to the pattern %q", e.Key)

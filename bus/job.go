@@ -22,10 +22,25 @@ type permanent struct{ error }
 
 func (p permanent) Unwrap() error { return p.error }
 
-func isPermanent(err error) bool {
+// find is [errors.As] for a handler's error.
+func find[T error](err error) (found T, ok bool) {
+	if err == nil {
+		return found, false
+	}
 	defer func() { _ = recover() }() // Unwrap is the user's, and err may be a nil pointer
-	return errors.As(err, new(permanent))
+	var target T
+	ok = errors.As(err, &target)
+	return target, ok
 }
+
+func isPermanent(err error) bool {
+	_, ok := find[permanent](err)
+	return ok
+}
+
+type panicked struct{ value, stack string }
+
+func (p panicked) Error() string { return "panic: " + p.value + "\n" + p.stack }
 
 var errGoexit = errors.New("the handler ended its goroutine")
 
@@ -129,7 +144,7 @@ func (j *job) call(ctx context.Context) (err error) {
 
 func recoverInto(err *error) {
 	if value := recover(); value != nil {
-		*err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
+		*err = panicked{fmt.Sprint(value), string(debug.Stack())}
 	}
 }
 

@@ -18,6 +18,7 @@ type RemoteError struct {
 	Method, Text string
 }
 
+// Error names the method, and gives the text.
 func (e *RemoteError) Error() string { return fmt.Sprintf("bus: %s failed: %s", e.Method, e.Text) }
 
 // Method is the name of a request with its reply, as in
@@ -29,7 +30,7 @@ func methodQueue(name string) string { return "bus.method." + name }
 
 // Call sends a request to one of the method's servers, and waits for the reply
 // until ctx ends or, if it has no deadline, for about 30 seconds. The handler's context
-// has the same deadline.
+// has the same deadline, but is not cancelled with ctx.
 //
 // It returns [ErrNoServer] at once if there is none, and a [*RemoteError] if the
 // handler failed. A request is not retried.
@@ -101,6 +102,10 @@ func (j *job) answer() {
 		if ctx.passed() {
 			_ = j.delivery.Ack() // the caller has the same news
 			return
+		}
+		if crash, ok := find[panicked](err); ok { // the stack is no business of the caller's
+			j.subscription.group.bus.options.Logger.Error("bus: handler panicked", "method", j.subscription.group.name, "error", err)
+			err = fmt.Errorf("panic: %v", crash.value)
 		}
 		if err != nil {
 			reply = warren.Message{Headers: warren.Table{errorHeader: errorText(err)}}

@@ -2,7 +2,9 @@ package bus_test
 
 import (
 	"context"
+	"math"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -69,8 +71,9 @@ func TestAServersFailureIsCarriedBackAndNotRetried(t *testing.T) {
 			var remote *bus.RemoteError
 			require.ErrorAs(w, <-w.call(w.Context(), b, n), &remote)
 			assert.Equal(w, "double", remote.Method)
-			assert.Contains(w, remote.Text, text)
+			assert.True(w, strings.HasSuffix(remote.Text, text), remote.Text)
 		}
+		assert.Contains(w, w.awaitLog("handler panicked"), "method_test.go")
 		w.finish(b, bus.Remaining{})
 		assert.Len(w, seen.c, 4)
 	})
@@ -172,5 +175,13 @@ func TestAServersContextEndsWhenItReturns(t *testing.T) {
 		ctx := contexts.next()
 		w.await(ctx.Done())
 		assert.ErrorIs(w, ctx.Err(), context.Canceled)
+	})
+}
+
+func TestACallWithTheFurthestDeadlineIsAnswered(t *testing.T) {
+	contract(t, func(w *world) {
+		b := w.open()
+		w.serve(b, 0, twice)
+		assert.NoError(w, receive(w, w.call(w.within(math.MaxInt64), b, 1)))
 	})
 }

@@ -23,6 +23,7 @@ type Remaining struct {
 // Total returns the sum.
 func (r Remaining) Total() int { return r.Waiting + r.Delayed + r.Retrying + r.Parked }
 
+// String gives all the counts.
 func (r Remaining) String() string {
 	return fmt.Sprintf("events remaining: %d (%d waiting, %d delayed, %d retrying, %d parked)", r.Total(), r.Waiting, r.Delayed, r.Retrying, r.Parked)
 }
@@ -38,13 +39,13 @@ const (
 )
 
 // Shutdown refuses new publishes and calls, except from handlers, and finishes
-// the work. If the events are only in memory, that is the whole backlog, with
-// what handlers add to it; it does not wait for delays. If they outlive the
-// process, it is only the handlers that are running.
+// the work. If the events are only in memory, that is the whole backlog, with its
+// retries and what handlers add to it, but not events published with a delay. If
+// they outlive the process, it is only the handlers that are running.
 //
 // When ctx ends, it cancels the handlers' contexts and returns the error of ctx.
-// Otherwise, if any events remain in memory, it returns [ErrUnfinished]. Either
-// error says how many. The bus is closed in any case, and further calls give
+// If any events remain in memory, the error is also [ErrUnfinished]. Either way it
+// says how many. The bus is closed in any case, and further calls give
 // [ErrClosed]. It waits for handlers, so they must not wait for it.
 func (b *Bus) Shutdown(ctx context.Context) (Remaining, error) {
 	if b.draining.Swap(true) {
@@ -62,10 +63,12 @@ func (b *Bus) Shutdown(ctx context.Context) (Remaining, error) {
 	last, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
 	remaining, err := b.count(last)
-	switch {
+	switch lost := remaining.Total() > 0 && !b.transport.Durable(); {
+	case lost && !finished:
+		err = errors.Join(fmt.Errorf("%w (%w); %s", ErrUnfinished, ctx.Err(), remaining), err)
 	case !finished:
 		err = errors.Join(fmt.Errorf("bus: shutdown cut short (%w); %s", ctx.Err(), remaining), err)
-	case remaining.Total() > 0 && !b.transport.Durable():
+	case lost:
 		err = errors.Join(fmt.Errorf("%w; %s", ErrUnfinished, remaining), err)
 	}
 	b.disconnect()
@@ -104,7 +107,9 @@ func (b *Bus) drain(ctx context.Context) bool {
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		// A handler may publish to a group that has been looked at.
 		before := b.Stats()
-		busy := b.publishing.Load() > 0 || slices.ContainsFunc(b.currentGroups(), func(g *group) bool { return g.busy(ctx) })
+		_, retrying, _ := b.transport.CountDelayed(ctx) // first, since they go on to the groups
+		busy := retrying > 0 && before.Retried > 0 || b.publishing.Load() > 0 ||
+			slices.ContainsFunc(b.currentGroups(), func(g *group) bool { return g.busy(ctx) })
 		if !busy && b.Stats() == before {
 			return true
 		}

@@ -2,6 +2,7 @@ package bus_test
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,21 +83,30 @@ func TestShutdownDoesNotWaitForAHandlerThatIgnoresItsContext(t *testing.T) {
 func TestShutdownCountsWhatItDoesNotWaitFor(t *testing.T) {
 	inVirtualTime(t, func(w *world) {
 		b, start := w.open(), time.Now()
-		_, h := failing(w, 1)
-		w.subscribe(b, "retrying", &bus.SubscribeOptions{LetPass: true, Backoff: time.Hour}, h)
 		w.subscribe(b, "parked", nil, hopeless)
 		_, paused := w.listen(b, "paused")
 		paused.Pause()
 		w.publish(b, 1, 2, 3)
 		require.NoError(w, numbers.PublishWith(w.Context(), b, 4, &bus.PublishOptions{Delay: time.Hour}))
 		synctest.Wait()
-		if w.durable {
-			w.finish(b, bus.Remaining{Waiting: 3, Delayed: 2, Parked: 3})
-		} else {
-			w.finish(b, bus.Remaining{Waiting: 3, Delayed: 1, Retrying: 1, Parked: 3})
-		}
+		w.finish(b, bus.Remaining{Waiting: 3, Delayed: 1, Parked: 3})
 		assert.Less(w, time.Since(start), time.Second)
 	})
+}
+
+func TestShutdownWaitsForARetryThatIsOnlyInMemoryUntilItsDeadline(t *testing.T) {
+	for patience, retrying := range map[time.Duration]int{time.Second: 1, time.Hour: 0} {
+		embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) {
+			b := w.open()
+			_, h := failing(w, 1)
+			w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 2, Backoff: time.Minute}, h)
+			w.publish(b, 1)
+			remaining, err := b.Shutdown(w.within(patience))
+			assert.Equal(w, bus.Remaining{Retrying: retrying}, remaining)
+			assert.Equal(w, retrying > 0, errors.Is(err, bus.ErrUnfinished), err)
+			assert.Equal(w, retrying > 0, errors.Is(err, context.DeadlineExceeded), err)
+		})
+	}
 }
 
 func TestAfterShutdownAllIsRefused(t *testing.T) {

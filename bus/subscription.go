@@ -26,7 +26,8 @@ type SubscribeOptions struct {
 	// Attempts is how often an event is tried before it is parked. The default is 5.
 	Attempts int
 	// Backoff is the wait before the first retry, and doubles for each further one,
-	// up to MaxBackoff. The defaults are 100 milliseconds and 1 minute.
+	// up to MaxBackoff. The defaults are 100 milliseconds, and 1 minute or Backoff,
+	// whichever is longer.
 	Backoff, MaxBackoff time.Duration
 	// LetPass gives up the order for an event that fails, so that later ones need
 	// not wait for its retries.
@@ -34,8 +35,13 @@ type SubscribeOptions struct {
 }
 
 func (o SubscribeOptions) withDefaults() (SubscribeOptions, error) {
-	if min(o.Workers, o.MaxWorkers, o.Prefetch, o.Attempts) < 0 || min(o.Backoff, o.MaxBackoff) < 0 {
-		return o, invalid("an option is negative in %+v", o)
+	for name, negative := range map[string]bool{
+		"Workers": o.Workers < 0, "MaxWorkers": o.MaxWorkers < 0, "Prefetch": o.Prefetch < 0,
+		"Attempts": o.Attempts < 0, "Backoff": o.Backoff < 0, "MaxBackoff": o.MaxBackoff < 0,
+	} {
+		if negative {
+			return o, invalid("%s is negative", name)
+		}
 	}
 	o.Workers, o.Prefetch, o.Attempts = cmp.Or(o.Workers, 1), cmp.Or(o.Prefetch, 32), cmp.Or(o.Attempts, 5)
 	o.MaxWorkers = cmp.Or(o.MaxWorkers, o.Workers)

@@ -79,7 +79,7 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 		`{"name": "package"}`:              "none of the sections of a definitions file",
 		`{"queues": {}}`:                   `line 1: "queues" must be a list`,
 		strings.Repeat("[", 1_000_000):     "exceeded max depth",
-		`{"queues": [{"name": 7}]}`:        `name" must be a string, not a JSON number`,
+		`{"queues": [{"name": 7}]}`:        `: "name" must be a string, not a JSON number`,
 		`{"users": [{"name": "a\n"}, {}]}`: "users[1]: the user name is empty",
 	} {
 		_, err := load(newBroker(t), text)

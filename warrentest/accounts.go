@@ -22,7 +22,7 @@ func (s *Server) currentAccounts() accounts {
 func (s *Server) setUpAccounts() (err error) {
 	switch c := s.config; {
 	case c.user != "":
-		err = s.addUser(c.user, c.password)
+		err = errors.Join(s.Broker.DeleteUser(guest), s.addUser(c.user, c.password))
 	case c.vhost != warren.DefaultVirtualHost || len(c.definitions) > 0:
 		err = s.addUser(guest, guest) // for when the test goes on to add users
 	}

@@ -76,14 +76,14 @@ func (s *Server) Block() (unblock func()) {
 // NackNext makes the broker nack, and drop, the next n publishes that expect a confirm.
 func (s *Server) NackNext(n int) {
 	s.awaitClients()
-	s.Broker.Faults().Refuse(n)
+	s.Broker.Faults().NackNext(n)
 }
 
 // WithholdConfirms lets the next n publishes that expect a confirm reach their
 // queues, and holds back the confirms until release is called.
 func (s *Server) WithholdConfirms(n int) (release func()) {
 	s.awaitClients()
-	return s.Broker.Faults().Withhold(n)
+	return s.Broker.Faults().WithholdConfirms(n)
 }
 
 // Redeliver delivers a queue's unacked messages again, and returns how many.

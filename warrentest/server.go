@@ -40,7 +40,8 @@ type config struct {
 func WithVirtualHost(name string) Option { return func(c *config) { c.vhost = name } }
 
 // WithUser makes this the login that URL and Connect use, with all permissions
-// in the server's virtual hosts. Logins and permissions are then checked.
+// in the server's virtual hosts. It takes the place of guest, and logins and
+// permissions are then checked.
 func WithUser(name, password string) Option {
 	return func(c *config) { c.user, c.password = name, password }
 }
@@ -51,7 +52,8 @@ func WithDefinitions(path string) Option {
 	return func(c *config) { c.definitions = append(c.definitions, path) }
 }
 
-// WithBrokerOptions sets the broker's options. By default it logs to the test.
+// WithBrokerOptions sets the broker's options. Without a Logger, the broker logs
+// to the test.
 func WithBrokerOptions(o warren.Options) Option { return func(c *config) { c.broker = o } }
 
 // WithTimeout sets how long the waiting methods wait. The default is 10 seconds

@@ -85,8 +85,10 @@ func TestOnceThereAreUsersAWrongLoginIsRefusedAtOnceAndLogged(t *testing.T) {
 	}
 }
 
-func TestURLCarriesTheUserAndTheVirtualHost(t *testing.T) {
+func TestURLCarriesTheVirtualHostAndTheUserWhoReplacesGuest(t *testing.T) {
 	s := warrentest.New(t, warrentest.WithUser("app", "p@ss/word"), warrentest.WithVirtualHost("a/b"))
+	_, err := dial(s, "amqp://guest:guest@warren/")
+	assert.ErrorIs(t, err, amqp.ErrCredentials)
 	must(amqp.Dial(s.URL()))
 	info := s.Broker.Connections()[0].Info()
 	assert.Equal(t, []string{"app", "a/b"}, []string{info.User, info.VirtualHost})

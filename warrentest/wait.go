@@ -89,8 +89,8 @@ func (s *Server) Queue(name string) (q *warren.Queue) {
 	return q
 }
 
-// Next waits for a message in a queue, and takes it out. To leave the queue to
-// its consumers, see [Server.WaitPublished].
+// Next waits for a message in a queue, takes it out and acks it. To leave the
+// queue to its consumers, see [Server.WaitPublished].
 func (s *Server) Next(queue string) warren.Delivery {
 	s.test().Helper()
 	return s.NextN(queue, 1)[0]
@@ -165,7 +165,7 @@ func (s *Server) WaitBinding(exchange, key, destination string) {
 
 // WaitSettled waits until no message is unacked, and none is ready in a queue
 // that has a consumer, or has lost its last one during the wait. It does not wait
-// for TTLs or delays.
+// for TTLs or delays, nor for what an auto-ack consumer does with a message.
 func (s *Server) WaitSettled() {
 	s.test().Helper()
 	lastServed := map[*warren.Queue]warren.QueueInfo{}

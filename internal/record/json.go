@@ -34,7 +34,8 @@ func Decode[T any](data []byte, into *T) error {
 	if mismatch.Field == "" {
 		return fmt.Errorf("expected %s, not a JSON %s", wanted, mismatch.Value)
 	}
-	return fmt.Errorf("%q must be %s, not a JSON %s", mismatch.Field, wanted, mismatch.Value)
+	field := mismatch.Field[strings.LastIndexByte(mismatch.Field, '.')+1:] // the path has Go's names in it
+	return fmt.Errorf("%q must be %s, not a JSON %s", field, wanted, mismatch.Value)
 }
 
 // Bool may also be written as a string, as RabbitMQ's own tools do.
