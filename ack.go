@@ -68,7 +68,7 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 	switch {
 	case how == ack:
 		q.counters.Acked++
-		q.retireLocked(e)
+		q.retireLocked(e, false)
 	case q.gone.err() != nil:
 		q.discardLocked(e, q.endReason)
 	case how == reject:

@@ -105,3 +105,15 @@ func TestTheMemoryOfBindingsGoesBack(t *testing.T) {
 		assert.Less(t, liveHeapBytes()-before, used/100, kind)
 	}
 }
+
+func TestLookingAtAGrowingBacklogWastesNoMemory(t *testing.T) {
+	w := newBudgetWorkbench(t)
+	q := w.queue("q")
+	w.consume(q, 1)
+	before := liveHeapBytes()
+	for range 10_000 {
+		w.fill(q, 3)
+		q.Stats()
+	}
+	assert.LessOrEqual(t, int64(liveHeapBytes()-before), q.Stats().Bytes)
+}

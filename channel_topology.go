@@ -37,12 +37,14 @@ func (ch *Channel) DeleteExchange(name string, options *DeleteOptions) error {
 	if err == nil {
 		err = x.Delete(options)
 	}
-	return unlessNotFound(err)
+	return ch.unlessNotFound(err)
 }
 
-func unlessNotFound(err error) error {
+// unlessNotFound is content with something that has gone, once it has on disk too.
+func (ch *Channel) unlessNotFound(err error) error {
 	if errors.Is(err, ErrNotFound) {
-		return nil
+		err = nil
+		ch.vhost.broker.journal.awaitDefinitions(&err)
 	}
 	return err
 }
@@ -130,7 +132,7 @@ func (ch *Channel) DeleteQueue(name string, options *DeleteOptions) (int, error)
 	if err == nil {
 		count, err = q.Delete(options)
 	}
-	return count, unlessNotFound(err)
+	return count, ch.unlessNotFound(err)
 }
 
 // BindingSpec describes a binding by names.
@@ -163,7 +165,7 @@ func (ch *Channel) Unbind(spec BindingSpec) error {
 	}
 	x, d, err := ch.vhost.resolve(source, to)
 	if err != nil {
-		return unlessNotFound(err)
+		return ch.unlessNotFound(err)
 	}
 	id, err := newBindingID(d, spec.Key, spec.Args)
 	if err != nil {
@@ -173,12 +175,12 @@ func (ch *Channel) Unbind(spec BindingSpec) error {
 	b := x.outgoing[id]
 	ch.vhost.mu.Unlock()
 	if b == nil {
-		return nil
+		return ch.unlessNotFound(ErrNotFound)
 	}
 	if err := ch.mayChange(d); err != nil {
 		return err
 	}
-	return unlessNotFound(b.Unbind())
+	return ch.unlessNotFound(b.Unbind())
 }
 
 // mayChange keeps other connections from the bindings of an exclusive queue.

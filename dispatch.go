@@ -121,16 +121,17 @@ func (q *Queue) offerLocked(e entry) bool {
 	return false
 }
 
-// retireLocked forgets a message that has left the queue for good.
-func (q *Queue) retireLocked(e entry) {
+// retireLocked forgets a message that has left the queue for good. Moved says that
+// another has taken it.
+func (q *Queue) retireLocked(e entry, moved bool) {
 	q.refund(&q.vhost.broker.memory, e.parcel)
 	if q.stores(e.parcel) {
-		q.vhost.broker.journal.remove(e, q.quorum)
+		q.vhost.broker.journal.remove(e, q.quorum, moved)
 	}
 }
 
 func (q *Queue) discardLocked(e entry, reason Reason) {
-	q.retireLocked(e)
+	q.retireLocked(e, false)
 	q.counters.Discarded++
 	if reason != ReasonBrokerClosed || !q.stores(e.parcel) {
 		q.vhost.discard(e.parcel, q.name, reason)

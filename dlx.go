@@ -54,7 +54,7 @@ func (q *Queue) bury(work *[]*Queue) {
 		for _, l := range batch {
 			if q.dying--; l.buried {
 				q.counters.DeadLettered++
-				q.retireLocked(l.entry)
+				q.retireLocked(l.entry, true)
 			} else {
 				q.discardLocked(l.entry, l.reason)
 			}

@@ -112,7 +112,7 @@ func (d *delayer) forgetLocked(e entry) {
 	d.bytes -= e.parcel.size()
 	b.memory.give(e.parcel.size())
 	if b.journal != nil {
-		b.journal.remove(e, false)
+		b.journal.remove(e, false, true)
 	}
 }
 
@@ -123,7 +123,8 @@ func (d *delayer) release() {
 	x := d.exchange
 	now := x.vhost.broker.now()
 	for e, ok := d.takeDue(now); ok; e, ok = d.takeDue(now) {
-		p := withoutDelay(e.parcel)
+		p := withoutDelay(e.parcel) // a copy, since it has a delay
+		p.flags |= e.parcel.flags & recoveredFlag
 		w := x.walk(p)
 		t := x.vhost.distribute(p, w.route(), nil)
 		w.free()

@@ -20,6 +20,10 @@ func (q *Queue) watchLocked(deadline instant) {
 func (q *Queue) expire() {
 	q.lock()
 	defer q.unlock()
+	q.expireLocked()
+}
+
+func (q *Queue) expireLocked() {
 	q.expiry.clear()
 	if lanes, ok := q.ready.(*priorityLanes); ok {
 		q.watchLocked(lanes.expire(q.vhost.broker.now(), func(e entry) {

@@ -44,21 +44,26 @@ type journal struct {
 // batch is changes in an order that is safe to cut anywhere: a dead letter is
 // added to its next queue before it is deleted from the last.
 type batch struct {
-	adds   []addition     // by id; written first
+	early  []store.Change // deletes that go first, on their own, to make room on a full disk
+	adds   []addition     // by id
 	others []store.Change // in the order in which they happened
 }
 
-func (b *batch) empty() bool { return len(b.adds)+len(b.others) == 0 }
+func (b *batch) empty() bool { return len(b.early)+len(b.adds)+len(b.others) == 0 }
 
 // delete takes a record out of the batch or, if it is older, off the disk.
-func (b *batch) delete(table store.Table, id recordID) {
+func (b *batch) delete(table store.Table, id recordID, early bool) {
 	if len(b.adds) > 0 && id >= b.adds[0].id && table != store.Returns {
 		if i, found := slices.BinarySearchFunc(b.adds, id, func(a addition, id recordID) int { return cmp.Compare(a.id, id) }); found {
 			b.adds[i].parcel = nil
 			return
 		}
 	}
-	b.others = append(b.others, store.Change{Table: table, Key: id})
+	if c := (store.Change{Table: table, Key: id}); early {
+		b.early = append(b.early, c)
+	} else {
+		b.others = append(b.others, c)
+	}
 }
 
 // receipt is the result of one attempt to write all that has been noted.

@@ -16,6 +16,7 @@ type disk struct {
 	log     []store.Change
 	writes  int
 	failure error
+	full    bool          // it takes only deletes
 	stall   chan struct{} // a write waits for it, if it is not nil
 	closed  bool
 }
@@ -89,6 +90,9 @@ func (d *disk) Write(changes []store.Change) error {
 	defer d.mu.Unlock()
 	if d.writes++; d.failure != nil {
 		return d.failure
+	}
+	if d.full && slices.ContainsFunc(changes, func(c store.Change) bool { return c.Head != nil }) {
+		return errDiskFull
 	}
 	for _, c := range changes {
 		if c.Head != nil {

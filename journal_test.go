@@ -227,3 +227,75 @@ func TestALongBatchIsWrittenInParts(t *testing.T) {
 		assert.Len(t, d.records(store.Messages), 40)
 	})
 }
+
+func TestACommitThatTheDiskTurnsAwayRequeuesWhatItWouldHaveAcked(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		other := must(b.DeclareQueue("other", durable))
+		publishPersistent(t, q, "job")
+		ch := trustedChannel(b)
+		require.NoError(t, ch.Transact())
+		job, _, _, err := ch.Get("q", false)
+		require.NoError(t, err)
+		must(ch.Publish(t.Context(), "", "other", persistent("result")))
+		require.NoError(t, job.Ack())
+
+		d.fail(errDiskFull)
+		defer d.fail(nil)
+		require.Error(t, other.Publish(t.Context(), persistent("finds the disk full")))
+		assert.ErrorIs(t, ch.Commit(t.Context()), warren.ErrStore)
+		assert.Equal(t, []string{"job"}, waitingIn(b, "q"))
+	})
+}
+
+func TestRepeatingAnUnsavedRemovalDoesNotVouchForIt(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		publishPersistent(t, q, "a")
+		ch := trustedChannel(b)
+		must(q.Bind(must(b.DeclareExchange("x", warren.Direct, nil)), "k", nil))
+		d.fail(errDiskFull)
+		defer d.fail(nil)
+		for i, remove := range []func() error{
+			func() error { return failureOf(q.Purge()) },
+			func() error { return ch.Unbind(warren.BindingSpec{Source: "x", Destination: "q", Key: "k"}) },
+			func() error { return ch.DeleteExchange("x", nil) },
+			func() error { return failureOf(ch.DeleteQueue("q", nil)) },
+		} {
+			assert.ErrorIs(t, remove(), warren.ErrUnconfirmed, i)
+			assert.ErrorIs(t, remove(), warren.ErrUnconfirmed, i)
+		}
+	})
+}
+
+func TestOnAFullDiskAnAckIsWrittenButADeadLetterKeepsItsOldRecord(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		work, x := must(b.DeclareQueue("work", deadLetteringTo("q", warren.QueueOptions{}))), must(b.Exchange("amq.fanout"))
+		must(work.Bind(x, "", nil))
+		must(q.Bind(x, "", nil))
+		require.NoError(t, x.Publish(t.Context(), "", persistent("shared")))
+		d.set(func() { d.full = true })
+		defer d.set(func() { d.full = false })
+		require.Error(t, q.Publish(t.Context(), persistent("finds the disk full")))
+		require.NoError(t, get(t, work).Reject())
+		require.NoError(t, get(t, q).Ack())
+		letPass(time.Second)
+		recovered := d.crash().open(t)
+		assert.Empty(t, waitingIn(recovered, "q"))
+		assert.Equal(t, []string{"shared"}, waitingIn(recovered, "work"))
+	})
+}
+
+func TestReturnsDoNotPileUpWhileTheDiskFails(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
+		q := must(b.DeclareQueue("quorum", &warren.QueueOptions{Durable: true, Type: warren.Quorum, DeliveryLimit: 1000}))
+		publish(t, q, "a")
+		before := len(d.crash().log)
+		d.fail(errDiskFull)
+		for range 100 {
+			require.NoError(t, get(t, q).Nack())
+			letPass(time.Second)
+		}
+		d.fail(nil)
+		letPass(time.Second)
+		assert.Len(t, d.crash().log, before+1)
+	})
+}

@@ -2,6 +2,7 @@ package warren
 
 import (
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/store"
@@ -53,7 +54,7 @@ func (j *journal) run() {
 		} else {
 			clear(taken.adds)
 			clear(taken.others)
-			j.pause, spare = 0, batch{taken.adds[:0], taken.others[:0]}
+			j.pause, spare = 0, batch{adds: taken.adds[:0], others: taken.others[:0]}
 		}
 		j.current = nil
 		r.finish(j.failing())
@@ -77,6 +78,12 @@ func (j *journal) gatherLocked() {
 
 // write returns what is left after an error.
 func (j *journal) write(b batch, e *encoder) (left batch, err error) {
+	for part := range slices.Chunk(b.early, mostChangesInWrite) {
+		if err := j.store.Write(part); err != nil {
+			return b, err
+		}
+		b.early = b.early[len(part):]
+	}
 	for !b.empty() {
 		e.reset(j.broker)
 		rest := b
@@ -98,7 +105,7 @@ func (j *journal) write(b batch, e *encoder) (left batch, err error) {
 }
 
 // then puts a batch that failed ahead of a later one. Messages that have gone in
-// the meantime drop out, so consumers can free a disk that is full.
+// the meantime drop out.
 func (b batch) then(later batch) (joined batch) {
 	for _, adds := range [][]addition{b.adds, later.adds} {
 		for _, a := range adds {
@@ -107,15 +114,36 @@ func (b batch) then(later batch) (joined batch) {
 			}
 		}
 	}
-	joined.others = b.others
+	joined.early, joined.others = b.early, b.others
+	for _, c := range later.early {
+		joined.delete(c.Table, c.Key, true)
+	}
 	for _, c := range later.others {
 		if c.Head == nil && c.Table != store.Definitions {
-			joined.delete(c.Table, c.Key)
+			joined.delete(c.Table, c.Key, false)
 		} else {
 			joined.others = append(joined.others, c)
 		}
 	}
+	joined.others = withLastReturns(joined.others)
 	return joined
+}
+
+// withLastReturns keeps one count for each message, however often it has come back.
+func withLastReturns(changes []store.Change) []store.Change {
+	remaining := map[recordID]int{}
+	for _, c := range changes {
+		if c.Table == store.Returns {
+			remaining[c.Key]++
+		}
+	}
+	return slices.DeleteFunc(changes, func(c store.Change) bool {
+		if c.Table != store.Returns {
+			return false
+		}
+		remaining[c.Key]--
+		return remaining[c.Key] > 0
+	})
 }
 
 // note keeps the result of a write, and logs when that changes.

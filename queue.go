@@ -162,7 +162,7 @@ func (q *Queue) announce(change string) {
 // ones are not affected.
 func (q *Queue) Purge() (int, error) {
 	count, err := q.purge()
-	if count > 0 && q.storedAs != 0 {
+	if err == nil && q.storedAs != 0 {
 		err = q.vhost.broker.journal.receipt().wait()
 	}
 	return count, err

@@ -45,9 +45,14 @@ func (b *Broker) recover(s Store) error {
 	if j.last.Load() == 0 {
 		b.saveDefaults()
 	}
+	for q := range b.queues { // all make room before any dead letter moves
+		q.lock()
+		q.expireLocked()
+		q.unlockLeavingDead()
+	}
 	for v := range b.vhosts.All() {
 		for q := range v.queues.All() {
-			q.expire()
+			q.buryAll()
 			q.configure(q.settings)
 		}
 		for x := range v.exchanges.All() {
@@ -81,7 +86,7 @@ func (r *recovery) load() error {
 			r.saw(id)
 			switch err := load(id, value); {
 			case errors.Is(err, ErrNotFound):
-				j.pending.delete(store.Table(table), id)
+				j.pending.delete(store.Table(table), id, false)
 			case err != nil:
 				return refusal(codeInternalError, ErrStore, "cannot load record %d of the store: %s", id, textOf(err))
 			}
@@ -98,11 +103,11 @@ func (r *recovery) load() error {
 		r.requeues[turn].into.requeue(r.requeues[turn].entry)
 	}
 	for id := range r.returns {
-		j.pending.delete(store.Returns, id)
+		j.pending.delete(store.Returns, id, false)
 	}
 	for id, p := range r.bodies {
 		if _, used := j.bodies[p]; !used {
-			j.pending.delete(store.Bodies, id)
+			j.pending.delete(store.Bodies, id, false)
 		}
 	}
 	return nil
@@ -132,7 +137,7 @@ func (f fields) table(name string) field.Table { return field.Table(f.text(name)
 
 func (r *recovery) loadDefinition(id recordID, value []byte) error {
 	f := fields{field.Table(value)}
-	if f.Check() != nil || f.table("arguments").Check() != nil || f.table("definition").Check() != nil {
+	if f.Check() != nil || f.text("kind") == "" || f.table("arguments").Check() != nil || f.table("definition").Check() != nil {
 		return errMalformed
 	}
 	name := f.text("name")
@@ -234,7 +239,7 @@ func (r *recovery) loadMessage(id recordID, value []byte) (err error) {
 	case restore == nil || body != 0 && e.parcel == nil:
 		return ErrNotFound
 	case body != 0:
-		insert(&r.journal.bodies, e.parcel, sharedBody{body, r.journal.bodies[e.parcel].copies + 1})
+		insert(&r.journal.bodies, e.parcel, sharedBody{id: body, copies: r.journal.bodies[e.parcel].copies + 1})
 	default:
 		if e.parcel, err = unmarshalParcel(value); err != nil {
 			return err

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -261,4 +262,42 @@ func useAtRandom(t *rapid.T, d *disk, b *warren.Broker) map[string]span {
 		}
 	}
 	return safe
+}
+
+func TestADefinitionOfAnyLengthIsRecovered(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		publishPersistent(t, q, "a")
+		long := warren.VirtualHostOptions{Description: strings.Repeat("x", 200_000)}
+		must(b.DeclareVirtualHost("/", &long))
+		recovered := d.crash().open(t)
+		assert.Equal(t, []string{"a"}, waitingIn(recovered, "q"))
+		assert.Len(t, must(recovered.VirtualHost("/")).Info().Description, 200_000)
+	})
+}
+
+func TestARecoveredDelayedMessageIsMarkedAsRedelivered(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		x := must(b.DeclareExchange("x", warren.Fanout, &warren.ExchangeOptions{Delayed: true}))
+		must(q.Bind(x, "", nil))
+		require.NoError(t, x.Publish(t.Context(), "", warren.Message{Delay: time.Second}))
+		image := d.crash()
+		assert.False(t, must(q.Next(t.Context())).Redelivered())
+		assert.True(t, get(t, must(image.open(t).Queue("q"))).Redelivered())
+	})
+}
+
+func TestWhatExpiredWhileTheBrokerWasDownMakesRoomForDeadLetters(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
+		const pairs = 20 // since queues come back in any order
+		for i := range pairs {
+			name := fmt.Sprint("dead", i)
+			publishPersistent(t, must(b.DeclareQueue(name, &warren.QueueOptions{
+				Durable: true, MessageTTL: time.Minute, MaxLength: 1, Overflow: warren.RejectPublish,
+			})), "stale")
+			publishPersistent(t, must(b.DeclareQueue(fmt.Sprint("work", i), deadLetteringTo(name, warren.QueueOptions{MessageTTL: time.Hour}))), "letter")
+		}
+		image := d.crash()
+		letPass(time.Hour)
+		assert.Equal(t, pairs, image.open(t).Totals().Ready)
+	})
 }

@@ -51,7 +51,11 @@ func (p policyIn) record() Table {
 }
 
 func (a *account) record() Table {
-	return Table{"kind": "user", "name": a.Name, "hash": a.PasswordHash, "algorithm": string(a.HashAlgorithm), "tags": a.Tags}
+	tags := make([]any, len(a.Tags)) // since a []string has a limit on its length
+	for i, tag := range a.Tags {
+		tags[i] = tag
+	}
+	return Table{"kind": "user", "name": a.Name, "hash": a.PasswordHash, "algorithm": string(a.HashAlgorithm), "tags": tags}
 }
 
 // grantIn is permissions with the virtual host that they are for.

@@ -2,7 +2,6 @@ package warren
 
 import (
 	"encoding/binary"
-	"time"
 
 	"github.com/warren/warren/internal/store"
 )
@@ -43,6 +42,7 @@ type addition struct {
 type sharedBody struct {
 	id     recordID
 	copies int
+	moved  bool // some copy has, and needs the body on disk until that is written
 }
 
 // add notes that owner has taken a message, and returns the record's id.
@@ -68,23 +68,25 @@ func (j *journal) add(owner recordID, e entry, shared bool) recordID {
 }
 
 // remove notes that a message has gone. Counted says that it may have a record
-// of its returns.
-func (j *journal) remove(e entry, counted bool) {
+// of its returns, and moved that a new record takes its place.
+func (j *journal) remove(e entry, counted, moved bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.closed {
 		return
 	}
-	j.pending.delete(store.Messages, e.sequence)
+	early := !moved && j.failing() != nil
+	j.pending.delete(store.Messages, e.sequence, early)
 	if counted && e.returns > 0 {
-		j.pending.delete(store.Returns, e.sequence)
+		j.pending.delete(store.Returns, e.sequence, early)
 	}
 	if body, known := j.bodies[e.parcel]; known {
+		body.moved = body.moved || moved
 		if body.copies--; body.copies > 0 {
 			j.bodies[e.parcel] = body
 		} else {
 			delete(j.bodies, e.parcel)
-			j.pending.delete(store.Bodies, body.id)
+			j.pending.delete(store.Bodies, body.id, early && !body.moved)
 		}
 	}
 	j.scheduleLocked()
@@ -98,7 +100,7 @@ func (j *journal) returned(before, e entry) {
 	if e.sequence == before.sequence {
 		turn = j.last.Add(1)
 	} else {
-		defer j.remove(before, true)
+		defer j.remove(before, true, true)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -108,71 +110,4 @@ func (j *journal) returned(before, e entry) {
 	value := binary.AppendUvarint(binary.AppendUvarint(nil, uint64(e.returns)), turn)
 	j.pending.others = append(j.pending.others, store.Change{Table: store.Returns, Key: e.sequence, Head: value})
 	j.scheduleLocked()
-}
-
-// encoder turns additions into changes, off the publishers' path.
-type encoder struct {
-	changes []store.Change
-	heads   []byte
-	bytes   int
-	clock   wallClock
-}
-
-func (e *encoder) reset(b *Broker) {
-	clear(e.changes)
-	*e = encoder{changes: e.changes[:0], heads: e.heads[:0], clock: b.wallClock()}
-}
-
-func (e *encoder) add(a *addition) {
-	if a.parcel == nil {
-		return
-	}
-	c, start := store.Change{Table: store.Bodies, Key: a.id}, len(e.heads)
-	if a.owner != 0 {
-		c.Table = store.Messages
-		for _, n := range [...]uint64{a.owner, e.clock.unix(a.deadline), a.body} {
-			e.heads = binary.AppendUvarint(e.heads, n)
-		}
-	}
-	if a.body == 0 {
-		e.heads, c.Tail = a.parcel.marshal(e.heads)
-	}
-	c.Head = e.heads[start:]
-	e.changes, e.bytes = append(e.changes, c), e.bytes+len(c.Tail)
-}
-
-// uvarints fills numbers from the start of a value, and returns the rest.
-func uvarints(value []byte, numbers ...*uint64) (rest []byte, ok bool) {
-	for _, n := range numbers {
-		var size int
-		if *n, size = binary.Uvarint(value); size <= 0 {
-			return nil, false
-		}
-		value = value[size:]
-	}
-	return value, true
-}
-
-// wallClock is what to add to an instant to get Unix nanoseconds, which mean the
-// same to the next process. 0 is never in both.
-type wallClock int64
-
-func (b *Broker) wallClock() wallClock { return wallClock(time.Now().UnixNano() - int64(b.now())) }
-
-func (c wallClock) unix(t instant) uint64 {
-	if t == 0 {
-		return 0
-	}
-	return uint64(int64(t) + int64(c))
-}
-
-func (c wallClock) instant(unix uint64) instant {
-	t := instant(int64(unix) - int64(c))
-	switch {
-	case unix == 0:
-		return 0
-	case t == 0:
-		return 1
-	}
-	return t
 }

@@ -72,7 +72,8 @@ func (ch *Channel) checkTransactional() error {
 // unroutable gets a [Notice]. As in RabbitMQ, a full queue does not undo the
 // rest: the error then wraps [ErrQueueFull]. If a message was routed to a queue
 // that has since been deleted, it wraps [ErrNotFound]; and unless another queue
-// has taken the name, nothing is done and the transaction stays open.
+// has taken the name, nothing is done and the transaction stays open. If a failing
+// store turns a message away, all that the transaction would settle is requeued.
 func (ch *Channel) Commit(ctx context.Context) error {
 	if err := ch.checkTransactional(); err != nil {
 		return err
@@ -98,6 +99,11 @@ func (ch *Channel) Commit(ctx context.Context) error {
 		}
 		outcomes = append(outcomes, o)
 		b.memory.give(p.parcel.size())
+	}
+	if slices.ContainsFunc(outcomes, func(o outcome) bool { return errors.Is(o.err, ErrStore) }) {
+		for i := range tx.claims {
+			tx.claims[i].how = requeue
+		}
 	}
 	ch.mu.Lock()
 	ch.applyAndUnlock(tx.claims)

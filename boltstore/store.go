@@ -33,6 +33,7 @@ var (
 
 const (
 	fileName      = "warren.db"
+	draftSuffix   = ".new"
 	formatVersion = 1
 	keySize       = 8
 	checksumSize  = 4
@@ -77,6 +78,7 @@ func Open(dir string) (warren.Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("boltstore: %s: %w", path, err)
 	}
+	_ = os.Remove(path + draftSuffix) // a crash may have left it, as a second name of the file
 	return s, nil
 }
 
@@ -97,7 +99,7 @@ func create(dir, path string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	draft := path + ".new"
+	draft := path + draftSuffix
 	db, err := openFile(draft, false)
 	if err != nil && !errors.Is(err, ErrInUse) && os.Remove(draft) == nil { // left by such a crash
 		db, err = openFile(draft, false)

@@ -13,7 +13,7 @@ import (
 // caller has a bus's one queue for replies, from its first call on.
 type caller struct {
 	mu      sync.Mutex
-	ready   chan struct{} // closed once the queue is there
+	ready   chan struct{} // closed while the queue is there
 	done    chan struct{}
 	waiting map[string]chan warren.Message // by correlation ID
 
@@ -75,6 +75,8 @@ func (c *caller) call(ctx context.Context, b *Bus, e *Event, contentType string)
 				return nil, callFailed(e.Key, ErrNoServer)
 			}
 			return reply.Body, nil
+		case <-c.done:
+			return nil, callFailed(e.Key, ErrClosed)
 		case <-ended:
 			return nil, callFailed(e.Key, ctx.Err())
 		case <-limit.Done():
@@ -125,7 +127,6 @@ func (c *caller) forget(id string) (replies chan<- warren.Message) {
 // listen runs until the bus has shut down.
 func (c *caller) listen(b *Bus) {
 	defer close(c.done)
-	signalReady := sync.OnceFunc(func() { close(c.ready) })
 	for pause := time.Duration(0); b.alive.Err() == nil && sleep(pause, b.alive.Done()); {
 		var consumer Consumer
 		err := b.transport.Declare(b.alive, Queue{Name: b.replyQueue(), Lifetime: Private})
@@ -133,15 +134,18 @@ func (c *caller) listen(b *Bus) {
 			consumer, err = b.transport.Consume(b.alive, b.replyQueue(), 256)
 		}
 		if err != nil {
-			if signalReady(); errors.Is(err, warren.ErrClosed) || b.alive.Err() != nil {
+			if errors.Is(err, warren.ErrClosed) || b.alive.Err() != nil {
 				return
 			}
 			b.options.Logger.Warn("bus: cannot consume replies; trying again", "error", err)
 			pause = time.Second
 			continue
 		}
-		signalReady()
+		close(c.ready)
 		c.receive(b, consumer)
+		c.mu.Lock()
+		c.ready = make(chan struct{})
+		c.mu.Unlock()
 		pause = 10 * time.Millisecond
 	}
 }

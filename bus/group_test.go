@@ -343,7 +343,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		for cause, err := range map[string]error{
 			`the pattern "a.*"`: bus.Topic[int]("a.*").Publish(ctx, b, 0),
 			"not 0":             bus.Topic[int]("").Publish(ctx, b, 0),
-			"and 256":           publish(bus.PublishOptions{ID: long}),
+			"an ID may":         publish(bus.PublishOptions{ID: long}),
 			"not -1s":           publish(bus.PublishOptions{Delay: -time.Second}),
 			"not 721h":          publish(bus.PublishOptions{Delay: bus.MaxDelay + time.Hour}),
 			`"CC" is reserved`:  publish(bus.PublishOptions{Headers: map[string]string{"CC": "other"}}),

@@ -61,7 +61,8 @@ type Server struct {
 }
 
 // Close stops taking calls. It does not wait for running handlers, whose replies
-// are still sent.
+// are still sent. If it was the last server, calls that it had not yet fetched get
+// no reply, and end at their deadline.
 func (s *Server) Close() { s.subscription.Close() }
 
 type replyKey struct{}

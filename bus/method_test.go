@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
 )
 
@@ -183,5 +184,27 @@ func TestACallWithTheFurthestDeadlineIsAnswered(t *testing.T) {
 		b := w.open()
 		w.serve(b, 0, twice)
 		assert.NoError(w, receive(w, w.call(w.within(math.MaxInt64), b, 1)))
+	})
+}
+
+func TestACallWaitsUntilThereIsAQueueForItsReply(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) {
+		b := w.open()
+		for range 2 {
+			server := w.serve(b, 0, twice)
+			require.NoError(w, <-w.call(w.Context(), b, 1))
+			server.Close()
+			synctest.Wait()
+			w.restart()
+			synctest.Wait()
+		}
+	})
+}
+
+func TestACallEndsWithItsBroker(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
+		b := w.open()
+		w.serve(b, 0, func(context.Context, int) (int, error) { return 0, broker.Close() })
+		assert.ErrorIs(w, <-w.call(w.Context(), b, 1), bus.ErrClosed)
 	})
 }

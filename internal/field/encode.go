@@ -23,7 +23,7 @@ func Append(dst []byte, table map[string]any) ([]byte, error) {
 }
 
 // With returns t with the given fields added or replaced. It is for trusted
-// fields: the result may be longer than [MaxSize].
+// fields: a string, or the result, may be longer than [MaxSize].
 func (t Table) With(fields map[string]any) (Table, error) {
 	encoded, err := appendFields(make([]byte, 0, len(t)+64*len(fields)), fields, 1, math.MaxInt)
 	if err != nil {
@@ -48,11 +48,11 @@ func (t Table) Without(unwanted string) Table {
 	return Table(encoded)
 }
 
-// Texts encodes an array of strings, each of at most [MaxSize] bytes.
+// Texts encodes an array of strings.
 func Texts(texts []string) Value {
 	encoded := []byte{'A', 0, 0, 0, 0}
 	for _, text := range texts {
-		encoded, _ = appendSized(encoded, 'S', text)
+		encoded, _ = appendSized(encoded, 'S', text, math.MaxInt)
 	}
 	binary.BigEndian.PutUint32(encoded[1:], uint32(len(encoded)-5))
 	return Value(encoded)
@@ -109,9 +109,9 @@ func appendValue(dst []byte, value any, depth, limit int) ([]byte, error) {
 	case nil:
 		return append(dst, 'V'), nil
 	case string:
-		return appendSized(dst, 'S', v)
+		return appendSized(dst, 'S', v, limit)
 	case []byte:
-		return appendSized(dst, 'x', v)
+		return appendSized(dst, 'x', v, limit)
 	case bool:
 		if v {
 			return append(dst, 't', 1), nil
@@ -153,8 +153,8 @@ func appendValue(dst []byte, value any, depth, limit int) ([]byte, error) {
 	return appendValue(dst, plain, depth, limit)
 }
 
-func appendSized[T string | []byte](dst []byte, tag byte, content T) ([]byte, error) {
-	if len(content) > MaxSize {
+func appendSized[T string | []byte](dst []byte, tag byte, content T, limit int) ([]byte, error) {
+	if len(content) > limit {
 		return nil, errTooLarge
 	}
 	return append(binary.BigEndian.AppendUint32(append(dst, tag), uint32(len(content))), content...), nil

@@ -50,8 +50,13 @@ func (q *Queue[T]) grow() {
 	q.tail = next
 }
 
-// Append moves all of other's items to the back, in constant time.
+// Append moves all of other's items to the back, in bounded time.
 func (q *Queue[T]) Append(other *Queue[T]) {
+	if q.length > 0 && other.length < 4*largestChunk { // linking would strand the room in two chunks
+		for other.length > 0 {
+			q.Push(other.Pop())
+		}
+	}
 	if other.length == 0 {
 		return
 	}

@@ -20,7 +20,7 @@ func TestQueueBehavesAsASlice(t *testing.T) {
 		var q, other fifo.Queue[int]
 		var model []int
 		next := 0
-		for _, change := range rapid.SliceOfN(rapid.IntRange(-600, 600), 1, 20).Draw(t, "changes") {
+		for _, change := range rapid.SliceOfN(rapid.IntRange(-1500, 1500), 1, 20).Draw(t, "changes") {
 			into := rapid.SampledFrom([]*fifo.Queue[int]{&q, &other}).Draw(t, "into")
 			for range change {
 				next++
