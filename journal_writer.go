@@ -15,7 +15,7 @@ const (
 	longestRetryPause = 250 * time.Millisecond
 
 	// A longer batch is written in parts, to bound the memory that a write takes.
-	mostBytesInWrite   = 16 << 20
+	mostBytesInWrite   = 4 << 20
 	mostChangesInWrite = 32 << 10
 )
 

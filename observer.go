@@ -3,6 +3,7 @@ package warren
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -77,12 +78,18 @@ type Observer struct {
 	kinds     EventKind
 	capacity  int
 	full      atomic.Bool
-	dropped   atomic.Uint64
+	dropped   [len(eventNames)]dropCount // by kind, so that publishers and consumers share none
 
 	mu      sync.Mutex
 	events  fifo.Queue[Event]
 	arrival chan struct{} // made by a reader that waits, and closed to wake it
 	closed  bool
+}
+
+// dropCount has a cache line to itself.
+type dropCount struct {
+	_ [56]byte
+	atomic.Uint64
 }
 
 // observers are read without a lock, so events cost one load when nobody listens.
@@ -147,7 +154,7 @@ func (all *observers) haveRoom(kind EventKind) bool {
 	}
 	for _, o := range list {
 		if o.kinds&kind != 0 {
-			o.dropped.Add(1)
+			o.drop(kind)
 		}
 	}
 	return false
@@ -186,7 +193,7 @@ func (o *Observer) record(e Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.events.Len() == o.capacity {
-		o.dropped.Add(1)
+		o.drop(e.Kind)
 		return
 	}
 	if o.events.Push(e); o.events.Len() == o.capacity {
@@ -243,7 +250,14 @@ func (o *Observer) Wait(ctx context.Context) error {
 }
 
 // Dropped returns how many events have found the buffer full.
-func (o *Observer) Dropped() uint64 { return o.dropped.Load() }
+func (o *Observer) Dropped() (count uint64) {
+	for i := range o.dropped {
+		count += o.dropped[i].Load()
+	}
+	return count
+}
+
+func (o *Observer) drop(kind EventKind) { o.dropped[bits.TrailingZeros16(uint16(kind))].Add(1) }
 
 // Close stops the recording. What is in the buffer can still be taken.
 func (o *Observer) Close() {

@@ -13,6 +13,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -173,12 +175,17 @@ func scan(tx *bolt.Tx, name []byte, visit func(key uint64, value []byte) error) 
 	return err
 }
 
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
 func (s *boltStore) Write(changes []store.Change) error {
 	size := 0
 	for i := range changes {
 		size += keySize + len(changes[i].Head) + len(changes[i].Tail) + checksumSize
 	}
-	values := make([]byte, 0, size) // bbolt needs them until the commit
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = slices.Grow(*buffer, size)
+	values := *buffer // bbolt needs them until the commit
 	return s.db.Update(func(tx *bolt.Tx) error {
 		var open [store.Tables]table
 		for i := range changes {
