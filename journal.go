@@ -39,6 +39,10 @@ type journal struct {
 	defining *receipt // for the last change to a definition
 	closed   bool
 	writer   sync.WaitGroup
+
+	// The writer's own, kept from one write to the next unless they have grown large.
+	encoder encoder
+	spare   batch
 }
 
 // batch is changes in an order that is safe to cut anywhere: a dead letter is

@@ -16,8 +16,7 @@ type encoder struct {
 }
 
 func (e *encoder) reset(b *Broker) {
-	clear(e.changes)
-	*e = encoder{changes: e.changes[:0], heads: e.heads[:0], clock: b.wallClock()}
+	*e = encoder{changes: emptied(e.changes), heads: e.heads[:0], clock: b.wallClock()}
 }
 
 func (e *encoder) add(a *addition) {

@@ -36,25 +36,21 @@ func (j *journal) startLocked() {
 
 // run writes for as long as somebody waits.
 func (j *journal) run() {
-	var e encoder
-	var spare batch
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for j.next != nil {
 		j.gatherLocked()
 		taken, r := j.pending, j.next
-		j.pending, j.next, j.current = spare, nil, r
+		j.pending, j.spare, j.next, j.current = j.spare, batch{}, nil, r
 		j.mu.Unlock()
-		left, err := j.write(taken, &e)
+		left, err := j.write(taken)
 		j.note(err)
 		j.mu.Lock()
-		if spare = (batch{}); err != nil {
+		if err != nil {
 			j.pause = min(max(2*j.pause, writeDelay), longestRetryPause)
 			j.pending = left.then(j.pending)
 		} else {
-			clear(taken.adds)
-			clear(taken.others)
-			j.pause, spare = 0, batch{adds: taken.adds[:0], others: taken.others[:0]}
+			j.pause, j.spare = 0, batch{adds: emptied(taken.adds), others: emptied(taken.others)}
 		}
 		j.current = nil
 		r.finish(j.failing())
@@ -62,6 +58,16 @@ func (j *journal) run() {
 	if j.writing = false; !j.pending.empty() {
 		j.scheduleLocked()
 	}
+}
+
+// emptied returns s to be used again, or nil if it is too large to keep.
+func emptied[T any](s []T) []T {
+	const longestKept = 4 << 10
+	if cap(s) > longestKept {
+		return nil
+	}
+	clear(s)
+	return s[:0]
 }
 
 // gatherLocked lets publishers who are ready to run join this write. Without
@@ -77,7 +83,9 @@ func (j *journal) gatherLocked() {
 }
 
 // write returns what is left after an error.
-func (j *journal) write(b batch, e *encoder) (left batch, err error) {
+func (j *journal) write(b batch) (left batch, err error) {
+	e := &j.encoder
+	defer e.reset(j.broker) // or it would hold on to the messages
 	for part := range slices.Chunk(b.early, mostChangesInWrite) {
 		if err := j.store.Write(part); err != nil {
 			return b, err
