@@ -153,7 +153,7 @@ func TestUnusedQueueExpiresThoughItIsPublishedTo(t *testing.T) {
 		unused := c.queue(expires)
 		// A passive declare would count as a use.
 		eventually(t, true, func() bool {
-			_, returned := c.returned("", unused, text("a"))
+			_, returned, _ := c.tryMandatory("", unused, text("a")) // RabbitMQ nacks one that comes just as the queue goes
 			return returned
 		})
 		c.counts(consumed, 0, 1)

@@ -115,15 +115,22 @@ func TestExchangeBindingsMatchTheOriginalKeyAndMayLoop(t *testing.T) {
 
 // returned publishes a mandatory message, and reports whether it came back.
 func (c *client) returned(exchange, key string, m amqp.Publishing) (amqp.Return, bool) {
+	r, returned, acked := c.tryMandatory(exchange, key, m)
+	require.True(c.t, acked)
+	return r, returned
+}
+
+// tryMandatory is returned for a publish that may be nacked.
+func (c *client) tryMandatory(exchange, key string, m amqp.Publishing) (r amqp.Return, returned, acked bool) {
 	c = c.another()
 	returns := c.NotifyReturn(make(chan amqp.Return, 1))
 	c.ok(c.Confirm(false))
 	confirms := c.NotifyPublish(make(chan amqp.Confirmation, 1))
 	c.ok(c.Publish(exchange, key, true, false, m))
-	require.True(c.t, receive(c.t, confirms).Ack)
+	acked = receive(c.t, confirms).Ack
 	c.ok(c.Close())
-	r, ok := <-returns
-	return r, ok
+	r, returned = <-returns
+	return r, returned, acked
 }
 
 func TestAlternateExchangeTakesOnlyWhatIsNotRouted(t *testing.T) {
