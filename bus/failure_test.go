@@ -190,6 +190,17 @@ func TestAtTheParkLimitNothingIsDropped(t *testing.T) {
 		w.subscribe(b, "g", nil, hopeless)
 		w.publish(b, span(1, 5)...)
 		w.awaitLog("which is the limit")
+		w.finish(b, bus.Remaining{Waiting: 3, Parked: 2})
+	})
+}
+
+// In real time, the worker's next try would race with the listing.
+func TestParkingGoesOnOnceThereIsRoom(t *testing.T) {
+	inVirtualTime(t, func(w *world) {
+		b := w.openWith(bus.Options{ParkLimit: 2})
+		w.subscribe(b, "g", nil, hopeless)
+		w.publish(b, span(1, 5)...)
+		w.awaitLog("which is the limit")
 		assert.Equal(w, []string{"1", "2"}, bodies(w.parked(b, "g")))
 		_, err := b.Discard(w.Context(), "g", nil)
 		require.NoError(w, err)
