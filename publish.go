@@ -47,9 +47,7 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 	if p.has(otherKeysFlag) {
 		return x.Publish(ctx, q.name, m)
 	}
-	var r route
-	r.queues = []*Queue{q}
-	return q.vhost.publish(ctx, p, &r, &m)
+	return q.vhost.publish(ctx, p, &route{queues: []*Queue{q}}, &m)
 }
 
 func (x *Exchange) checkPublishable() error {
