@@ -113,10 +113,10 @@ func (j *job) conclude(err error) *job {
 	case j.attempt >= o.Attempts || isPermanent(err):
 		g.park(d, j.attempt, err, s.closing)
 	case o.LetPass || o.MaxWorkers > 1 && !j.keyed:
-		g.bus.retried.Add(1)
 		m := copyOf(d, warren.Table{attemptHeader: int64(j.attempt + 1)})
 		m.Delay = o.backoff(j.attempt)
 		g.replace(d, s.closing, func(ctx context.Context) error { return g.bus.transport.Send(ctx, g.queue(), m) })
+		g.bus.retried.Add(1) // last, so that Shutdown sees either the delayed copy or this change
 	case s.awaitRetry(o.backoff(j.attempt)):
 		g.bus.retried.Add(1)
 		next := *j
