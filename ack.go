@@ -1,5 +1,9 @@
 package warren
 
+import (
+	"github.com/warren/warren/internal/backlog"
+)
+
 // settlement is what is to become of an unacked message.
 type settlement uint8
 
@@ -91,24 +95,24 @@ func (h *holder) abandoned() bool {
 	return h.revoked != nil || h.channel != nil && h.channel.gone.err() != nil
 }
 
-func (q *Queue) requeueLocked(e entry, seen, abandoned bool) {
+func (q *Queue) requeueLocked(e backlog.Entry, seen, abandoned bool) {
 	before, limit := e, q.settings.deliveryLimit
 	if seen {
-		e.returns = max(e.returns+1, e.returns) // stops short of wrapping round
+		e.Requeues = max(e.Requeues+1, e.Requeues) // stops short of wrapping round
 	}
 	switch {
-	case seen && limit != noLimit && int64(e.returns) > limit:
+	case seen && limit != noLimit && int64(e.Requeues) > limit:
 		q.deadLetterLocked(e, ReasonDeliveryLimit)
 		return
 	case seen && !abandoned && q.quorum && limit == noLimit:
 		// With no limit, a poison message would block the queue. It loses its priority too.
-		e.sequence = q.nextSequenceLocked(e, false)
+		e.Sequence = q.nextSequenceLocked(e, false)
 		q.ready.(*quorumLanes).normal.Push(e)
 	default:
 		q.ready.requeue(e)
 	}
 	q.enteredLocked(e)
-	if q.quorum && q.storedAs != 0 && e.returns > 0 {
+	if q.quorum && q.storedAs != 0 && e.Requeues > 0 {
 		q.vhost.broker.journal.returned(before, e)
 	}
 }

@@ -3,12 +3,14 @@ package warren
 import (
 	"cmp"
 	"time"
+
+	"github.com/warren/warren/internal/clock"
 )
 
 // ackTimeoutLocked chooses the timeout for a new holder: its own, else the
 // queue's, else its connection's. Zero is none.
 func (q *Queue) ackTimeoutLocked(own time.Duration, ch *Channel) time.Duration {
-	if q.settings.ackTimeout != never {
+	if q.settings.ackTimeout != clock.Never {
 		return cmp.Or(own, max(q.settings.ackTimeout, 1))
 	}
 	if ch != nil {
@@ -20,8 +22,8 @@ func (q *Queue) ackTimeoutLocked(own time.Duration, ch *Channel) time.Duration {
 func (h *holder) startClockLocked(s *slot) {
 	b := h.queue.vhost.broker
 	s.since = b.now()
-	if h.alarm.at == 0 {
-		h.alarm.set(b, s.since.add(h.ackTimeout), h.checkTimeout)
+	if !h.alarm.IsSet() {
+		h.alarm.Set(&b.clock, s.since.Add(h.ackTimeout), h.checkTimeout)
 	}
 }
 
@@ -44,16 +46,16 @@ func (h *holder) overdue() bool {
 	b := h.queue.vhost.broker
 	h.queue.lock()
 	defer h.queue.mu.Unlock()
-	h.alarm.clear()
-	var deadline instant
+	h.alarm.Clear()
+	var deadline clock.Instant
 	for _, s := range h.slots {
 		if s.ticket != 0 {
-			deadline = earlier(deadline, s.since.add(h.ackTimeout))
+			deadline = clock.Earlier(deadline, s.since.Add(h.ackTimeout))
 		}
 	}
-	if deadline.passed(b.now()) {
+	if deadline.Passed(b.now()) {
 		return true
 	}
-	h.alarm.set(b, deadline, h.checkTimeout)
+	h.alarm.Set(&b.clock, deadline, h.checkTimeout)
 	return false
 }

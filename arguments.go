@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -67,7 +68,7 @@ func (a *arguments) duration(name, argument string, value time.Duration) {
 		a.err = checkNotNegative(name, value)
 	}
 	if value > 0 {
-		option(a, name, argument, milliseconds(value))
+		option(a, name, argument, clock.Milliseconds(value))
 	}
 }
 

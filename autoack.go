@@ -39,17 +39,17 @@ func (c *Consumer) reapLocked() {
 			c.settleLocked(d.slot, ack)
 		}
 	}
-	if u.sent.Len() > 0 && c.alarm.at == 0 { // with auto-ack, no timeout needs the alarm
+	if u.sent.Len() > 0 && !c.alarm.IsSet() { // with auto-ack, no timeout needs the alarm
 		b := c.queue.vhost.broker
 		u.pause = min(max(2*u.pause, shortestReapPause), longestReapPause)
-		c.alarm.set(b, b.now().add(u.pause), c.reap)
+		c.alarm.Set(&b.clock, b.now().Add(u.pause), c.reap)
 	}
 }
 
 func (c *Consumer) reap() {
 	c.queue.lock()
 	defer c.queue.unlock()
-	c.alarm.clear()
+	c.alarm.Clear()
 	if c.ended && c.queue.vhost.broker.closed.Load() {
 		c.stopLocked(errBrokerClosed, true) // Close cannot reach it if its queue was auto-deleted
 	}

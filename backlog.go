@@ -3,22 +3,23 @@ package warren
 import (
 	"github.com/google/btree"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 )
 
 // backlog is a queue's ready messages, in the order in which they will leave.
-type backlog interface {
-	push(e entry)
+type readyList interface {
+	push(e backlog.Entry)
 	// requeue takes back a message that had left.
-	requeue(e entry)
+	requeue(e backlog.Entry)
 	// front and pop need a backlog that is not empty.
-	front() entry
-	pop() entry
+	front() backlog.Entry
+	pop() backlog.Entry
 	// first returns up to n messages, and removes none.
-	first(n int) []entry
+	first(n int) []backlog.Entry
 }
 
-func newBacklog(spec queueSpec) backlog {
+func newBacklog(spec queueSpec) readyList {
 	if spec.quorum {
 		return new(quorumLanes)
 	}
@@ -33,23 +34,23 @@ const btreeDegree = 16
 // lane is first in, first out, and a requeued message goes back to its place.
 // That is ahead of all that never left, so only the requeued need sorting.
 type lane struct {
-	fresh    fifo.Queue[entry]
-	returned *btree.BTreeG[entry] // by sequence; made on first use
+	fresh    fifo.Queue[backlog.Entry]
+	returned *btree.BTreeG[backlog.Entry] // by sequence; made on first use
 }
 
-func (l *lane) hasReturned() bool { return l.returned != nil && l.returned.Len() > 0 }
-func (l *lane) empty() bool       { return l.fresh.Len() == 0 && !l.hasReturned() }
-func (l *lane) push(e entry)      { l.fresh.Push(e) }
+func (l *lane) hasReturned() bool    { return l.returned != nil && l.returned.Len() > 0 }
+func (l *lane) empty() bool          { return l.fresh.Len() == 0 && !l.hasReturned() }
+func (l *lane) push(e backlog.Entry) { l.fresh.Push(e) }
 
-func (l *lane) requeue(e entry) {
+func (l *lane) requeue(e backlog.Entry) {
 	if l.returned == nil {
-		bySequence := func(a, b entry) bool { return a.sequence < b.sequence }
-		l.returned = btree.NewWithFreeListG(btreeDegree, bySequence, btree.NewFreeListG[entry](1))
+		bySequence := func(a, b backlog.Entry) bool { return a.Sequence < b.Sequence }
+		l.returned = btree.NewWithFreeListG(btreeDegree, bySequence, btree.NewFreeListG[backlog.Entry](1))
 	}
 	l.returned.ReplaceOrInsert(e)
 }
 
-func (l *lane) front() entry {
+func (l *lane) front() backlog.Entry {
 	if l.hasReturned() {
 		e, _ := l.returned.Min()
 		return e
@@ -57,7 +58,7 @@ func (l *lane) front() entry {
 	return *l.fresh.Front()
 }
 
-func (l *lane) pop() entry {
+func (l *lane) pop() backlog.Entry {
 	if l.hasReturned() {
 		e, _ := l.returned.DeleteMin()
 		return e
@@ -65,8 +66,8 @@ func (l *lane) pop() entry {
 	return l.fresh.Pop()
 }
 
-func (l *lane) first(n int) (entries []entry) {
-	take := func(e entry) bool {
+func (l *lane) first(n int) (entries []backlog.Entry) {
+	take := func(e backlog.Entry) bool {
 		if len(entries) >= n {
 			return false
 		}

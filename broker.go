@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/index"
 )
 
@@ -39,18 +40,17 @@ type Options struct {
 // Broker is a set of virtual hosts with their users. It is safe for concurrent
 // use, and has no goroutine or timer running while it has nothing to do.
 type Broker struct {
-	options    Options
-	epoch      time.Time
-	memory     memory
-	observers  observers
-	faults     Faults
-	journal    *journal // or nil
-	recovering bool     // it is being loaded from its store
-	totals     totals
-	workers    sync.WaitGroup
-	closed     atomic.Bool
-	stopping   atomic.Int32 // closes and restarts under way
-	done       chan struct{}
+	options   Options
+	clock     clock.Clock
+	memory    memory
+	observers observers
+	faults    Faults
+	journal   *journal // or nil
+	totals    totals
+	workers   sync.WaitGroup
+	closed    atomic.Bool
+	stopping  atomic.Int32 // closes and restarts under way
+	done      chan struct{}
 
 	mu          sync.Mutex
 	vhosts      index.Map[VirtualHost] // read without mu
@@ -96,7 +96,7 @@ func newBroker(o Options) *Broker {
 	o.MemoryLimit = cmp.Or(o.MemoryLimit, 512<<20)
 	o.PublishTimeout = cmp.Or(o.PublishTimeout, 5*time.Second)
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, 16<<20)
-	b := &Broker{options: o, epoch: time.Now(), done: make(chan struct{})}
+	b := &Broker{options: o, clock: clock.New(), done: make(chan struct{})}
 	b.faults.broker = b
 	b.memory.limit = int64(o.MemoryLimit)
 	if o.MemoryLimit == Unlimited {
@@ -200,6 +200,8 @@ func (b *Broker) queues(yield func(*Queue) bool) {
 		}
 	}
 }
+
+func (b *Broker) now() clock.Instant { return b.clock.Now() }
 
 func (b *Broker) logger() *slog.Logger { return cmp.Or(b.options.Logger, slog.Default()) }
 

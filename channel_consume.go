@@ -3,6 +3,7 @@ package warren
 import (
 	"cmp"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -61,7 +62,7 @@ func (ch *Channel) register(c *Consumer) error {
 	return nil
 }
 
-func (ch *Channel) accept(c *Consumer, e entry) bool {
+func (ch *Channel) accept(c *Consumer, e backlog.Entry) bool {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.gone.err() != nil || !ch.shared.take(c) {

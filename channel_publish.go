@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
 
@@ -76,8 +77,8 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 	return x, x.checkPublishable()
 }
 
-func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional bool) (sequence uint64, err error) {
-	if p.properties() != "" {
+func (ch *Channel) publish(ctx context.Context, x *Exchange, p *message.Packed, optional bool) (sequence uint64, err error) {
+	if p.Properties() != "" {
 		if p, err = ch.addressReplies(p); err == nil {
 			err = ch.connection.checkUserID(p)
 		}
@@ -89,7 +90,7 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional
 	defer w.free()
 	r, b := w.route(), ch.vhost.broker
 	// Even with no queue, a notice or a transaction may come to hold the message.
-	reserved, err := b.admit(ctx, p.cost(max(r.copies(), 1)), ch)
+	reserved, err := b.admit(ctx, costOf(p, max(r.copies(), 1)), ch)
 	if err != nil {
 		return 0, err
 	}
@@ -108,8 +109,8 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *parcel, optional
 	return ch.report(p, o, mode == confirmMode), nil
 }
 
-func (c *Connection) checkUserID(p *parcel) error {
-	claimed, ok := p.properties().Get(property.UserID)
+func (c *Connection) checkUserID(p *message.Packed) error {
+	claimed, ok := p.Properties().Get(property.UserID)
 	if !ok || c.user == "" || c.user == claimed || c.impersonates {
 		return nil
 	}
@@ -120,12 +121,12 @@ func (c *Connection) checkUserID(p *parcel) error {
 // earlier publish.
 type lateOutcome struct {
 	Notice
-	parcel  *parcel
+	Message *message.Packed
 	outcome outcome
 }
 
 // report queues the notice of an outcome, and returns its sequence number.
-func (ch *Channel) report(p *parcel, o outcome, numbered bool) (sequence uint64) {
+func (ch *Channel) report(p *message.Packed, o outcome, numbered bool) (sequence uint64) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if numbered {
@@ -144,15 +145,15 @@ func (ch *Channel) report(p *parcel, o outcome, numbered bool) (sequence uint64)
 	return sequence
 }
 
-func (ch *Channel) notice(p *parcel, sequence uint64, err error) Notice {
+func (ch *Channel) notice(p *message.Packed, sequence uint64, err error) Notice {
 	if err == nil {
 		return Notice{Kind: NoticeAccepted, Sequence: sequence}
 	}
-	n := Notice{Kind: NoticeRefused, Sequence: sequence, Delivery: Delivery{parcel: p}, Err: err}
+	n := Notice{Kind: NoticeRefused, Sequence: sequence, Delivery: Delivery{message: p}, Err: err}
 	if errors.Is(err, ErrUnroutable) {
 		n.Kind = NoticeUnroutable
 	}
-	ch.vhost.broker.memory.take(p.size())
+	ch.vhost.broker.memory.take(sizeOf(p))
 	return n
 }
 
@@ -172,7 +173,7 @@ func (ch *Channel) reportLate() {
 		}
 		l := ch.late.Pop()
 		if err := l.outcome.receipt.wait(); err != nil && l.Kind == NoticeAccepted {
-			l.Notice = ch.notice(l.parcel, l.Sequence, err)
+			l.Notice = ch.notice(l.Message, l.Sequence, err)
 		}
 		ch.postLocked(l.Notice)
 	}

@@ -7,96 +7,116 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
 
-// compose checks a message for this exchange and makes its parcel.
-func (x *Exchange) compose(key string, m *Message) (*parcel, error) {
+// compose checks a message for this exchange and packs it.
+func (x *Exchange) compose(key string, m *Message) (*message.Packed, error) {
+	var c message.Contents
+	var scratch [512]byte
+	if err := x.composeInto(&c, scratch[:0], key, m); err != nil {
+		return nil, err
+	}
+	return c.Pack(), nil
+}
+
+// composeInto checks a message for this exchange, and fills c, whose properties
+// it encodes into scratch.
+func (x *Exchange) composeInto(c *message.Contents, scratch []byte, key string, m *Message) error {
 	if !m.hasProperties() {
-		return x.seal(key, nil, m.Body)
+		return x.fill(c, key, nil, m.Body)
 	}
 	if m.Delay > 0 && x.delayer == nil {
-		return nil, invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
+		return invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
 	}
-	var scratch [512]byte
-	properties, err := m.appendProperties(scratch[:0])
+	properties, err := m.appendProperties(scratch)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p, err := x.seal(key, properties, m.Body)
-	if err != nil {
-		return nil, err
+	if err := x.fill(c, key, properties, m.Body); err != nil {
+		return err
 	}
-	return readProperties(p)
+	return readProperties(c)
 }
 
 // composeEncoded is compose for properties that come from the wire.
-func (x *Exchange) composeEncoded(key string, properties, body []byte) (*parcel, error) {
-	p, err := x.seal(key, properties, body)
-	if err != nil || len(properties) == 0 {
-		return p, err
+func (x *Exchange) composeEncoded(key string, properties, body []byte) (*message.Packed, error) {
+	var c message.Contents
+	if err := x.fill(&c, key, properties, body); err != nil || len(properties) == 0 {
+		return c.Pack(), err
 	}
-	if err := p.properties().Check(); err != nil {
+	if err := c.Properties.Check(); err != nil {
 		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
 	}
-	return readProperties(p)
+	err := readProperties(&c)
+	return c.Pack(), err
 }
 
-func (x *Exchange) seal(key string, properties, body []byte) (*parcel, error) {
+func (x *Exchange) fill(c *message.Contents, key string, properties, body []byte) error {
 	switch limit := x.vhost.broker.options.MaxBodySize; {
 	case len(key) > maxName:
-		return nil, nameTooLong("routing key", key)
+		return nameTooLong("routing key", key)
 	case len(body) > limit:
-		return nil, invalid("message size %d is larger than configured max size %d", len(body), limit)
+		return invalid("message size %d is larger than configured max size %d", len(body), limit)
 	case len(properties) > field.MaxSize:
-		return nil, invalid("the message's properties and headers have %d bytes, over the limit of %d", len(properties), field.MaxSize)
+		return invalid("the message's properties and headers have %d bytes, over the limit of %d", len(properties), field.MaxSize)
 	}
-	var c contents // a literal would be built aside, and copied
-	c.body, c.key, c.exchange, c.properties = view(body), key, x.name, property.List(view(properties))
-	return c.seal(), nil
+	c.Body, c.Key, c.Exchange, c.Properties = message.View(body), key, x.name, property.List(message.View(properties))
+	return nil
 }
 
-// readProperties notes those of a new parcel's properties that the broker acts on.
-func readProperties(p *parcel) (*parcel, error) {
-	properties := p.properties()
-	if mode, ok := properties.Get(property.DeliveryMode); ok && mode[0] == Persistent {
-		p.flags |= persistentFlag
+// readProperties notes those of a new message's properties that the broker acts on.
+func readProperties(c *message.Contents) error {
+	if mode, ok := c.Properties.Get(property.DeliveryMode); ok && mode[0] == Persistent {
+		c.Flags |= message.Persistent
 	}
-	if priority, ok := properties.Get(property.Priority); ok {
-		p.priority = priority[0]
+	if priority, ok := c.Properties.Get(property.Priority); ok {
+		c.Priority = priority[0]
 	}
-	if text, ok := properties.Get(property.Expiration); ok {
+	if text, ok := c.Properties.Get(property.Expiration); ok {
 		ttl, err := parseExpiration(text)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if p.flags |= expiresFlag; len(text) > 1 && text[0] <= '0' { // RabbitMQ drops a sign and leading zeros
-			p = p.withProperties(properties.With(property.Expiration, strconv.FormatInt(ttl.Milliseconds(), 10)))
+		c.Flags |= message.Expires
+		if len(text) > 1 && text[0] <= '0' { // RabbitMQ drops a sign and leading zeros
+			c.Properties = c.Properties.With(property.Expiration, strconv.FormatInt(ttl.Milliseconds(), 10))
 		}
 	}
-	if headers := properties.Headers(); strings.Contains(string(headers), "CC") {
-		return readOtherKeys(p, headers)
+	if headers := c.Properties.Headers(); strings.Contains(string(headers), "CC") {
+		return readOtherKeys(c, headers)
 	}
-	return p, nil
+	return nil
 }
 
 // readOtherKeys takes further routing keys from the CC and BCC headers, and
 // removes BCC.
-func readOtherKeys(p *parcel, headers field.Table) (*parcel, error) {
+func readOtherKeys(c *message.Contents, headers field.Table) error {
 	cc, bcc := headers.Get("CC"), headers.Get("BCC")
 	if cc == "" && bcc == "" {
-		return p, nil
+		return nil
 	}
 	if err := cmp.Or(checkKeyList("CC", cc), checkKeyList("BCC", bcc)); err != nil {
-		return nil, err
+		return err
 	}
-	c := p.open()
-	c.otherKeys = field.Texts(slices.Concat(texts(cc), texts(bcc)))
+	c.OtherKeys = field.Texts(slices.Concat(texts(cc), texts(bcc)))
 	if bcc != "" {
-		c.properties = c.properties.With(property.Headers, string(headers.Without("BCC")))
+		c.Properties = c.Properties.With(property.Headers, string(headers.Without("BCC")))
 	}
-	return c.seal(), nil
+	return nil
+}
+
+// expirationOf returns the TTL of a message that was checked when it was published.
+func expirationOf(properties property.List) time.Duration {
+	text, ok := properties.Get(property.Expiration)
+	if !ok {
+		return clock.Never
+	}
+	ttl, _ := parseExpiration(text)
+	return ttl
 }
 
 func checkKeyList(header string, list field.Value) error {
@@ -118,10 +138,10 @@ func texts(list field.Value) (all []string) {
 
 func parseExpiration(text string) (time.Duration, error) {
 	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 || n > maxMilliseconds {
+	if err != nil || n < 0 || n > clock.MaxMilliseconds {
 		return 0, invalid("invalid expiration '%s': %s", text, expirationProblem(text))
 	}
-	return duration(n), nil
+	return clock.Duration(n), nil
 }
 
 // expirationProblem says, in RabbitMQ's words, what is wrong with a bad one.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -169,7 +170,7 @@ func (c *Consumer) announce(change string) {
 }
 
 // acceptLocked assigns e to the consumer, and reports false if it has no room.
-func (c *Consumer) acceptLocked(e entry) bool {
+func (c *Consumer) acceptLocked(e backlog.Entry) bool {
 	if c.held >= c.prefetch {
 		return false
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
 
@@ -27,8 +28,8 @@ type Death struct {
 // none. It passes over whatever in the header is not a table.
 func (d Delivery) Deaths() []Death { return parseDeaths(d.content()) }
 
-func parseDeaths(p *parcel) (deaths []Death) {
-	for item := range p.properties().Headers().Get(deathHeader).Items() {
+func parseDeaths(p *message.Packed) (deaths []Death) {
+	for item := range p.Properties().Headers().Get(deathHeader).Items() {
 		t, ok := item.Table()
 		if !ok {
 			continue
@@ -61,13 +62,13 @@ func (d Death) table() Table {
 
 // recordDeath returns p's history with this death in front. An x-death header
 // that a publisher supplied is not part of it.
-func recordDeath(p *parcel, queue string, reason Reason) []Death {
+func recordDeath(p *message.Packed, queue string, reason Reason) []Death {
 	var deaths []Death
-	if p.has(diedFlag) {
+	if p.Has(message.Died) {
 		deaths = parseDeaths(p)
 	}
-	death := Death{Queue: queue, Reason: reason.String(), Time: time.Now(), Exchange: p.exchange(), RoutingKeys: p.visibleKeys()}
-	death.OriginalExpiration, _ = p.properties().Get(property.Expiration)
+	death := Death{Queue: queue, Reason: reason.String(), Time: time.Now(), Exchange: p.Exchange(), RoutingKeys: visibleKeys(p)}
+	death.OriginalExpiration, _ = p.Properties().Get(property.Expiration)
 	if i := slices.IndexFunc(deaths, func(d Death) bool { return d.Queue == queue && d.Reason == death.Reason }); i >= 0 {
 		death = deaths[i]
 		deaths = slices.Delete(deaths, i, i+1)
@@ -77,10 +78,10 @@ func recordDeath(p *parcel, queue string, reason Reason) []Death {
 }
 
 // visibleKeys returns the keys that p was routed by, without those of BCC.
-func (p *parcel) visibleKeys() []string {
-	keys := []string{p.key()}
-	if p.has(otherKeysFlag) {
-		keys = append(keys, texts(p.properties().Headers().Get("CC"))...)
+func visibleKeys(p *message.Packed) []string {
+	keys := []string{p.Key()}
+	if p.Has(message.HasOtherKeys) {
+		keys = append(keys, texts(p.Properties().Headers().Get("CC"))...)
 	}
 	return keys
 }

@@ -1,6 +1,9 @@
 package warren
 
-import "github.com/warren/warren/internal/property"
+import (
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/property"
+)
 
 // Delivery is a message that a queue has handed out, to be settled once with
 // Ack, Nack or Reject. It is a small value, safe to copy and for concurrent
@@ -8,33 +11,31 @@ import "github.com/warren/warren/internal/property"
 //
 // The zero Delivery reads as an empty message, and cannot be settled.
 type Delivery struct {
-	parcel *parcel
-	holder *holder // nil if there is nothing to settle
-	ticket uint64  // the holder's or, once a channel hands it out, the delivery tag
+	message *message.Packed
+	holder  *holder // nil if there is nothing to settle
+	ticket  uint64  // the holder's or, once a channel hands it out, the delivery tag
 	place
 }
 
 // place is apart because the compiler keeps a struct of up to four fields in
 // registers. With five, every hand-over stalls on a copy through memory.
 type place struct {
-	slot    int32
-	returns uint32
+	slot     int32
+	requeues uint32
 }
 
-var noParcel = parcel{length: uint32(headSize)}
-
-func (d Delivery) content() *parcel {
-	if d.parcel == nil {
-		return &noParcel
+func (d Delivery) content() *message.Packed {
+	if d.message == nil {
+		return message.Empty
 	}
-	return d.parcel
+	return d.message
 }
 
 // Body returns a copy of the body.
-func (d Delivery) Body() []byte { return []byte(d.content().body()) }
+func (d Delivery) Body() []byte { return []byte(d.content().Body()) }
 
 // BodyString returns the body without copying it.
-func (d Delivery) BodyString() string { return d.content().body() }
+func (d Delivery) BodyString() string { return d.content().Body() }
 
 // Headers returns a copy of the headers, or nil if there are none.
 func (d Delivery) Headers() Table { return d.properties().Headers().Decode() }
@@ -46,7 +47,7 @@ func (d Delivery) Header(name string) (value any, ok bool) {
 }
 
 // Message returns a copy of the body with all the properties.
-func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().body()) }
+func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().Body()) }
 
 // EncodedProperties returns the properties as they stand in AMQP's content
 // header, for a front end to pass on. It is the reverse of [Channel.PublishEncoded].
@@ -58,22 +59,22 @@ func (d Delivery) EncodedProperties() string {
 }
 
 func (d Delivery) properties() property.List {
-	if d.returns > 0 && d.holder != nil && d.holder.queue.quorum {
-		return withHeaders(d.parcel.properties(), Table{deliveryCountHeader: int64(d.returns)})
+	if d.requeues > 0 && d.holder != nil && d.holder.queue.quorum {
+		return withHeaders(d.message.Properties(), Table{deliveryCountHeader: int64(d.requeues)})
 	}
-	return d.content().properties()
+	return d.content().Properties()
 }
 
 // Exchange returns the name of the exchange that the message was published, or
 // dead-lettered, to.
-func (d Delivery) Exchange() string { return d.content().exchange() }
+func (d Delivery) Exchange() string { return d.content().Exchange() }
 
 // RoutingKey returns the key that it was published, or dead-lettered, with.
-func (d Delivery) RoutingKey() string { return d.content().key() }
+func (d Delivery) RoutingKey() string { return d.content().Key() }
 
 // Redelivered reports whether this queue has delivered the message before, or
 // may have: all that is loaded from a [Store] is marked so.
-func (d Delivery) Redelivered() bool { return d.returns > 0 || d.content().has(recoveredFlag) }
+func (d Delivery) Redelivered() bool { return d.requeues > 0 || d.content().Has(message.Recovered) }
 
 // Tag returns the delivery tag if the delivery came through a [Channel], or else 0.
 func (d Delivery) Tag() uint64 {

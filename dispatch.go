@@ -1,8 +1,14 @@
 package warren
 
+import (
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
+)
+
 // enqueueLocked takes a copy of p, and reports false if the queue is full.
 // Shared says that others store p too.
-func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
+func (q *Queue) enqueueLocked(p *message.Packed, shared bool) bool {
 	q.closeInboxLocked()
 	s := q.settings
 	refused := s.limited && q.refusesLocked(p)
@@ -12,11 +18,11 @@ func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 	}
 	q.counters.Enqueued++
 	q.charge(&q.vhost.broker.memory, p)
-	e := entry{parcel: p}
-	if s.ttl != never || p.has(expiresFlag) {
-		e.deadline = q.deadlineLocked(p)
+	e := backlog.Entry{Message: p}
+	if s.ttl != clock.Never || p.Has(message.Expires) {
+		e.Deadline = q.deadlineLocked(p)
 	}
-	if e.sequence = q.nextSequenceLocked(e, shared); refused {
+	if e.Sequence = q.nextSequenceLocked(e, shared); refused {
 		q.deadLetterLocked(e, ReasonMaxLength)
 		return false
 	}
@@ -30,7 +36,7 @@ func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 	if q.quorum && q.length == 1 && q.offerLocked(e) {
 		q.popLocked()
 	}
-	if s.limited || e.deadline != 0 || q.expiry.at != 0 {
+	if s.limited || e.Deadline != 0 || q.expiry.IsSet() {
 		q.rebalanceLocked()
 	}
 	q.openInboxLocked()
@@ -38,7 +44,7 @@ func (q *Queue) enqueueLocked(p *parcel, shared bool) bool {
 }
 
 // nextSequenceLocked gives e the last place in the queue, on the disk too.
-func (q *Queue) nextSequenceLocked(e entry, shared bool) uint64 {
+func (q *Queue) nextSequenceLocked(e backlog.Entry, shared bool) uint64 {
 	if q.storedAs != 0 {
 		return q.storeLocked(e, shared)
 	}
@@ -47,20 +53,20 @@ func (q *Queue) nextSequenceLocked(e entry, shared bool) uint64 {
 }
 
 // enteredLocked and leftLocked keep the books of the backlog.
-func (q *Queue) enteredLocked(e entry) {
+func (q *Queue) enteredLocked(e backlog.Entry) {
 	q.length++
-	q.bodyBytes += int64(e.parcel.bodySize)
-	if e.deadline != 0 {
-		q.watchLocked(e.deadline)
+	q.bodyBytes += int64(e.Message.BodySize())
+	if e.Deadline != 0 {
+		q.watchLocked(e.Deadline)
 	}
 }
 
-func (q *Queue) leftLocked(e entry) {
+func (q *Queue) leftLocked(e backlog.Entry) {
 	q.length--
-	q.bodyBytes -= int64(e.parcel.bodySize)
+	q.bodyBytes -= int64(e.Message.BodySize())
 }
 
-func (q *Queue) popLocked() entry {
+func (q *Queue) popLocked() backlog.Entry {
 	e := q.ready.pop()
 	q.leftLocked(e)
 	return e
@@ -80,18 +86,18 @@ func (q *Queue) rebalanceLocked() {
 // dispatchLocked hands ready messages to whoever has room, and expires those
 // that come to the head too late. Every change to a queue ends with it.
 func (q *Queue) dispatchLocked() {
-	var now instant // read only if a TTL applies, and once
+	var now clock.Instant // read only if a TTL applies, and once
 	for q.length > 0 || q.refillLocked() {
 		e := q.ready.front()
-		if e.deadline != 0 {
+		if e.Deadline != 0 {
 			if now == 0 {
 				now = q.vhost.broker.now()
 			}
-			if e.deadline.passed(now) {
+			if e.Deadline.Passed(now) {
 				q.deadLetterLocked(q.popLocked(), ReasonExpired)
 				continue
 			}
-			q.watchLocked(e.deadline)
+			q.watchLocked(e.Deadline)
 		}
 		if !q.offerLocked(e) {
 			break
@@ -104,7 +110,7 @@ func (q *Queue) dispatchLocked() {
 }
 
 // offerLocked assigns e to whoever is next, and reports false if nobody has room.
-func (q *Queue) offerLocked(e entry) bool {
+func (q *Queue) offerLocked(e backlog.Entry) bool {
 	if !q.waiters.empty() {
 		q.waiters.serve(q.getterLocked().holdLocked(e))
 		return true
@@ -123,17 +129,17 @@ func (q *Queue) offerLocked(e entry) bool {
 
 // retireLocked forgets a message that has left the queue for good. Moved says that
 // another has taken it.
-func (q *Queue) retireLocked(e entry, moved bool) {
-	q.refund(&q.vhost.broker.memory, e.parcel)
-	if q.stores(e.parcel) {
+func (q *Queue) retireLocked(e backlog.Entry, moved bool) {
+	q.refund(&q.vhost.broker.memory, e.Message)
+	if q.stores(e.Message) {
 		q.vhost.broker.journal.remove(e, q.quorum, moved)
 	}
 }
 
-func (q *Queue) discardLocked(e entry, reason Reason) {
+func (q *Queue) discardLocked(e backlog.Entry, reason Reason) {
 	q.retireLocked(e, false)
 	q.counters.Discarded++
-	if reason != ReasonBrokerClosed || !q.stores(e.parcel) {
-		q.vhost.discard(e.parcel, q.name, reason)
+	if reason != ReasonBrokerClosed || !q.stores(e.Message) {
+		q.vhost.discard(e.Message, q.name, reason)
 	}
 }

@@ -4,24 +4,26 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
 
 // deadLetter is a message that has died and is still to be routed. That needs
 // other queues' locks, so it happens once this queue's is released.
 type deadLetter struct {
-	entry
+	backlog.Entry
 	reason   Reason
 	settings *settings
 	buried   bool // some queue has taken it
 }
 
-func (q *Queue) deadLetterLocked(e entry, reason Reason) {
+func (q *Queue) deadLetterLocked(e backlog.Entry, reason Reason) {
 	if q.settings.deadLetterExchange == "" {
 		q.discardLocked(e, reason)
 		return
 	}
-	q.dead = append(q.dead, deadLetter{entry: e, reason: reason, settings: q.settings})
+	q.dead = append(q.dead, deadLetter{Entry: e, reason: reason, settings: q.settings})
 	q.dying++
 	q.chores = true
 }
@@ -54,9 +56,9 @@ func (q *Queue) bury(work *[]*Queue) {
 		for _, l := range batch {
 			if q.dying--; l.buried {
 				q.counters.DeadLettered++
-				q.retireLocked(l.entry, true)
+				q.retireLocked(l.Entry, true)
 			} else {
-				q.discardLocked(l.entry, l.reason)
+				q.discardLocked(l.Entry, l.reason)
 			}
 		}
 		q.unlockLeavingDead() // whoever added more is waiting to bury them
@@ -74,7 +76,7 @@ func (q *Queue) forward(l *deadLetter, work *[]*Queue) {
 		l.reason = cmp.Or(v.endReason(), ReasonNoDeadLetterRoute)
 		return
 	}
-	deaths := recordDeath(l.parcel, q.name, l.reason)
+	deaths := recordDeath(l.Message, q.name, l.reason)
 	p := l.rewrite(x, deaths)
 	w := x.walk(p)
 	defer w.free()
@@ -94,7 +96,7 @@ func (q *Queue) forward(l *deadLetter, work *[]*Queue) {
 }
 
 // rewrite returns the message as it goes to the dead-letter exchange.
-func (l *deadLetter) rewrite(x *Exchange, deaths []Death) *parcel {
+func (l *deadLetter) rewrite(x *Exchange, deaths []Death) *message.Packed {
 	tables := make([]any, len(deaths))
 	for i, death := range deaths {
 		tables[i] = death.table()
@@ -104,22 +106,22 @@ func (l *deadLetter) rewrite(x *Exchange, deaths []Death) *parcel {
 		deathHeader:             tables,
 		"x-last-death-queue":    last.Queue,
 		"x-last-death-reason":   last.Reason,
-		"x-last-death-exchange": l.parcel.exchange(),
+		"x-last-death-exchange": l.Message.Exchange(),
 	}
-	if !l.parcel.has(diedFlag) {
+	if !l.Message.Has(message.Died) {
 		headers["x-first-death-queue"] = last.Queue
 		headers["x-first-death-reason"] = last.Reason
 		headers["x-first-death-exchange"] = last.Exchange
 	}
-	c := l.parcel.open()
-	if l.parcel.has(expiresFlag) {
-		c.properties = c.properties.Without(property.Expiration)
+	c := l.Message.Unpack()
+	if l.Message.Has(message.Expires) {
+		c.Properties = c.Properties.Without(property.Expiration)
 	}
-	c.exchange, c.properties, c.flags = x.name, withHeaders(c.properties, headers), c.flags&^expiresFlag|diedFlag
+	c.Exchange, c.Properties, c.Flags = x.name, withHeaders(c.Properties, headers), c.Flags&^(message.Expires|message.Recovered)|message.Died
 	if key, replaced := l.settings.deadLetterKey.Text(); replaced {
-		c.key, c.otherKeys = key, ""
+		c.Key, c.OtherKeys = key, ""
 	}
-	return c.seal()
+	return c.Pack()
 }
 
 // isCycle reports whether a message has died in queue before, and no consumer

@@ -8,6 +8,11 @@ import (
 	"time"
 
 	"github.com/google/btree"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/property"
 )
 
 const (
@@ -34,13 +39,13 @@ func withDelay(headers Table, delay time.Duration) (Table, error) {
 		return nil, invalid("the message's Delay must be between 0 and %v, not %v", maxDelay, delay)
 	}
 	headers = maps.Clone(headers)
-	insert(&headers, delayHeader, any(milliseconds(delay)))
+	insert(&headers, delayHeader, any(clock.Milliseconds(delay)))
 	return headers, nil
 }
 
 // delayOf returns 0 unless the header asks for a delay that the plugin honours.
-func delayOf(p *parcel) time.Duration {
-	value := p.properties().Headers().Get(delayHeader)
+func delayOf(properties property.List) time.Duration {
+	value := properties.Headers().Get(delayHeader)
 	n, _ := value.Int()
 	if text, ok := value.Text(); ok {
 		n, _ = strconv.ParseInt(text, 10, 64)
@@ -48,15 +53,14 @@ func delayOf(p *parcel) time.Duration {
 	if n <= 0 || n > math.MaxUint32 {
 		return 0
 	}
-	return duration(n)
+	return clock.Duration(n)
 }
 
-// withoutDelay negates the header, which is how the plugin marks a delay as served.
-func withoutDelay(p *parcel) *parcel {
-	if delay := delayOf(p); delay > 0 {
-		return p.withProperties(withHeaders(p.properties(), Table{delayHeader: -delay.Milliseconds()}))
+// markDelayServed negates the header, as the plugin does.
+func markDelayServed(c *message.Contents) {
+	if delay := delayOf(c.Properties); delay > 0 {
+		c.Properties = withHeaders(c.Properties, Table{delayHeader: -delay.Milliseconds()})
 	}
-	return p
 }
 
 // delayer holds a delaying exchange's messages until they are due.
@@ -65,21 +69,21 @@ type delayer struct {
 	releasing sync.Mutex // keeps due messages in order on their way out
 
 	mu       sync.Mutex
-	waiting  *btree.BTreeG[entry] // by deadline
+	waiting  *btree.BTreeG[backlog.Entry] // by deadline
 	sequence uint64
 	count    int // of those, and of one on its way out
 	bytes    int64
-	alarm    alarm
+	alarm    clock.Alarm
 }
 
 func newDelayer(x *Exchange) *delayer {
-	return &delayer{exchange: x, waiting: btree.NewG(btreeDegree, func(a, b entry) bool {
-		return a.deadline < b.deadline || a.deadline == b.deadline && a.sequence < b.sequence
+	return &delayer{exchange: x, waiting: btree.NewG(btreeDegree, func(a, b backlog.Entry) bool {
+		return a.Deadline < b.Deadline || a.Deadline == b.Deadline && a.Sequence < b.Sequence
 	})}
 }
 
 // hold takes p in, unless the exchange is gone.
-func (d *delayer) hold(p *parcel, shared bool) bool {
+func (d *delayer) hold(p *message.Packed, shared bool) bool {
 	b := d.exchange.vhost.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -87,30 +91,30 @@ func (d *delayer) hold(p *parcel, shared bool) bool {
 		return false
 	}
 	d.sequence++
-	e := entry{parcel: p, sequence: d.sequence, deadline: b.now().add(delayOf(p))}
+	e := backlog.Entry{Message: p, Sequence: d.sequence, Deadline: b.now().Add(delayOf(p.Properties()))}
 	if b.journal != nil {
-		e.sequence = b.journal.add(d.exchange.storedAs, e, shared)
+		e.Sequence = b.journal.add(d.exchange.storedAs, e, shared)
 	}
 	d.addLocked(e)
 	return true
 }
 
-func (d *delayer) addLocked(e entry) {
+func (d *delayer) addLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.waiting.ReplaceOrInsert(e)
 	d.count++
-	d.bytes += e.parcel.size()
-	b.memory.take(e.parcel.size())
-	if !d.alarm.covers(e.deadline) {
-		d.alarm.set(b, e.deadline, d.release)
+	d.bytes += sizeOf(e.Message)
+	b.memory.take(sizeOf(e.Message))
+	if !d.alarm.Covers(e.Deadline) {
+		d.alarm.Set(&b.clock, e.Deadline, d.release)
 	}
 }
 
-func (d *delayer) forgetLocked(e entry) {
+func (d *delayer) forgetLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.count--
-	d.bytes -= e.parcel.size()
-	b.memory.give(e.parcel.size())
+	d.bytes -= sizeOf(e.Message)
+	b.memory.give(sizeOf(e.Message))
 	if b.journal != nil {
 		b.journal.remove(e, false, true)
 	}
@@ -123,8 +127,9 @@ func (d *delayer) release() {
 	x := d.exchange
 	now := x.vhost.broker.now()
 	for e, ok := d.takeDue(now); ok; e, ok = d.takeDue(now) {
-		p := withoutDelay(e.parcel) // a copy, since it has a delay
-		p.flags |= e.parcel.flags & recoveredFlag
+		c := e.Message.Unpack()
+		markDelayServed(&c)
+		p := c.Pack()
 		w := x.walk(p)
 		t := x.vhost.distribute(p, w.route(), nil)
 		w.free()
@@ -138,30 +143,30 @@ func (d *delayer) release() {
 }
 
 // takeDue removes the first message if it is due, and else waits for it.
-func (d *delayer) takeDue(now instant) (entry, bool) {
+func (d *delayer) takeDue(now clock.Instant) (backlog.Entry, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	first, _ := d.waiting.Min()
-	if first.deadline.passed(now) {
+	if first.Deadline.Passed(now) {
 		return d.waiting.DeleteMin()
 	}
-	d.alarm.clear()
-	d.alarm.set(d.exchange.vhost.broker, first.deadline, d.release)
-	return entry{}, false
+	d.alarm.Clear()
+	d.alarm.Set(&d.exchange.vhost.broker.clock, first.Deadline, d.release)
+	return backlog.Entry{}, false
 }
 
 func (d *delayer) discardAll(reason Reason) {
 	v := d.exchange.vhost
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.waiting.Ascend(func(e entry) bool {
+	d.waiting.Ascend(func(e backlog.Entry) bool {
 		if d.forgetLocked(e); reason != ReasonBrokerClosed || v.broker.journal == nil {
-			v.discard(e.parcel, "", reason)
+			v.discard(e.Message, "", reason)
 		}
 		return true
 	})
 	d.waiting.Clear(false)
-	d.alarm.clear()
+	d.alarm.Clear()
 }
 
 // load returns the messages held and their bytes. A nil delayer has none.

@@ -47,7 +47,7 @@ func newHashRouter(spec exchangeSpec) (router, error) {
 		return nil, invalid("Unsupported property: %s", name)
 	case byProperty:
 		r.subject = func(w *walk) string {
-			value, _ := w.parcel.properties().Get(id)
+			value, _ := w.contents.Properties.Get(id)
 			return value
 		}
 	case byHeader:

@@ -1,17 +1,23 @@
 package warren
 
-import "time"
+import (
+	"time"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
+)
 
 // deadlineLocked returns when p, entering the queue now, will expire. The queue
 // or the message has a TTL.
-func (q *Queue) deadlineLocked(p *parcel) instant {
-	ttl := min(uint64(q.settings.ttl), uint64(p.ttl())) // as unsigned, never is the longest
-	return q.vhost.broker.now().add(time.Duration(ttl))
+func (q *Queue) deadlineLocked(p *message.Packed) clock.Instant {
+	ttl := min(uint64(q.settings.ttl), uint64(expirationOf(p.Properties()))) // as unsigned, never is the longest
+	return q.vhost.broker.now().Add(time.Duration(ttl))
 }
 
-func (q *Queue) watchLocked(deadline instant) {
-	if !q.expiry.covers(deadline) {
-		q.expiry.set(q.vhost.broker, deadline, q.expire)
+func (q *Queue) watchLocked(deadline clock.Instant) {
+	if !q.expiry.Covers(deadline) {
+		q.expiry.Set(&q.vhost.broker.clock, deadline, q.expire)
 	}
 }
 
@@ -24,9 +30,9 @@ func (q *Queue) expire() {
 }
 
 func (q *Queue) expireLocked() {
-	q.expiry.clear()
+	q.expiry.Clear()
 	if lanes, ok := q.ready.(*priorityLanes); ok {
-		q.watchLocked(lanes.expire(q.vhost.broker.now(), func(e entry) {
+		q.watchLocked(lanes.expire(q.vhost.broker.now(), func(e backlog.Entry) {
 			q.leftLocked(e)
 			q.deadLetterLocked(e, ReasonExpired)
 		}))
@@ -42,23 +48,23 @@ func (q *Queue) touch() {
 
 // touchLocked notes a use of the queue, which puts off its own expiry.
 func (q *Queue) touchLocked() {
-	if q.settings.expires != never && q.gone.err() == nil {
+	if q.settings.expires != clock.Never && q.gone.err() == nil {
 		q.usedAt = q.vhost.broker.now()
-		q.lease.set(q.vhost.broker, q.usedAt.add(q.settings.expires), q.endLease)
+		q.lease.Set(&q.vhost.broker.clock, q.usedAt.Add(q.settings.expires), q.endLease)
 	}
 }
 
 func (q *Queue) endLease() {
 	q.drop(func() bool {
-		q.lease.clear()
-		if q.settings.expires == never || q.consumers > 0 || !q.waiters.empty() || q.gone.err() != nil {
+		q.lease.Clear()
+		if q.settings.expires == clock.Never || q.consumers > 0 || !q.waiters.empty() || q.gone.err() != nil {
 			return false // the next touch starts a new lease
 		}
-		end := q.usedAt.add(q.settings.expires)
-		if end.passed(q.vhost.broker.now()) {
+		end := q.usedAt.Add(q.settings.expires)
+		if end.Passed(q.vhost.broker.now()) {
 			return true
 		}
-		q.lease.set(q.vhost.broker, end, q.endLease)
+		q.lease.Set(&q.vhost.broker.clock, end, q.endLease)
 		return false
 	})
 }

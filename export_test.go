@@ -22,7 +22,7 @@ func (q *Queue) checkInvariantsLocked() string {
 	var held, unacked, consumers int
 	var bodyBytes int64
 	for _, e := range ready {
-		bodyBytes += int64(e.parcel.bodySize)
+		bodyBytes += int64(e.Message.BodySize())
 	}
 	for h := range q.holders.all {
 		if held += h.held; !h.autoAck {

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
 )
 
 // holder has unacked messages of one queue: it is a consumer, or stands for
@@ -26,19 +29,19 @@ type holder struct {
 
 	revoked    error         // why its deliveries were taken back
 	ackTimeout time.Duration // or 0
-	alarm      alarm
+	alarm      clock.Alarm
 
 	older, newer *holder
 }
 
 type slot struct {
-	entry
-	ticket uint64  // 0 if the slot is free
-	since  instant // set only with an ackTimeout
-	next   int32   // as holder.free
+	backlog.Entry
+	ticket uint64        // 0 if the slot is free
+	since  clock.Instant // set only with an ackTimeout
+	next   int32         // as holder.free
 }
 
-func (h *holder) holdLocked(e entry) Delivery {
+func (h *holder) holdLocked(e backlog.Entry) Delivery {
 	i := h.free - 1
 	if i >= 0 {
 		h.free = h.slots[i].next
@@ -49,7 +52,7 @@ func (h *holder) holdLocked(e entry) Delivery {
 	h.held++
 	h.tickets++
 	s := &h.slots[i]
-	s.entry, s.ticket = e, h.tickets
+	s.Entry, s.ticket = e, h.tickets
 	if h.ackTimeout != 0 {
 		h.startClockLocked(s)
 	}
@@ -57,13 +60,13 @@ func (h *holder) holdLocked(e entry) Delivery {
 	if !h.autoAck {
 		q.unacked++
 	}
-	if q.counters.Delivered++; e.returns > 0 {
+	if q.counters.Delivered++; e.Requeues > 0 {
 		q.counters.Redelivered++
 	}
 	if q.vhost.broker.observers.want(EventDelivered) {
 		h.observe(EventDelivered, e)
 	}
-	return Delivery{e.parcel, h, h.tickets, place{i, e.returns}}
+	return Delivery{e.Message, h, h.tickets, place{i, e.Requeues}}
 }
 
 func (h *holder) holds(d Delivery) bool {
@@ -71,10 +74,10 @@ func (h *holder) holds(d Delivery) bool {
 }
 
 // takeLocked empties a slot that is in use.
-func (h *holder) takeLocked(i int32) entry {
+func (h *holder) takeLocked(i int32) backlog.Entry {
 	s := &h.slots[i]
-	e := s.entry
-	s.parcel, s.ticket, s.next = nil, 0, h.free
+	e := s.Entry
+	s.Message, s.ticket, s.next = nil, 0, h.free
 	h.free = i + 1
 	if !h.autoAck {
 		h.queue.unacked--
@@ -90,7 +93,7 @@ func (h *holder) emptiedLocked() {
 		h.slots, h.free = nil, 0
 	}
 	if h.ended {
-		h.alarm.clear()
+		h.alarm.Clear()
 		h.queue.holders.remove(h)
 	}
 }

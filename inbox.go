@@ -1,8 +1,11 @@
 package warren
 
 import (
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/backoff"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/message"
 )
 
 // inbox is the far end of a backlog. While consumers are behind, a publish has
@@ -15,7 +18,7 @@ type inbox struct {
 	mu          backoff.Mutex // taken after the queue's
 	closed      bool
 	sequence    uint64
-	entries     fifo.Queue[entry]
+	entries     fifo.Queue[backlog.Entry]
 	bodyBytes   int64
 	firstCopies uint64
 	tab
@@ -37,23 +40,23 @@ func (q *Queue) openInboxLocked() {
 		return
 	}
 	_, inOrder := q.ready.(*lane)
-	if inOrder && q.storedAs == 0 && !q.settings.limited && q.settings.ttl == never && q.expiry.at == 0 {
+	if inOrder && q.storedAs == 0 && !q.settings.limited && q.settings.ttl == clock.Never && !q.expiry.IsSet() {
 		q.inbox.Store(&inbox{sequence: q.sequence})
 	}
 }
 
 // post puts p in the inbox, and reports false if it must be enqueued instead.
-func (q *Queue) post(p *parcel, firstCopy bool) bool {
+func (q *Queue) post(p *message.Packed, firstCopy bool) bool {
 	in := q.inbox.Load()
-	if in == nil || p.has(expiresFlag) {
+	if in == nil || p.Has(message.Expires) {
 		return false
 	}
 	in.mu.Lock()
 	open := !in.closed
 	if open {
 		in.sequence++
-		in.entries.Push(entry{parcel: p, sequence: in.sequence})
-		in.bodyBytes += int64(p.bodySize)
+		in.entries.Push(backlog.Entry{Message: p, Sequence: in.sequence})
+		in.bodyBytes += int64(p.BodySize())
 		if in.charge(&q.vhost.broker.memory, p); firstCopy {
 			in.firstCopies++
 		}

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -30,11 +32,11 @@ type journal struct {
 
 	mu       sync.Mutex // taken after any other
 	pending  batch
-	bodies   map[*parcel]sharedBody
-	next     *receipt // for pending, if anybody has asked
-	current  *receipt // for the write under way
-	writing  bool     // the writer runs
-	alarm    alarm    // for a write that can wait
+	bodies   map[*message.Packed]sharedBody
+	next     *receipt    // for pending, if anybody has asked
+	current  *receipt    // for the write under way
+	writing  bool        // the writer runs
+	alarm    clock.Alarm // for a write that can wait
 	pause    time.Duration
 	defining *receipt // for the last change to a definition
 	closed   bool
@@ -59,7 +61,7 @@ func (b *batch) empty() bool { return len(b.early)+len(b.adds)+len(b.others) == 
 func (b *batch) delete(table store.Table, id recordID, early bool) {
 	if len(b.adds) > 0 && id >= b.adds[0].id && table != store.Returns {
 		if i, found := slices.BinarySearchFunc(b.adds, id, func(a addition, id recordID) int { return cmp.Compare(a.id, id) }); found {
-			b.adds[i].parcel = nil
+			b.adds[i].Message = nil
 			return
 		}
 	}
@@ -143,7 +145,7 @@ func (j *journal) close() error {
 	j.mu.Lock()
 	j.receiptLocked()
 	j.closed = true
-	j.alarm.clear()
+	j.alarm.Clear()
 	j.mu.Unlock()
 	j.writer.Wait()
 	return cmp.Or(j.failing(), j.store.Close())

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -20,7 +21,7 @@ func (e *encoder) reset(b *Broker) {
 }
 
 func (e *encoder) add(a *addition) {
-	if a.parcel == nil {
+	if a.Message == nil {
 		return
 	}
 	c, start := store.Change{Table: store.Bodies, Key: a.id}, len(e.heads)
@@ -31,7 +32,7 @@ func (e *encoder) add(a *addition) {
 		}
 	}
 	if a.body == 0 {
-		e.heads, c.Tail = a.parcel.marshal(e.heads)
+		e.heads, c.Tail = a.Message.Marshal(e.heads)
 	}
 	c.Head = e.heads[start:]
 	e.changes, e.bytes = append(e.changes, c), e.bytes+len(c.Tail)
@@ -55,15 +56,15 @@ type wallClock int64
 
 func (b *Broker) wallClock() wallClock { return wallClock(time.Now().UnixNano() - int64(b.now())) }
 
-func (c wallClock) unix(t instant) uint64 {
+func (c wallClock) unix(t clock.Instant) uint64 {
 	if t == 0 {
 		return 0
 	}
 	return uint64(int64(t) + int64(c))
 }
 
-func (c wallClock) instant(unix uint64) instant {
-	t := instant(int64(unix) - int64(c))
+func (c wallClock) instant(unix uint64) clock.Instant {
+	t := clock.Instant(int64(unix) - int64(c))
 	switch {
 	case unix == 0:
 		return 0

@@ -21,15 +21,15 @@ const (
 
 // scheduleLocked makes sure that what is pending will be written.
 func (j *journal) scheduleLocked() {
-	if !j.writing && j.alarm.at == 0 && !j.closed {
-		j.alarm.set(j.broker, j.broker.now().add(max(j.pause, writeDelay)), func() { j.receipt() })
+	if !j.writing && !j.alarm.IsSet() && !j.closed {
+		j.alarm.Set(&j.broker.clock, j.broker.now().Add(max(j.pause, writeDelay)), func() { j.receipt() })
 	}
 }
 
 func (j *journal) startLocked() {
 	if !j.writing {
 		j.writing = true
-		j.alarm.clear()
+		j.alarm.Clear()
 		j.writer.Go(j.run)
 	}
 }
@@ -117,7 +117,7 @@ func (j *journal) write(b batch) (left batch, err error) {
 func (b batch) then(later batch) (joined batch) {
 	for _, adds := range [][]addition{b.adds, later.adds} {
 		for _, a := range adds {
-			if a.parcel != nil {
+			if a.Message != nil {
 				joined.adds = append(joined.adds, a)
 			}
 		}

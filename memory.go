@@ -4,13 +4,15 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/message"
 )
 
 const (
-	// overhead is what a message costs beyond its parcel: its entry in a queue, or
+	// overhead is what a message costs beyond its message: its entry in a queue, or
 	// its slot once delivered.
 	overhead = 80
-	// A parcel over largeParcel is counted once, however many queues share it. A
+	// A message over largeParcel is counted once, however many queues share it. A
 	// smaller one is counted in each, which spares them a shared counter.
 	largeParcel = 1024
 	// largestBatch is the most that a queue takes from the broker's count at once.
@@ -19,9 +21,9 @@ const (
 
 // size allows for the allocator, which rounds up by an eighth or so, and to whole
 // pages from 32 KiB.
-func (p *parcel) size() int64 {
+func sizeOf(p *message.Packed) int64 {
 	const page = 8 << 10
-	length := int64(p.length)
+	length := int64(p.Size())
 	if length > 32<<10 {
 		return overhead + (length+page-1)/page*page
 	}
@@ -29,8 +31,8 @@ func (p *parcel) size() int64 {
 }
 
 // cost returns what p adds to the count if that many queues take it.
-func (p *parcel) cost(copies int) int64 {
-	size := p.size()
+func costOf(p *message.Packed, copies int) int64 {
+	size := sizeOf(p)
 	if size > largeParcel && copies > 0 {
 		return size + overhead*int64(copies)
 	}
@@ -71,11 +73,11 @@ type tab struct {
 }
 
 // charge counts a copy of p.
-func (t *tab) charge(m *memory, p *parcel) {
-	size := p.size()
+func (t *tab) charge(m *memory, p *message.Packed) {
+	size := sizeOf(p)
 	t.bytes += size
 	if size > largeParcel {
-		if p.copies.Add(1) == 1 {
+		if p.AddReferences(1) == 1 {
 			m.take(size)
 		}
 		size = overhead
@@ -88,11 +90,11 @@ func (t *tab) charge(m *memory, p *parcel) {
 }
 
 // refund undoes charge.
-func (t *tab) refund(m *memory, p *parcel) {
-	size := p.size()
+func (t *tab) refund(m *memory, p *message.Packed) {
+	size := sizeOf(p)
 	t.bytes -= size
 	if size > largeParcel {
-		if p.copies.Add(-1) == 0 {
+		if p.AddReferences(-1) == 0 {
 			m.give(size)
 		}
 		size = overhead

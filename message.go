@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/property"
 )
@@ -93,7 +94,7 @@ func (m *Message) appendProperties(dst []byte) (_ []byte, err error) {
 	case m.Expiration < 0:
 		return nil, invalid("the message's Expiration is negative: %v", m.Expiration)
 	case m.Expiration > 0:
-		dst = property.Append(dst, property.Expiration, strconv.AppendInt(make([]byte, 0, 20), milliseconds(m.Expiration), 10))
+		dst = property.Append(dst, property.Expiration, strconv.AppendInt(make([]byte, 0, 20), clock.Milliseconds(m.Expiration), 10))
 	}
 	text(property.MessageID, "MessageID", m.MessageID)
 	if !m.Timestamp.IsZero() {

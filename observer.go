@@ -10,7 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/message"
 )
 
 // EventKind is what an [Event] reports. Kinds can be joined with | to select several.
@@ -161,10 +163,10 @@ func (all *observers) haveRoom(kind EventKind) bool {
 }
 
 // observe records an event that is wanted, about p if that is not nil.
-func (v *VirtualHost) observe(e Event, p *parcel) {
+func (v *VirtualHost) observe(e Event, p *message.Packed) {
 	e.Time, e.VirtualHost = time.Now(), v.name
 	if p != nil {
-		e.Exchange, e.RoutingKey, e.Delivery.parcel = p.exchange(), p.key(), p
+		e.Exchange, e.RoutingKey, e.Delivery.message = p.Exchange(), p.Key(), p
 	}
 	for _, o := range v.broker.observers.current() {
 		if o.kinds&e.Kind != 0 {
@@ -181,12 +183,12 @@ func (v *VirtualHost) announce(e Event) {
 	}
 }
 
-func (h *holder) observe(kind EventKind, held entry) {
-	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{place: place{returns: held.returns}}}
+func (h *holder) observe(kind EventKind, held backlog.Entry) {
+	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{place: place{requeues: held.Requeues}}}
 	if h.consumer != nil {
 		e.Consumer = h.consumer.tag
 	}
-	h.queue.vhost.observe(e, held.parcel)
+	h.queue.vhost.observe(e, held.Message)
 }
 
 func (o *Observer) record(e Event) {

@@ -118,6 +118,6 @@ func (ch *Channel) signalLocked() {
 // refund stops counting the message of a failed publish, as its notice leaves.
 func (ch *Channel) refund(n Notice) {
 	if n.Kind == NoticeUnroutable || n.Kind == NoticeRefused {
-		ch.vhost.broker.memory.give(n.Delivery.parcel.size())
+		ch.vhost.broker.memory.give(sizeOf(n.Delivery.message))
 	}
 }

@@ -1,5 +1,9 @@
 package warren
 
+import (
+	"github.com/warren/warren/internal/message"
+)
+
 // exceeds reports whether a backlog of that size is over a limit.
 func (s *settings) exceeds(length int, bodyBytes int64) bool {
 	return s.maxLength != noLimit && int64(length) > s.maxLength || s.maxBytes != noLimit && bodyBytes > s.maxBytes
@@ -7,14 +11,14 @@ func (s *settings) exceeds(length int, bodyBytes int64) bool {
 
 // refusesLocked reports whether a length limit keeps p out. A classic queue
 // refuses what would take it over. A quorum queue goes over, and then refuses.
-func (q *Queue) refusesLocked(p *parcel) bool {
+func (q *Queue) refusesLocked(p *message.Packed) bool {
 	switch {
 	case q.settings.overflow == DropHead:
 		return false
 	case q.quorum:
-		return q.refusing && !p.has(diedFlag) // it is publishers that it stops, not dead letters
+		return q.refusing && !p.Has(message.Died) // it is publishers that it stops, not dead letters
 	}
-	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(p.bodySize))
+	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(p.BodySize()))
 }
 
 // trimLocked holds the queue to its limits, after it or they have changed.

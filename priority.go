@@ -3,6 +3,9 @@ package warren
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
 )
 
 // priorityLanes is the backlog of a queue with a maximum priority.
@@ -11,8 +14,8 @@ type priorityLanes struct {
 	occupied [4]uint64 // a bit for each lane that is not empty
 }
 
-func (p *priorityLanes) enter(e entry) *lane {
-	i := min(int(e.parcel.priority), len(p.lanes)-1)
+func (p *priorityLanes) enter(e backlog.Entry) *lane {
+	i := min(int(e.Message.Priority()), len(p.lanes)-1)
 	if p.lanes[i] == nil {
 		p.lanes[i] = new(lane)
 	}
@@ -28,12 +31,12 @@ func (p *priorityLanes) highest() int {
 	return 64*word + bits.Len64(p.occupied[word]) - 1
 }
 
-func (p *priorityLanes) push(e entry)    { p.enter(e).push(e) }
-func (p *priorityLanes) requeue(e entry) { p.enter(e).requeue(e) }
-func (p *priorityLanes) front() entry    { return p.lanes[p.highest()].front() }
-func (p *priorityLanes) pop() entry      { return p.popFrom(p.highest()) }
+func (p *priorityLanes) push(e backlog.Entry)    { p.enter(e).push(e) }
+func (p *priorityLanes) requeue(e backlog.Entry) { p.enter(e).requeue(e) }
+func (p *priorityLanes) front() backlog.Entry    { return p.lanes[p.highest()].front() }
+func (p *priorityLanes) pop() backlog.Entry      { return p.popFrom(p.highest()) }
 
-func (p *priorityLanes) popFrom(i int) entry {
+func (p *priorityLanes) popFrom(i int) backlog.Entry {
 	e := p.lanes[i].pop()
 	if p.lanes[i].empty() {
 		p.occupied[i/64] &^= 1 << (i % 64)
@@ -41,7 +44,7 @@ func (p *priorityLanes) popFrom(i int) entry {
 	return e
 }
 
-func (p *priorityLanes) first(n int) (entries []entry) {
+func (p *priorityLanes) first(n int) (entries []backlog.Entry) {
 	for _, l := range slices.Backward(p.lanes) {
 		if l != nil {
 			entries = append(entries, l.first(n-len(entries))...)
@@ -52,11 +55,11 @@ func (p *priorityLanes) first(n int) (entries []entry) {
 
 // expire removes the expired messages at the head of every lane, not only the
 // highest, and returns the next deadline there.
-func (p *priorityLanes) expire(now instant, expired func(entry)) (next instant) {
+func (p *priorityLanes) expire(now clock.Instant, expired func(backlog.Entry)) (next clock.Instant) {
 	for i, l := range slices.Backward(p.lanes) {
 		for l != nil && !l.empty() {
-			if deadline := l.front().deadline; !deadline.passed(now) {
-				next = earlier(next, deadline)
+			if deadline := l.front().Deadline; !deadline.Passed(now) {
+				next = clock.Earlier(next, deadline)
 				break
 			}
 			expired(p.popFrom(i))

@@ -3,6 +3,8 @@ package warren
 import (
 	"cmp"
 	"context"
+
+	"github.com/warren/warren/internal/message"
 )
 
 // Publish routes a message with the given routing key. If it returns nil, at
@@ -44,7 +46,7 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 	if err != nil {
 		return err
 	}
-	if p.has(otherKeysFlag) {
+	if p.Has(message.HasOtherKeys) {
 		return x.Publish(ctx, q.name, m)
 	}
 	return q.vhost.publish(ctx, p, &route{queues: []*Queue{q}}, &m)
@@ -58,7 +60,7 @@ func (x *Exchange) checkPublishable() error {
 }
 
 // publish is the blocking publish: send, and wait for the outcome.
-func (v *VirtualHost) publish(ctx context.Context, p *parcel, r *route, m *Message) (err error) {
+func (v *VirtualHost) publish(ctx context.Context, p *message.Packed, r *route, m *Message) (err error) {
 	if m.ReplyTo == DirectReplyTo {
 		return errNoReplyConsumer
 	}
@@ -68,7 +70,7 @@ func (v *VirtualHost) publish(ctx context.Context, p *parcel, r *route, m *Messa
 	}
 	var reserved int64
 	if !m.IgnoreMemoryLimit {
-		if reserved, err = b.admit(ctx, p.cost(r.copies()), nil); err != nil {
+		if reserved, err = b.admit(ctx, costOf(p, r.copies()), nil); err != nil {
 			return err
 		}
 	}
@@ -117,7 +119,7 @@ func (o outcome) pending() <-chan struct{} {
 // send puts a publisher's message, which has been admitted, in its queues. It
 // never waits. Faults, and a store that fails, refuse it only if somebody is to
 // hear the outcome.
-func (v *VirtualHost) send(p *parcel, r *route, optional, confirmed bool) (o outcome) {
+func (v *VirtualHost) send(p *message.Packed, r *route, optional, confirmed bool) (o outcome) {
 	b := v.broker
 	if confirmed && b.faults.armed.Load() {
 		o = b.faults.next()
@@ -146,7 +148,7 @@ func (v *VirtualHost) send(p *parcel, r *route, optional, confirmed bool) (o out
 	default:
 		v.discard(p, "", ReasonUnroutable)
 		if !optional {
-			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.exchange()), p.key())
+			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange()), p.Key())
 		}
 	}
 	return o
@@ -163,7 +165,7 @@ func (t tally) unroutable() bool { return t.accepted == 0 && t.full == nil }
 // distribute gives p to each queue on its route, one lock at a time. Where that
 // makes dead letters, they are routed at once or, if there is a work list,
 // their queues are added to it.
-func (v *VirtualHost) distribute(p *parcel, r *route, later *[]*Queue) (t tally) {
+func (v *VirtualHost) distribute(p *message.Packed, r *route, later *[]*Queue) (t tally) {
 	shared := v.broker.journal != nil && r.storedCopies(p) > 1
 	for _, q := range r.queues {
 		firstCopy := t.accepted == 0 && later == nil

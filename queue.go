@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/backoff"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -19,7 +20,7 @@ type Queue struct {
 	mu        backoff.Mutex
 	chores    bool // unlock has more to do than unlock
 	settings  *settings
-	ready     backlog
+	ready     readyList
 	length    int   // of ready
 	bodyBytes int64 // in ready
 	sequence  uint64
@@ -43,9 +44,9 @@ type Queue struct {
 	dead          []deadLetter
 	dying         int // dead letters that are not yet in their next queues
 	drained       chan struct{}
-	expiry        alarm
-	lease         alarm
-	usedAt        instant
+	expiry        clock.Alarm
+	lease         clock.Alarm
+	usedAt        clock.Instant
 	absorbed      Counters // the part that is in the broker's totals
 
 	burying sync.Mutex // keeps dead letters in order; taken before mu
@@ -69,14 +70,6 @@ type queueSpec struct {
 	forReplies          bool        // hidden, for direct reply-to
 	owner               *Connection // of an exclusive queue
 	args                field.Table
-}
-
-// entry is a message's place in one queue.
-type entry struct {
-	parcel   *parcel
-	sequence uint64
-	deadline instant
-	returns  uint32 // times that it was delivered and came back
 }
 
 // DeclareQueue creates a queue, or returns the one that exists if it is the
@@ -184,7 +177,7 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 	for q.length > 0 {
 		q.discardLocked(q.popLocked(), reason)
 	}
-	q.expiry.clear()
+	q.expiry.Clear()
 	q.relentLocked()
 	return count
 }
@@ -250,7 +243,7 @@ func (q *Queue) shutLocked(cause error, reason Reason) int {
 	q.gone.set(cause)
 	q.endReason, q.chores = reason, true
 	count := q.discardReadyLocked(reason)
-	q.lease.clear()
+	q.lease.Clear()
 	q.waiters.failAll(cause)
 	if !spareHolders {
 		q.evictLocked(cause)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -166,7 +167,7 @@ func rangeProblem(most int64) func(field.Value) string {
 	return integerProblem(func(n int64) string { return boundsProblem(n, most, "max_value_exceeded") })
 }
 
-func ttlProblem(n int64) string     { return boundsProblem(n, maxMilliseconds, "value_too_large") }
+func ttlProblem(n int64) string     { return boundsProblem(n, clock.MaxMilliseconds, "value_too_large") }
 func expiresProblem(n int64) string { return cmp.Or(positiveProblem(n), ttlProblem(n)) }
 
 func positiveProblem(n int64) string {

@@ -5,7 +5,9 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -19,8 +21,8 @@ type recovery struct {
 	journal  *journal
 	clock    wallClock
 	hosts    map[recordID]*VirtualHost
-	owners   map[recordID]func(entry)
-	bodies   map[recordID]*parcel
+	owners   map[recordID]func(backlog.Entry)
+	bodies   map[recordID]*message.Packed
 	returns  map[recordID]storedReturns
 	requeues map[uint64]requeued // by turn
 }
@@ -28,8 +30,8 @@ type recovery struct {
 type storedReturns struct{ count, turn uint64 }
 
 type requeued struct {
-	into backlog
-	entry
+	into readyList
+	backlog.Entry
 }
 
 var errMalformed = errors.New("it is malformed")
@@ -37,11 +39,11 @@ var errMalformed = errors.New("it is malformed")
 func (b *Broker) recover(s Store) error {
 	j := &journal{broker: b, store: s}
 	r := recovery{Broker: b, journal: j, clock: b.wallClock()}
-	b.recovering = true
+	b.clock.Muted = true
 	if err := r.load(); err != nil {
 		return err
 	}
-	b.journal, b.recovering = j, false
+	b.journal, b.clock.Muted = j, false
 	if j.last.Load() == 0 {
 		b.saveDefaults()
 	}
@@ -100,7 +102,7 @@ func (r *recovery) load() error {
 		}
 	}
 	for _, turn := range slices.Sorted(maps.Keys(r.requeues)) {
-		r.requeues[turn].into.requeue(r.requeues[turn].entry)
+		r.requeues[turn].into.requeue(r.requeues[turn].Entry)
 	}
 	for id := range r.returns {
 		j.pending.delete(store.Returns, id, false)
@@ -182,7 +184,7 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		q, err := v.addQueueLocked(name, queueSpec{durable: true, autoDelete: f.flag("auto-delete")}.with(args))
 		if err == nil {
 			q.storedAs = id
-			insert(&r.owners, id, func(e entry) { r.restore(q, e) })
+			insert(&r.owners, id, func(e backlog.Entry) { r.restore(q, e) })
 		}
 		return err
 	case "binding":
@@ -213,9 +215,12 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 }
 
 func (r *recovery) loadBody(id recordID, value []byte) error {
-	p, err := unmarshalParcel(value)
+	p, ok := message.Unmarshal(value)
+	if !ok {
+		return errMalformed
+	}
 	insert(&r.bodies, id, p)
-	return err
+	return nil
 }
 
 func (r *recovery) loadReturns(id recordID, value []byte) error {
@@ -234,27 +239,27 @@ func (r *recovery) loadMessage(id recordID, value []byte) (err error) {
 	if !ok {
 		return errMalformed
 	}
-	e, restore := entry{parcel: r.bodies[body], sequence: id, deadline: r.clock.instant(deadline)}, r.owners[owner]
+	e, restore := backlog.Entry{Message: r.bodies[body], Sequence: id, Deadline: r.clock.instant(deadline)}, r.owners[owner]
 	switch {
-	case restore == nil || body != 0 && e.parcel == nil:
+	case restore == nil || body != 0 && e.Message == nil:
 		return ErrNotFound
 	case body != 0:
-		insert(&r.journal.bodies, e.parcel, sharedBody{id: body, copies: r.journal.bodies[e.parcel].copies + 1})
+		insert(&r.journal.bodies, e.Message, sharedBody{id: body, copies: r.journal.bodies[e.Message].copies + 1})
 	default:
-		if e.parcel, err = unmarshalParcel(value); err != nil {
-			return err
+		if e.Message, ok = message.Unmarshal(value); !ok {
+			return errMalformed
 		}
 	}
 	restore(e)
 	return nil
 }
 
-func (r *recovery) restore(q *Queue, e entry) {
-	s, returned := r.returns[e.sequence]
-	delete(r.returns, e.sequence)
-	e.returns = uint32(s.count)
+func (r *recovery) restore(q *Queue, e backlog.Entry) {
+	s, returned := r.returns[e.Sequence]
+	delete(r.returns, e.Sequence)
+	e.Requeues = uint32(s.count)
 	q.counters.Enqueued++
-	q.charge(&q.vhost.broker.memory, e.parcel)
+	q.charge(&q.vhost.broker.memory, e.Message)
 	q.enteredLocked(e)
 	switch lanes, _ := q.ready.(*quorumLanes); {
 	case !returned || lanes == nil:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
 
@@ -46,15 +47,17 @@ func (ch *Channel) consumeReplies(o ConsumeOptions) (tag string, err error) {
 }
 
 // addressReplies puts the channel's own address in a request.
-func (ch *Channel) addressReplies(p *parcel) (*parcel, error) {
-	if replyTo, _ := p.properties().Get(property.ReplyTo); replyTo != DirectReplyTo {
+func (ch *Channel) addressReplies(p *message.Packed) (*message.Packed, error) {
+	if replyTo, _ := p.Properties().Get(property.ReplyTo); replyTo != DirectReplyTo {
 		return p, nil
 	}
 	q := ch.replies.Load()
 	if q == nil {
 		return nil, errNoReplyConsumer
 	}
-	return p.withProperties(p.properties().With(property.ReplyTo, q.name)), nil
+	c := p.Unpack()
+	c.Properties = c.Properties.With(property.ReplyTo, q.name)
+	return c.Pack(), nil
 }
 
 // replyPseudoQueue is what declaring DirectReplyTo itself gives. RabbitMQ allows
@@ -67,8 +70,8 @@ func (v *VirtualHost) replyPseudoQueue() *Queue {
 }
 
 // unlessLateReply forgives a channel for answering a requester who has gone.
-func unlessLateReply(p *parcel, err error) error {
-	if p.exchange() == "" && strings.HasPrefix(p.key(), DirectReplyTo+".") && errors.Is(err, ErrUnroutable) {
+func unlessLateReply(p *message.Packed, err error) error {
+	if p.Exchange() == "" && strings.HasPrefix(p.Key(), DirectReplyTo+".") && errors.Is(err, ErrUnroutable) {
 		return nil
 	}
 	return err

@@ -1,5 +1,10 @@
 package warren
 
+import (
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/message"
+)
+
 var errRestarted error = refusal(codeConnectionForced, ErrClosed, shutdownText).and(ErrRestarted)
 
 // Restart does to the broker what stopping and starting does to RabbitMQ 4.2.
@@ -23,9 +28,11 @@ func (b *Broker) Restart() error {
 
 // These decide what outlives the broker's process, real or pretended. Whatever
 // they do not name does.
-func (q *Queue) survives() bool       { return q.durable }
-func (d destination) survives() bool  { return d.queue == nil || d.queue.survives() }
-func (q *Queue) keeps(p *parcel) bool { return q.survives() && (p.has(persistentFlag) || q.quorum) }
+func (q *Queue) survives() bool      { return q.durable }
+func (d destination) survives() bool { return d.queue == nil || d.queue.survives() }
+func (q *Queue) keeps(p *message.Packed) bool {
+	return q.survives() && (p.Has(message.Persistent) || q.quorum)
+}
 
 // evict ends the queue's consumers, and takes back what plain handles hold.
 func (q *Queue) evict(cause error) {
@@ -63,12 +70,12 @@ func (q *Queue) restart() {
 }
 
 func (q *Queue) sieveLocked() {
-	waiting := make([]entry, q.length)
+	waiting := make([]backlog.Entry, q.length)
 	for i := range waiting {
 		waiting[i] = q.popLocked()
 	}
 	for _, e := range waiting {
-		if q.keeps(e.parcel) {
+		if q.keeps(e.Message) {
 			q.ready.push(e)
 			q.enteredLocked(e)
 		} else {

@@ -4,15 +4,17 @@ import (
 	"sync"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/message"
 )
 
 // walk is the routing of one message: from exchange to exchange, each visited
 // once, collecting queues. Walks are pooled, so routing allocates nothing.
 type walk struct {
 	key       string
-	parcel    *parcel
+	contents  *message.Contents
 	exchanges set[*Exchange] // in order of visit
 	queues    set[*Queue]
+	own       message.Contents // for whoever has nowhere else to keep them
 	result    route
 	matched   bool // the exchange being visited has a matching binding
 	trie      trieWalk
@@ -21,14 +23,15 @@ type walk struct {
 var walks = sync.Pool{New: func() any { return new(walk) }}
 
 // walk finds where p goes from x. The caller frees the result.
-func (x *Exchange) walk(p *parcel) *walk {
+func (x *Exchange) walk(p *message.Packed) *walk {
 	w := walks.Get().(*walk)
-	w.run(x, p.key(), p)
+	w.own = p.Unpack()
+	w.run(x, &w.own)
 	return w
 }
 
-func (w *walk) run(x *Exchange, key string, p *parcel) {
-	w.key, w.parcel = key, p
+func (w *walk) run(x *Exchange, c *message.Contents) {
+	w.key, w.contents = c.Key, c
 	w.exchanges.items = append(w.exchanges.items, x)
 	for i := 0; i < len(w.exchanges.items); i++ {
 		w.visit(w.exchanges.items[i])
@@ -36,14 +39,14 @@ func (w *walk) run(x *Exchange, key string, p *parcel) {
 }
 
 func (w *walk) visit(x *Exchange) {
-	if x.delayer != nil && delayOf(w.parcel) > 0 {
+	if x.delayer != nil && delayOf(w.contents.Properties) > 0 {
 		w.result.delayers = append(w.result.delayers, x.delayer)
 		return
 	}
 	w.matched = false
 	x.router.route(w, w.key)
-	if w.parcel.has(otherKeysFlag) {
-		for _, key := range texts(w.parcel.otherKeys()) {
+	if w.contents.OtherKeys != "" {
+		for _, key := range texts(w.contents.OtherKeys) {
 			x.router.route(w, key)
 		}
 	}
@@ -94,7 +97,8 @@ func (w *walk) route() *route {
 }
 
 func (w *walk) free() {
-	w.key, w.parcel, w.result.queues, w.result.delayers = "", nil, nil, nil
+	w.key, w.contents, w.result.queues, w.result.delayers = "", nil, nil, nil
+	w.own = message.Contents{}
 	w.exchanges.reset()
 	w.queues.reset()
 	walks.Put(w)
@@ -123,16 +127,16 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 	if x.gone.err() != nil || len(key) > maxName {
 		return nil
 	}
-	p := &noParcel
+	w := walks.Get().(*walk)
+	w.own.Key = key
 	if len(headers) > 0 {
-		var err error
-		if p, err = x.compose(key, &Message{Headers: headers}); err != nil {
+		if x.composeInto(&w.own, nil, key, &Message{Headers: headers}) != nil {
+			w.free()
 			return nil
 		}
-		p = withoutDelay(p)
+		markDelayServed(&w.own)
 	}
-	w := walks.Get().(*walk)
-	w.run(x, key, p)
+	w.run(x, &w.own)
 	var queues []*Queue
 	if found := w.queues.items; len(found) > 0 {
 		queues = make([]*Queue, len(found)) // quicker than slices.Clone
@@ -142,4 +146,4 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 	return queues
 }
 
-func (w *walk) headers() field.Table { return w.parcel.properties().Headers() }
+func (w *walk) headers() field.Table { return w.contents.Properties.Headers() }

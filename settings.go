@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 )
 
@@ -24,7 +25,7 @@ const noLimit = -1
 
 var defaultSettings = settings{
 	maxLength: noLimit, maxBytes: noLimit, overflow: DropHead, deliveryLimit: noLimit,
-	ttl: never, expires: never, ackTimeout: never,
+	ttl: clock.Never, expires: clock.Never, ackTimeout: clock.Never,
 }
 
 // newSettings applies RabbitMQ's precedence: of two limits the stricter wins,
@@ -41,9 +42,9 @@ func newSettings(spec queueSpec, policy field.Table) *settings {
 	}
 	period := func(name string) time.Duration {
 		if n, ok := number(name); ok && n >= 0 {
-			return duration(n)
+			return clock.Duration(n)
 		}
-		return never
+		return clock.Never
 	}
 	text := func(name string) field.Value { return cmp.Or(spec.args.Get("x-"+name), policy.Get(name)) }
 

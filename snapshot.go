@@ -257,7 +257,7 @@ func (q *Queue) Peek(n int) ([]Delivery, error) {
 	}
 	var peeked []Delivery
 	for _, e := range q.ready.first(n) {
-		peeked = append(peeked, Delivery{parcel: e.parcel, place: place{returns: e.returns}})
+		peeked = append(peeked, Delivery{message: e.Message, place: place{requeues: e.Requeues}})
 	}
 	return peeked, nil
 }

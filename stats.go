@@ -3,6 +3,8 @@ package warren
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/message"
 )
 
 // Reason is why a message was dead-lettered or discarded.
@@ -113,7 +115,7 @@ func (t *totals) read() (_ Counters, published uint64) {
 }
 
 // discard counts a message that the broker drops, from a queue or before any.
-func (v *VirtualHost) discard(p *parcel, queue string, reason Reason) {
+func (v *VirtualHost) discard(p *message.Packed, queue string, reason Reason) {
 	v.broker.totals.discarded[reason].Add(1)
 	kind := EventDiscarded
 	if reason == ReasonUnroutable {

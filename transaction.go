@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"slices"
+
+	"github.com/warren/warren/internal/message"
 )
 
 // transaction is what a channel has been told since its last commit or rollback.
@@ -16,7 +18,7 @@ type transaction struct {
 // postponed is a publish that has been checked and routed, as RabbitMQ does
 // before the commit. It counts towards the memory limit.
 type postponed struct {
-	parcel   *parcel
+	Message  *message.Packed
 	route    *route
 	optional bool
 }
@@ -50,13 +52,13 @@ func (ch *Channel) Transact() error {
 	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
 }
 
-func (ch *Channel) postpone(p *parcel, r *route, optional bool) error {
+func (ch *Channel) postpone(p *message.Packed, r *route, optional bool) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if err := ch.gone.err(); err != nil {
 		return err
 	}
-	ch.vhost.broker.memory.take(p.size())
+	ch.vhost.broker.memory.take(sizeOf(p))
 	ch.tx.publishes = append(ch.tx.publishes, postponed{p, &route{slices.Clone(r.queues), r.delayers}, optional})
 	return nil
 }
@@ -92,13 +94,13 @@ func (ch *Channel) Commit(ctx context.Context) error {
 	var outcomes []outcome
 	for _, p := range tx.publishes {
 		lost := p.lost()
-		o := ch.vhost.send(p.parcel, p.route, p.optional, true)
-		if o.err = cmp.Or(lost, unlessLateReply(p.parcel, o.err)); errors.Is(o.err, ErrUnroutable) {
-			ch.report(p.parcel, outcome{err: o.err}, false)
+		o := ch.vhost.send(p.Message, p.route, p.optional, true)
+		if o.err = cmp.Or(lost, unlessLateReply(p.Message, o.err)); errors.Is(o.err, ErrUnroutable) {
+			ch.report(p.Message, outcome{err: o.err}, false)
 			o.err = nil
 		}
 		outcomes = append(outcomes, o)
-		b.memory.give(p.parcel.size())
+		b.memory.give(sizeOf(p.Message))
 	}
 	if slices.ContainsFunc(outcomes, func(o outcome) bool { return errors.Is(o.err, ErrStore) }) {
 		for i := range tx.claims {
@@ -130,7 +132,7 @@ func (ch *Channel) Rollback() error {
 
 func (ch *Channel) rollBackLocked() {
 	for _, p := range ch.tx.publishes {
-		ch.vhost.broker.memory.give(p.parcel.size())
+		ch.vhost.broker.memory.give(sizeOf(p.Message))
 	}
 	ch.tags.restore(ch.tx.claims)
 	ch.tx = transaction{}
