@@ -104,7 +104,7 @@ func (q *Queue) requeueLocked(e backlog.Entry, seen, abandoned bool) {
 	case seen && limit != noLimit && int64(e.Requeues) > limit:
 		q.deadLetterLocked(e, ReasonDeliveryLimit)
 		return
-	case seen && !abandoned && q.quorum && limit == noLimit:
+	case seen && !abandoned && q.traits.CountsDeliveries && limit == noLimit:
 		// With no limit, a poison message would block the queue. It loses its priority too.
 		e.Sequence = q.nextSequenceLocked(e, false)
 		q.ready.(*quorumLanes).normal.Push(e)
@@ -112,7 +112,7 @@ func (q *Queue) requeueLocked(e backlog.Entry, seen, abandoned bool) {
 		q.ready.requeue(e)
 	}
 	q.enteredLocked(e)
-	if q.quorum && q.storedAs != 0 && e.Requeues > 0 {
+	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
 		q.vhost.broker.journal.returned(before, e)
 	}
 }

@@ -20,7 +20,7 @@ type readyList interface {
 }
 
 func newBacklog(spec queueSpec) readyList {
-	if spec.quorum {
+	if spec.traits.TwoPriorities {
 		return new(quorumLanes)
 	}
 	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok {

@@ -134,7 +134,7 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 func byQueueAndHolder(a, b claim) int {
 	x, y := a.holder.consumer, b.holder.consumer
 	switch order := byQueue(a, b); {
-	case order != 0 || !a.holder.queue.quorum:
+	case order != 0 || !a.holder.queue.traits.RequeuesByConsumer:
 		return order
 	case x != nil && y != nil:
 		return cmp.Compare(x.serial, y.serial)

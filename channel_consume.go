@@ -27,7 +27,7 @@ func (ch *Channel) Consume(queue string, options *ConsumeOptions) (tag string, e
 	if err != nil {
 		return "", err
 	}
-	if q.quorum && limited {
+	if q.traits.NoSharedPrefetch && limited {
 		return "", notImplemented("%s does not support global qos", q.resource())
 	}
 	return ch.consume(q, o)
@@ -137,7 +137,7 @@ func (s *sharedPrefetch) full() bool { return s.limit > 0 && s.used+s.gets >= s.
 
 func (s *sharedPrefetch) take(c *Consumer) bool {
 	switch {
-	case c.queue.quorum:
+	case c.queue.traits.NoSharedPrefetch:
 	case s.full():
 		if !c.starved {
 			c.starved = true
@@ -152,7 +152,7 @@ func (s *sharedPrefetch) take(c *Consumer) bool {
 
 func (s *sharedPrefetch) give(claims []claim) {
 	for _, c := range claims {
-		if c.holder.consumer != nil && !c.holder.queue.quorum {
+		if c.holder.consumer != nil && !c.holder.queue.traits.NoSharedPrefetch {
 			s.used--
 		}
 	}

@@ -72,7 +72,7 @@ type Consumer struct {
 // one is exclusive and others are.
 func (q *Queue) Consume(ctx context.Context, options *ConsumeOptions) (*Consumer, error) {
 	o := orZero(options)
-	if o.Exclusive && q.quorum {
+	if o.Exclusive && q.traits.NoExclusiveConsumers {
 		return nil, notImplemented("quorum %s has no exclusive consumers: declare it with SingleActiveConsumer", q.resource())
 	}
 	c, err := q.newConsumer(o, nil)
@@ -124,7 +124,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 	if err := q.gone.err(); err != nil {
 		return err
 	}
-	exclusive := o.Exclusive && !q.quorum
+	exclusive := o.Exclusive && !q.traits.NoExclusiveConsumers
 	if q.exclusive != nil || exclusive && (q.consumers > 0 || q.singleActive) {
 		return forbidden("%s in exclusive use", q.resource())
 	}

@@ -59,7 +59,7 @@ func (d Delivery) EncodedProperties() string {
 }
 
 func (d Delivery) properties() property.List {
-	if d.requeues > 0 && d.holder != nil && d.holder.queue.quorum {
+	if d.requeues > 0 && d.holder != nil && d.holder.queue.traits.CountsDeliveries {
 		return withHeaders(d.message.Properties(), Table{deliveryCountHeader: int64(d.requeues)})
 	}
 	return d.content().Properties()

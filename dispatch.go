@@ -28,12 +28,12 @@ func (q *Queue) enqueueLocked(p *message.Packed, shared bool) bool {
 	}
 	// While messages are ready no consumer has room, so only an empty queue can
 	// hand one straight on. A quorum queue counts turns, so it takes no short cut.
-	if q.length == 0 && !q.quorum && q.offerLocked(e) {
+	if q.length == 0 && !q.traits.TwoPriorities && q.offerLocked(e) {
 		return true
 	}
 	q.ready.push(e)
 	q.enteredLocked(e)
-	if q.quorum && q.length == 1 && q.offerLocked(e) {
+	if q.traits.TwoPriorities && q.length == 1 && q.offerLocked(e) {
 		q.popLocked()
 	}
 	if s.limited || e.Deadline != 0 || q.expiry.IsSet() {
@@ -75,7 +75,7 @@ func (q *Queue) popLocked() backlog.Entry {
 // rebalanceLocked is dispatchLocked for when the backlog may have grown.
 func (q *Queue) rebalanceLocked() {
 	if q.settings.limited {
-		if q.quorum {
+		if q.traits.SoftLimit {
 			q.dispatchLocked() // it counts only what its consumers have no room for
 		}
 		q.trimLocked()
@@ -117,7 +117,7 @@ func (q *Queue) offerLocked(e backlog.Entry) bool {
 	}
 	for c := q.rotation.first(); c != nil; c = q.rotation.first() {
 		if c.acceptLocked(e) {
-			if c.rank.advance(); q.quorum && c.held >= c.prefetch {
+			if c.rank.advance(); q.traits.DropsFullConsumers && c.held >= c.prefetch {
 				c.leaveRotation() // a classic queue finds out only at its next turn
 			}
 			return true
@@ -132,7 +132,7 @@ func (q *Queue) offerLocked(e backlog.Entry) bool {
 func (q *Queue) retireLocked(e backlog.Entry, moved bool) {
 	q.refund(&q.vhost.broker.memory, e.Message)
 	if q.stores(e.Message) {
-		q.vhost.broker.journal.remove(e, q.quorum, moved)
+		q.vhost.broker.journal.remove(e, q.traits.CountsDeliveries, moved)
 	}
 }
 

@@ -22,7 +22,7 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 	if err := q.gone.err(); err != nil {
 		return false, err
 	}
-	if q.quorum && q.singleActive {
+	if q.traits.PreemptsActiveConsumer && q.singleActive {
 		return false, refusal(codeResourceLocked, ErrAccessRefused,
 			"cannot obtain access to locked %s. basic.get operations are not supported by <<\"quorum\">> queues with single active consumer", q.resource())
 	}

@@ -15,7 +15,7 @@ func (q *Queue) refusesLocked(p *message.Packed) bool {
 	switch {
 	case q.settings.overflow == DropHead:
 		return false
-	case q.quorum:
+	case q.traits.SoftLimit:
 		return q.refusing && !p.Has(message.Died) // it is publishers that it stops, not dead letters
 	}
 	return q.settings.exceeds(q.length+1, q.bodyBytes+int64(p.BodySize()))
@@ -25,7 +25,7 @@ func (q *Queue) refusesLocked(p *message.Packed) bool {
 func (q *Queue) trimLocked() {
 	s := q.settings
 	if s.overflow != DropHead {
-		q.refusing = q.refusing || q.quorum && s.exceeds(q.length, q.bodyBytes)
+		q.refusing = q.refusing || q.traits.SoftLimit && s.exceeds(q.length, q.bodyBytes)
 		return
 	}
 	for s.exceeds(q.length, q.bodyBytes) {

@@ -2,14 +2,11 @@ package warren
 
 import (
 	"cmp"
-	"crypto/rand"
-	"encoding/base64"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/backoff"
 	"github.com/warren/warren/internal/clock"
-	"github.com/warren/warren/internal/field"
 )
 
 // Queue holds messages until they are consumed and settled. It is safe for
@@ -60,69 +57,6 @@ type Queue struct {
 	// Guarded by vhost.mu.
 	incoming               bindings
 	policy, operatorPolicy *policy
-}
-
-// queueSpec is a declaration in its one internal form.
-type queueSpec struct {
-	durable, autoDelete bool
-	quorum              bool
-	singleActive        bool
-	forReplies          bool        // hidden, for direct reply-to
-	owner               *Connection // of an exclusive queue
-	args                field.Table
-}
-
-// DeclareQueue creates a queue, or returns the one that exists if it is the
-// same. With an empty name the broker makes one up. Options may be nil.
-//
-// It returns [ErrConflict], naming the field, if one exists that differs,
-// [ErrInvalid] for bad options, [ErrAccessRefused] for a name that starts with
-// "amq.", and [ErrNotImplemented] for a stream.
-func (v *VirtualHost) DeclareQueue(name string, options *QueueOptions) (*Queue, error) {
-	return v.declareQueue(name, orZero(options), nil)
-}
-
-// declareQueue acts for a connection, or with full trust if that is nil.
-func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) (_ *Queue, err error) {
-	if o.Durable {
-		defer v.broker.journal.awaitDefinitions(&err)
-	}
-	r := v.queueNamed(name)
-	if err := cmp.Or(checkName("queue name", name), checkNotReserved(r)); err != nil {
-		return nil, err
-	}
-	if name == "" {
-		r.name = randomName("amq.gen-")
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	spec, err := o.spec(r, v.options.DefaultQueueType, by)
-	if err := cmp.Or(v.gone.err(), err); err != nil {
-		return nil, err
-	}
-	if name == "" && spec.quorum {
-		return nil, invalid("Cannot declare a server-named queue for type rabbit_quorum_queue")
-	}
-	if err := by.may(configure, r); err != nil {
-		return nil, err
-	}
-	if q := v.queues.Get(r.name); q != nil {
-		if err := q.checkEquivalent(spec); err != nil {
-			return nil, err
-		}
-		q.touch()
-		return q, nil
-	}
-	if err := cmp.Or(by.mayForward(r, spec.args, deadLetterExchangeArgument), spec.check(r)); err != nil {
-		return nil, err
-	}
-	return v.addQueueLocked(r.name, spec)
-}
-
-func randomName(prefix string) string {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // documented never to fail
-	return prefix + base64.RawURLEncoding.EncodeToString(id[:])
 }
 
 func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error) {
@@ -191,9 +125,9 @@ func (q *Queue) Delete(options *DeleteOptions) (ready int, err error) {
 	o := orZero(options)
 	return q.deleteIf(func() error {
 		switch {
-		case q.quorum && o.IfUnused:
+		case q.traits.NoConditionalDelete && o.IfUnused:
 			return q.noConditionalDelete("if-unused")
-		case q.quorum && o.IfEmpty:
+		case q.traits.NoConditionalDelete && o.IfEmpty:
 			return q.noConditionalDelete("if-empty")
 		case o.IfEmpty && q.length > 0:
 			return conflict("%s not empty", q.resource())
@@ -307,4 +241,13 @@ func (q *Queue) unlockLeavingDead() bool {
 	hasDead := len(q.dead) > 0 || gone && q.dying > 0
 	q.mu.Unlock()
 	return hasDead
+}
+
+// configure puts new settings in force. Messages keep the deadlines they have.
+func (q *Queue) configure(s *settings) {
+	q.lock()
+	defer q.unlock()
+	q.settings = s
+	q.touchLocked()
+	q.rebalanceLocked()
 }

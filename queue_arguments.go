@@ -190,3 +190,17 @@ var (
 	overflowProblem           = choiceProblem("invalid_overflow", DropHead, RejectPublish, RejectPublishDLX)
 	leaderLocatorProblem      = choiceProblem("invalid_queue_locator_arg", "client-local", "balanced", "random", "least-leaders")
 )
+
+func (s queueSpec) checkQuorumFlags(r resource) error {
+	switch {
+	case !s.quorum:
+		return nil
+	case s.autoDelete:
+		return invalid("invalid property 'auto-delete' for %s", r)
+	case s.owner != nil:
+		return invalid("invalid property 'exclusive-owner' for %s", r)
+	case !s.durable:
+		return invalid("invalid property 'non-durable' for %s", r)
+	}
+	return nil
+}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/queuetype"
 )
 
 // QueueType is the "x-queue-type" of a queue.
@@ -121,7 +122,10 @@ func (o QueueOptions) spec(r resource, defaultType QueueType, by *Connection) (s
 
 func (s queueSpec) with(args field.Table) queueSpec {
 	s.args = args
-	s.quorum = s.queueType() == Quorum
+	s.quorum, s.traits = s.queueType() == Quorum, queuetype.Classic
+	if s.quorum {
+		s.traits = queuetype.Quorum
+	}
 	s.singleActive = args.Get(singleActiveArgument).Decode() == true
 	return s
 }
@@ -129,4 +133,15 @@ func (s queueSpec) with(args field.Table) queueSpec {
 func (s queueSpec) queueType() QueueType {
 	name, _ := s.args.Get(queueTypeArgument).Text()
 	return QueueType(name)
+}
+
+// queueSpec is a declaration in its one internal form.
+type queueSpec struct {
+	durable, autoDelete bool
+	traits              *queuetype.Traits
+	quorum              bool
+	singleActive        bool
+	forReplies          bool        // hidden, for direct reply-to
+	owner               *Connection // of an exclusive queue
+	args                field.Table
 }

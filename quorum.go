@@ -11,20 +11,6 @@ const (
 	lowestHighPriority   = 5
 )
 
-func (s queueSpec) checkQuorumFlags(r resource) error {
-	switch {
-	case !s.quorum:
-		return nil
-	case s.autoDelete:
-		return invalid("invalid property 'auto-delete' for %s", r)
-	case s.owner != nil:
-		return invalid("invalid property 'exclusive-owner' for %s", r)
-	case !s.durable:
-		return invalid("invalid property 'non-durable' for %s", r)
-	}
-	return nil
-}
-
 func (q *Queue) noConditionalDelete(flag string) error {
 	return notImplemented("cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues", q.resource(), flag)
 }

@@ -29,7 +29,7 @@ func (ch *Channel) consumeReplies(o ConsumeOptions) (tag string, err error) {
 	v.mu.Lock()
 	var q *Queue
 	if err = v.gone.err(); err == nil {
-		q, err = v.addQueueLocked(randomName(DirectReplyTo+"."), queueSpec{autoDelete: true, forReplies: true})
+		q, err = v.addQueueLocked(randomName(DirectReplyTo+"."), queueSpec{autoDelete: true, forReplies: true}.with(""))
 	}
 	v.mu.Unlock()
 	if err != nil {
@@ -64,7 +64,7 @@ func (ch *Channel) addressReplies(p *message.Packed) (*message.Packed, error) {
 // that for clients which declare all that they consume. It can hold nothing,
 // and always claims one consumer.
 func (v *VirtualHost) replyPseudoQueue() *Queue {
-	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane), consumers: 1}
+	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane), consumers: 1, queueSpec: queueSpec{}.with("")}
 	q.gone.set(notFound(q.resource()))
 	return q
 }

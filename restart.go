@@ -31,7 +31,7 @@ func (b *Broker) Restart() error {
 func (q *Queue) survives() bool      { return q.durable }
 func (d destination) survives() bool { return d.queue == nil || d.queue.survives() }
 func (q *Queue) keeps(p *message.Packed) bool {
-	return q.survives() && (p.Has(message.Persistent) || q.quorum)
+	return q.survives() && (p.Has(message.Persistent) || q.traits.KeepsTransient)
 }
 
 // evict ends the queue's consumers, and takes back what plain handles hold.
@@ -58,7 +58,7 @@ func (q *Queue) evict(cause error) {
 func (q *Queue) restart() {
 	q.evict(errRestarted)
 	q.lock()
-	if !q.quorum { // which keeps them all
+	if !q.traits.KeepsTransient { // which keeps them all
 		q.sieveLocked()
 	}
 	q.touchLocked()

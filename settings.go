@@ -14,6 +14,7 @@ type settings struct {
 	limited             bool  // by either of the next two
 	maxLength, maxBytes int64 // or noLimit
 	overflow            Overflow
+	atLeastOnce         bool          // a dead letter stays until its targets have taken it
 	deliveryLimit       int64         // or noLimit
 	ttl                 time.Duration // or never, as are the next two
 	expires, ackTimeout time.Duration
@@ -66,6 +67,8 @@ func newSettings(spec queueSpec, policy field.Table) *settings {
 		if overflow, _ = cmp.Or(policy.Get("overflow"), text("overflow")).Text(); overflow == string(RejectPublishDLX) {
 			overflow = ""
 		}
+		strategy, _ := text("dead-letter-strategy").Text()
+		s.atLeastOnce = strategy == "at-least-once" && overflow == string(RejectPublish)
 	}
 	if s.overflow = cmp.Or(Overflow(overflow), DropHead); s == defaultSettings {
 		return &defaultSettings
@@ -83,13 +86,4 @@ func stricter(a, b field.Value) field.Value {
 		return b
 	}
 	return a
-}
-
-// configure puts new settings in force. Messages keep the deadlines they have.
-func (q *Queue) configure(s *settings) {
-	q.lock()
-	defer q.unlock()
-	q.settings = s
-	q.touchLocked()
-	q.rebalanceLocked()
 }

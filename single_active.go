@@ -8,7 +8,7 @@ func (q *Queue) electLocked() {
 		return
 	}
 	if q.active != nil {
-		if !q.quorum || q.active.rank == q.rotation.ranks[0] {
+		if !q.traits.PreemptsActiveConsumer || q.active.rank == q.rotation.ranks[0] {
 			q.active.serve(true)
 			return
 		}

@@ -1,0 +1,41 @@
+// Package queuetype describes RabbitMQ's types of queue as data.
+package queuetype
+
+// Traits are the ways in which a type of queue departs from a classic one.
+type Traits struct {
+	// TwoPriorities serves two messages of high priority for each other one, and
+	// requeued messages before either, in the order in which they came back.
+	TwoPriorities bool
+	// CountsDeliveries keeps each message's requeues in a header and in the store,
+	// and holds them to a delivery limit.
+	CountsDeliveries bool
+	// KeepsTransient lets every message survive a restart.
+	KeepsTransient bool
+	// SoftLimit applies a length limit only to what the consumers have no room
+	// for. To reject publishes, the queue first goes over its limit, and then
+	// refuses until it is down to four fifths of it.
+	SoftLimit bool
+
+	// DropsFullConsumers takes a consumer out of the rotation as soon as it is
+	// full, where a classic queue finds that out at its next turn.
+	DropsFullConsumers bool
+	// RequeuesByConsumer takes a closing channel's messages back consumer by
+	// consumer, not in order of delivery tag.
+	RequeuesByConsumer bool
+	// PreemptsActiveConsumer makes a single active consumer yield to one of higher
+	// priority. Such a queue also refuses gets.
+	PreemptsActiveConsumer bool
+
+	// What the type does not support.
+	NoExclusiveConsumers, NoSharedPrefetch, NoConditionalDelete bool
+}
+
+// The traits of each type.
+var (
+	Classic = &Traits{}
+	Quorum  = &Traits{
+		TwoPriorities: true, CountsDeliveries: true, KeepsTransient: true, SoftLimit: true,
+		DropsFullConsumers: true, RequeuesByConsumer: true, PreemptsActiveConsumer: true,
+		NoExclusiveConsumers: true, NoSharedPrefetch: true, NoConditionalDelete: true,
+	}
+)
