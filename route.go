@@ -26,16 +26,18 @@ var walks = sync.Pool{New: func() any { return new(walk) }}
 func (x *Exchange) walk(p *message.Packed) *walk {
 	w := walks.Get().(*walk)
 	w.own = p.Unpack()
-	w.run(x, &w.own)
+	_ = w.run(x, &w.own)
 	return w
 }
 
-func (w *walk) run(x *Exchange, c *message.Contents) {
+// run finds where c goes from x. Only an exchange type of the user's can fail.
+func (w *walk) run(x *Exchange, c *message.Contents) error {
 	w.key, w.contents = c.Key, c
 	w.exchanges.items = append(w.exchanges.items, x)
 	for i := 0; i < len(w.exchanges.items); i++ {
 		w.visit(w.exchanges.items[i])
 	}
+	return nil
 }
 
 func (w *walk) visit(x *Exchange) {
@@ -90,17 +92,22 @@ func (w *walk) addAll(s *bindingSet) {
 	}
 }
 
-// route is valid until the walk is freed.
+// route is valid until the walk is reset.
 func (w *walk) route() *route {
 	w.result.queues = w.queues.items
 	return &w.result
 }
 
-func (w *walk) free() {
+// reset makes the walk ready for another run.
+func (w *walk) reset() {
 	w.key, w.contents, w.result.queues, w.result.delayers = "", nil, nil, nil
 	w.own = message.Contents{}
 	w.exchanges.reset()
 	w.queues.reset()
+}
+
+func (w *walk) free() {
+	w.reset()
 	walks.Put(w)
 }
 
@@ -136,7 +143,7 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 		}
 		markDelayServed(&w.own)
 	}
-	w.run(x, &w.own)
+	_ = w.run(x, &w.own)
 	var queues []*Queue
 	if found := w.queues.items; len(found) > 0 {
 		queues = make([]*Queue, len(found)) // quicker than slices.Clone
