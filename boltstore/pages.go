@@ -3,6 +3,7 @@ package boltstore
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"io"
@@ -36,33 +37,53 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// checkPages needs both of bbolt's roots to be whole. Finding the newer one
-// damaged, bbolt would go back to the older, and forget a commit without a word.
-func checkPages(file *os.File, pageSize int) error {
+// meta is what the newer of bbolt's two meta pages says.
+type meta struct{ pageSize, root, count, commit uint64 }
+
+// readMeta needs both meta pages to be whole. Finding the newer one damaged,
+// bbolt would go back to the older, and forget a commit without a word.
+func readMeta(file io.ReaderAt) (newest meta, err error) {
+	for id := range uint64(2) {
+		var page [headerSize + metaSize]byte
+		_, err := file.ReadAt(page[:], int64(id*newest.pageSize))
+		if errors.Is(err, io.EOF) {
+			return meta{}, damaged("it is cut short")
+		}
+		if err != nil {
+			return meta{}, err
+		}
+		m, sum := page[headerSize:], fnv.New64a()
+		sum.Write(m[:metaSize-8])
+		if sum.Sum64() != native.Uint64(m[metaSize-8:]) || native.Uint64(page[:]) != id || native.Uint16(page[8:]) != metaPage {
+			return meta{}, damaged("page %d fails its checksum", id)
+		}
+		if commit := native.Uint64(m[48:]); commit >= newest.commit {
+			newest = meta{pageSize: uint64(native.Uint32(m[8:])), root: native.Uint64(m[16:]), count: native.Uint64(m[40:]), commit: commit}
+		}
+	}
+	return newest, nil
+}
+
+// checkHead is readMeta, and checks that the file has all the pages that it should.
+func checkHead(file *os.File) (meta, error) {
 	info, err := file.Stat()
+	if err != nil {
+		return meta{}, err
+	}
+	m, err := readMeta(file)
+	if err == nil && m.count > uint64(info.Size())/m.pageSize {
+		err = damaged("it is cut short")
+	}
+	return m, err
+}
+
+func checkPages(file *os.File) error {
+	m, err := checkHead(file)
 	if err != nil {
 		return err
 	}
-	var root, count, newest uint64
-	for id := range uint64(2) {
-		var page [headerSize + metaSize]byte
-		if _, err := file.ReadAt(page[:], int64(id)*int64(pageSize)); err != nil {
-			return err
-		}
-		meta, sum := page[headerSize:], fnv.New64a()
-		sum.Write(meta[:metaSize-8])
-		if sum.Sum64() != native.Uint64(meta[metaSize-8:]) || native.Uint64(page[:]) != id || native.Uint16(page[8:]) != metaPage {
-			return damaged("page %d fails its checksum", id)
-		}
-		if commit := native.Uint64(meta[48:]); commit >= newest {
-			root, count, newest = native.Uint64(meta[16:]), native.Uint64(meta[40:]), commit
-		}
-	}
-	if count > uint64(info.Size())/uint64(pageSize) {
-		return damaged("it is cut short")
-	}
-	p := pages{file, uint64(pageSize), make([]bool, count)}
-	return p.checkTree(root, bucketElement, nil, nil)
+	p := pages{file, m.pageSize, make([]bool, m.count)}
+	return p.checkTree(m.root, bucketElement, nil, nil)
 }
 
 // read returns a page with those that continue it. None may be reached twice.

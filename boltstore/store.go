@@ -8,19 +8,13 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -34,13 +28,9 @@ var (
 )
 
 const (
-	fileName      = "warren.db"
-	draftSuffix   = ".new"
-	formatVersion = 1
+	formatVersion = 2
 	keySize       = 8
 	checksumSize  = 4
-	// lockTimeout is below bbolt's pause between tries, so it tries once.
-	lockTimeout = time.Millisecond
 )
 
 var (
@@ -52,103 +42,34 @@ var (
 		store.Returns:     []byte("returns"),
 		store.Messages:    []byte("messages"),
 	}
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
+	versionValue = appendChecked(nil, versionKey, binary.BigEndian.AppendUint32(nil, formatVersion), "")
 )
 
 type boltStore struct {
-	db *bolt.DB
-}
-
-// Open opens the store in dir, and creates both if need be, private to their
-// owner. It reads the whole file, to check it, before it writes anything.
-//
-// It returns [ErrInUse], [ErrDamaged] or [ErrNewerFormat], and then leaves the
-// file as it was.
-func Open(dir string) (warren.Store, error) {
-	path := filepath.Join(dir, fileName)
-	_, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = create(dir, path)
-	}
-	if err == nil {
-		err = verify(path)
-	}
-	s := new(boltStore)
-	if err == nil {
-		s.db, err = openFile(path, false)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("boltstore: %s: %w", path, err)
-	}
-	_ = os.Remove(path + draftSuffix) // a crash may have left it, as a second name of the file
-	return s, nil
-}
-
-func openFile(path string, readOnly bool) (*bolt.DB, error) {
-	// Without a list of free pages on disk, a commit does not grow with the file.
-	db, err := bolt.Open(path, 0o600, &bolt.Options{
-		Timeout: lockTimeout, ReadOnly: readOnly, NoFreelistSync: true, FreelistType: bolt.FreelistMapType, NoStatistics: true,
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		err = ErrInUse
-	}
-	return db, err
-}
-
-// create gives the file its name only once it is complete, so that a crash
-// cannot leave one that looks damaged.
-func create(dir, path string) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	draft := path + draftSuffix
-	db, err := openFile(draft, false)
-	if err != nil && !errors.Is(err, ErrInUse) && os.Remove(draft) == nil { // left by such a crash
-		db, err = openFile(draft, false)
-	}
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft)
-	err = db.Update(func(tx *bolt.Tx) error {
-		for _, name := range append(buckets[:], formatBucket) {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
-		}
-		return tx.Bucket(formatBucket).Put(versionKey, seal(nil, versionKey, binary.BigEndian.AppendUint32(nil, formatVersion), ""))
-	})
-	if err := errors.Join(err, db.Close()); err != nil {
-		return err
-	}
-	// Unlike a rename, a link cannot replace a file that another has just made.
-	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	if d, err := os.Open(dir); err == nil {
-		_ = d.Sync() // not every system can sync a directory
-		d.Close()
-	}
-	return nil
+	path   string
+	db     *bolt.DB
+	commit int // the id of the last transaction that this store began
 }
 
 func checksum(key, value []byte) uint32 {
 	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
 }
 
-// seal appends a value and its checksum.
-func seal(dst, key, head []byte, tail string) []byte {
+// appendChecked appends a value and its checksum.
+func appendChecked(dst, key, head []byte, tail string) []byte {
 	start := len(dst)
 	dst = append(append(dst, head...), tail...)
 	return binary.BigEndian.AppendUint32(dst, checksum(key, dst[start:]))
 }
 
-func unseal(key, sealed []byte) (value []byte, err error) {
-	end := len(sealed) - checksumSize
-	if end < 0 || checksum(key, sealed[:end]) != binary.BigEndian.Uint32(sealed[end:]) {
+// stripChecksum returns the value, if its checksum is right.
+func stripChecksum(key, stored []byte) (value []byte, err error) {
+	end := len(stored) - checksumSize
+	if end < 0 || checksum(key, stored[:end]) != binary.BigEndian.Uint32(stored[end:]) {
 		return nil, damaged("the record %.16x fails its checksum", key)
 	}
-	return sealed[:end], nil
+	return stored[:end], nil
 }
 
 func (s *boltStore) Load(table store.Table, visit func(key uint64, value []byte) error) error {
@@ -162,8 +83,8 @@ func scan(tx *bolt.Tx, name []byte, visit func(key uint64, value []byte) error) 
 		return damaged("it has no %s", name)
 	}
 	var count uint64
-	err := bucket.ForEach(func(key, sealed []byte) error {
-		value, err := unseal(key, sealed)
+	err := bucket.ForEach(func(key, stored []byte) error {
+		value, err := stripChecksum(key, stored)
 		if count++; err != nil || len(key) != keySize {
 			return cmp.Or(err, damaged("the key %.16x is malformed", key))
 		}
@@ -175,47 +96,86 @@ func scan(tx *bolt.Tx, name []byte, visit func(key uint64, value []byte) error) 
 	return err
 }
 
+// ensureVersion marks the file as being in today's format, which includes the
+// earlier ones, so that an older release does not misread a new record.
+func ensureVersion(tx *bolt.Tx) error {
+	format := tx.Bucket(formatBucket)
+	if bytes.Equal(format.Get(versionKey), versionValue) {
+		return nil
+	}
+	return format.Put(versionKey, versionValue)
+}
+
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (s *boltStore) Write(changes []store.Change) error {
+	if slices.ContainsFunc(changes, func(c store.Change) bool { return c.Head != nil }) {
+		return s.update(changes, func(tx *bolt.Tx) error { return cmp.Or(ensureVersion(tx), ensureReserve(tx)) })
+	}
+	err := s.update(changes, nil)
+	if err != nil && s.update(nil, releaseReserve) == nil {
+		err = s.update(changes, nil)
+	}
+	return err
+}
+
+// update commits the changes, after whatever prepare does if it is not nil.
+func (s *boltStore) update(changes []store.Change, prepare func(*bolt.Tx) error) error {
 	size := 0
 	for i := range changes {
 		size += keySize + len(changes[i].Head) + len(changes[i].Tail) + checksumSize
 	}
-	buffer := buffers.Get().(*[]byte)
+	buffer := buffers.Get().(*[]byte) // bbolt needs the values until the commit
 	defer buffers.Put(buffer)
 	*buffer = slices.Grow(*buffer, size)
-	values := *buffer // bbolt needs them until the commit
-	return s.db.Update(func(tx *bolt.Tx) error {
-		var open [store.Tables]table
-		for i := range changes {
-			c := &changes[i]
-			values = binary.BigEndian.AppendUint64(values, c.Key)
-			key, start := values[len(values)-keySize:], len(values)
-			t := &open[c.Table]
-			if t.bucket == nil {
-				*t = openTable(tx, buckets[c.Table])
-			}
-			var err error
-			if c.Head == nil {
-				err = t.delete(key)
-			} else {
-				values = seal(values, key, c.Head, c.Tail)
-				err = t.put(key, values[start:])
-			}
-			if err != nil {
+	transaction := func(tx *bolt.Tx) error {
+		s.commit = tx.ID()
+		if prepare != nil {
+			if err := prepare(tx); err != nil {
 				return err
 			}
 		}
-		for _, t := range open {
-			if t.bucket != nil {
-				if err := t.bucket.SetSequence(t.count); err != nil {
-					return err
-				}
+		return apply(tx, changes, *buffer)
+	}
+	err := s.db.Update(transaction)
+	if errors.Is(err, bolterrors.ErrInvalidMapping) || errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+		if err = s.reopen(); err == nil {
+			err = s.db.Update(transaction)
+		}
+	}
+	return err
+}
+
+// apply builds the keys and values in the spare capacity of values.
+func apply(tx *bolt.Tx, changes []store.Change, values []byte) error {
+	var open [store.Tables]table
+	for i := range changes {
+		c := &changes[i]
+		values = binary.BigEndian.AppendUint64(values, c.Key)
+		key, start := values[len(values)-keySize:], len(values)
+		t := &open[c.Table]
+		if t.bucket == nil {
+			*t = openTable(tx, buckets[c.Table])
+		}
+		var err error
+		if c.Head == nil {
+			err = t.delete(key)
+		} else {
+			values = appendChecked(values, key, c.Head, c.Tail)
+			err = t.put(key, values[start:])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, t := range open {
+		if t.bucket != nil {
+			if err := t.bucket.SetSequence(t.count); err != nil {
+				return err
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // table is a bucket that counts its records.

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	bolt "go.etcd.io/bbolt"
@@ -20,16 +19,20 @@ func verify(path string) error {
 	if info, err := file.Stat(); err == nil && info.Size() == 0 { // bbolt would start it afresh
 		return damaged("it is empty")
 	}
-	db, err := openFile(path, true) // which reads no more than the first two pages
-	var system *fs.PathError
-	if errors.Is(err, ErrInUse) || errors.As(err, &system) {
+	db, err := openFile(path, os.O_RDONLY) // which reads no more than the first two pages
+	if errors.Is(err, ErrInUse) {
 		return err
 	}
 	if err != nil {
-		return damaged("%v", err)
+		// The cause may be the system's, such as a failed lock or mmap, so only the
+		// file's own bytes can show that it is damaged.
+		if _, own := checkHead(file); errors.Is(own, ErrDamaged) {
+			return own
+		}
+		return fmt.Errorf("cannot lock or map the file: %w", err)
 	}
 	defer db.Close()
-	if err := checkPages(file, db.Info().PageSize); err != nil {
+	if err := checkPages(file); err != nil {
 		return err
 	}
 	return db.View(verifyContents)
@@ -51,7 +54,7 @@ func verifyVersion(format *bolt.Bucket) error {
 	if format == nil {
 		return damaged("it has no format version, so it may be another program's")
 	}
-	value, err := unseal(versionKey, format.Get(versionKey))
+	value, err := stripChecksum(versionKey, format.Get(versionKey))
 	if err != nil || len(value) != 4 {
 		return damaged("its format version is unreadable")
 	}

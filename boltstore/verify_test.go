@@ -89,8 +89,8 @@ func TestANewerFormatAndAnotherProgramsDatabaseAreRefused(t *testing.T) {
 		return dir, must(os.ReadFile(fileIn(dir)))
 	}
 	dir, file := edit(func(tx *bolt.Tx) error {
-		sum := crc32.Checksum([]byte("version\x00\x00\x00\x02"), crc32.MakeTable(crc32.Castagnoli))
-		return tx.Bucket([]byte("format")).Put([]byte("version"), binary.BigEndian.AppendUint32([]byte{0, 0, 0, 2}, sum))
+		sum := crc32.Checksum([]byte("version\x00\x00\x00\x03"), crc32.MakeTable(crc32.Castagnoli))
+		return tx.Bucket([]byte("format")).Put([]byte("version"), binary.BigEndian.AppendUint32([]byte{0, 0, 0, 3}, sum))
 	})
 	requireRefusedUntouched(t, dir, file, boltstore.ErrNewerFormat)
 
