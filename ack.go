@@ -113,6 +113,6 @@ func (q *Queue) requeueLocked(e backlog.Entry, seen, abandoned bool) {
 	}
 	q.enteredLocked(e)
 	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
-		q.vhost.broker.journal.returned(before, e)
+		q.vhost.broker.journal.Requeued(before, e)
 	}
 }

@@ -81,7 +81,7 @@ func newBindingID(to destination, key string, args Table) (bindingID, error) {
 
 func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Table) (_ *Binding, err error) {
 	if to.survives() {
-		defer v.broker.journal.awaitDefinitions(&err)
+		defer v.broker.journal.AwaitDefinitions(&err)
 	}
 	if source == nil {
 		return nil, invalid("cannot bind %s to a nil exchange", to.resource())
@@ -112,7 +112,7 @@ func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {
 	insert(&x.outgoing, id, b)
 	insert(id.incoming(), b, struct{}{})
 	if b.survives() {
-		x.vhost.broker.journal.save(&b.storedAs, b)
+		x.vhost.broker.save(&b.storedAs, b)
 	}
 	b.announce("bound")
 	return b, nil
@@ -122,7 +122,7 @@ func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {
 func (b *Binding) Unbind() (err error) {
 	v := b.source.vhost
 	if b.survives() {
-		defer v.broker.journal.awaitDefinitions(&err)
+		defer v.broker.journal.AwaitDefinitions(&err)
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -138,7 +138,7 @@ func (b *Binding) Unbind() (err error) {
 
 func (b *Binding) removeLocked() {
 	x := b.source
-	x.vhost.broker.journal.unsave(b.storedAs)
+	x.vhost.broker.journal.DeleteDefinition(b.storedAs)
 	x.router.unbind(b)
 	delete(x.outgoing, b.bindingID)
 	delete(*b.incoming(), b)

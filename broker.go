@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/index"
+	"github.com/warren/warren/internal/journal"
 )
 
 // Unlimited lifts a limit that has a default: a prefetch, or the broker's memory.
@@ -45,7 +46,7 @@ type Broker struct {
 	memory    memory
 	observers observers
 	faults    Faults
-	journal   *journal // or nil
+	journal   *journal.Journal // or nil
 	totals    totals
 	workers   sync.WaitGroup
 	closed    atomic.Bool
@@ -170,7 +171,7 @@ func (b *Broker) Close() (err error) {
 		for q := range b.queues {
 			q.evict(errBrokerClosed) // so that the store has the last word on what they held
 		}
-		err = b.journal.close()
+		err = b.journal.Close()
 	}
 	for v := range b.vhosts.All() {
 		v.shut(errBrokerClosed, ReasonBrokerClosed)

@@ -172,7 +172,7 @@ func (ch *Channel) reportLate() {
 			continue
 		}
 		l := ch.late.Pop()
-		if err := l.outcome.receipt.wait(); err != nil && l.Kind == NoticeAccepted {
+		if err := l.outcome.receipt.Wait(); err != nil && l.Kind == NoticeAccepted {
 			l.Notice = ch.notice(l.Message, l.Sequence, err)
 		}
 		ch.postLocked(l.Notice)

@@ -44,7 +44,7 @@ func (ch *Channel) DeleteExchange(name string, options *DeleteOptions) error {
 func (ch *Channel) unlessNotFound(err error) error {
 	if errors.Is(err, ErrNotFound) {
 		err = nil
-		ch.vhost.broker.journal.awaitDefinitions(&err)
+		ch.vhost.broker.journal.AwaitDefinitions(&err)
 	}
 	return err
 }

@@ -132,7 +132,7 @@ func (q *Queue) offerLocked(e backlog.Entry) bool {
 func (q *Queue) retireLocked(e backlog.Entry, moved bool) {
 	q.refund(&q.vhost.broker.memory, e.Message)
 	if q.stores(e.Message) {
-		q.vhost.broker.journal.remove(e, q.traits.CountsDeliveries, moved)
+		q.vhost.broker.journal.Remove(e, moved)
 	}
 }
 

@@ -127,7 +127,7 @@ var errDefaultExchange = forbidden("operation not permitted on the default excha
 
 // declareExchange acts for a connection, or with full trust if that is nil.
 func (v *VirtualHost) declareExchange(name string, kind ExchangeType, o ExchangeOptions, by *Connection) (_ *Exchange, err error) {
-	defer v.broker.journal.awaitDefinitions(&err)
+	defer v.broker.journal.AwaitDefinitions(&err)
 	r := v.exchangeNamed(name)
 	spec, err := o.spec(r, kind)
 	if err := cmp.Or(err, checkNotDefault(name), by.may(configure, r)); err != nil {
@@ -161,7 +161,7 @@ func (v *VirtualHost) addExchangeLocked(name string, spec exchangeSpec) (*Exchan
 	if spec.kind == delayedMessage {
 		x.delayer = newDelayer(x)
 	}
-	v.broker.journal.save(&x.storedAs, x)
+	v.broker.save(&x.storedAs, x)
 	x.choosePolicyLocked()
 	v.exchanges.Set(name, x)
 	v.announce(Event{Change: "exchange declared", Exchange: name})
@@ -217,7 +217,7 @@ type DeleteOptions struct {
 // Delete removes the exchange and its bindings. Options may be nil. It returns
 // [ErrAccessRefused] for a predeclared exchange.
 func (x *Exchange) Delete(options *DeleteOptions) (err error) {
-	defer x.vhost.broker.journal.awaitDefinitions(&err)
+	defer x.vhost.broker.journal.AwaitDefinitions(&err)
 	o := orZero(options)
 	x.vhost.mu.Lock()
 	defer x.vhost.mu.Unlock()
@@ -242,7 +242,7 @@ func checkDeletable(exchange resource) error {
 }
 
 func (x *Exchange) deleteLocked() {
-	x.vhost.broker.journal.unsave(x.storedAs)
+	x.vhost.broker.journal.DeleteDefinition(x.storedAs)
 	x.shut(notFound(x.resource()), ReasonExchangeDeleted)
 	x.vhost.exchanges.Delete(x.name)
 	for _, b := range x.outgoing {

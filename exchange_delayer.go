@@ -40,7 +40,7 @@ func (d *delayer) hold(p *message.Packed, shared bool) bool {
 	d.sequence++
 	e := backlog.Entry{Message: p, Sequence: d.sequence, Deadline: b.now().Add(delayOf(p.Properties()))}
 	if b.journal != nil {
-		e.Sequence = b.journal.add(d.exchange.storedAs, e, shared)
+		e.Sequence = b.journal.Add(d.exchange.storedAs, e, shared)
 	}
 	d.addLocked(e)
 	return true
@@ -63,7 +63,7 @@ func (d *delayer) forgetLocked(e backlog.Entry) {
 	d.bytes -= sizeOf(e.Message)
 	b.memory.give(sizeOf(e.Message))
 	if b.journal != nil {
-		b.journal.remove(e, false, true)
+		b.journal.Remove(e, true)
 	}
 }
 

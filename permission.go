@@ -71,7 +71,7 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 		} else {
 			g.storedAs = orZero(a.grants[vhost]).storedAs
 			insert(&a.grants, vhost, g)
-			b.journal.save(&g.storedAs, grantIn{g, v})
+			b.save(&g.storedAs, grantIn{g, v})
 		}
 		for c := range b.connections {
 			if c.user == user && c.vhost.name == vhost {
@@ -83,7 +83,7 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 }
 
 func (b *Broker) revokeLocked(a *account, vhost string) {
-	b.journal.unsave(orZero(a.grants[vhost]).storedAs)
+	b.journal.DeleteDefinition(orZero(a.grants[vhost]).storedAs)
 	delete(a.grants, vhost)
 }
 

@@ -137,7 +137,7 @@ func (v *VirtualHost) DeleteOperatorPolicy(name string) error {
 
 func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (err error) {
 	j := v.broker.journal
-	defer j.awaitDefinitions(&err)
+	defer j.AwaitDefinitions(&err)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var old *policy
@@ -150,13 +150,13 @@ func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (e
 	}
 	change := "policy deleted"
 	if next == nil {
-		j.unsave(old.storedAs)
+		j.DeleteDefinition(old.storedAs)
 	} else {
 		change = "policy set"
 		if old != nil {
 			next.storedAs = old.storedAs
 		}
-		j.save(&next.storedAs, policyIn{next, v})
+		v.broker.save(&next.storedAs, policyIn{next, v})
 		i, _ := slices.BinarySearchFunc(v.policies, next, (*policy).compare)
 		v.policies = slices.Insert(v.policies, i, next)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 )
 
@@ -65,8 +66,8 @@ func (v *VirtualHost) publish(ctx context.Context, p *message.Packed, r *route, 
 		return errNoReplyConsumer
 	}
 	b := v.broker
-	if b.journal.failing() != nil && r.storedCopies(p) > 0 {
-		_ = b.journal.receipt().wait() // the disk may have recovered; send sees the result
+	if b.journal.Err() != nil && r.storedCopies(p) > 0 {
+		_ = b.journal.Flush().Wait() // the disk may have recovered; send sees the result
 	}
 	var reserved int64
 	if !m.IgnoreMemoryLimit {
@@ -86,8 +87,8 @@ func (v *VirtualHost) publish(ctx context.Context, p *message.Packed, r *route, 
 // receipts are in.
 type outcome struct {
 	err      error
-	withheld <-chan struct{} // or nil
-	receipt  *receipt        // or nil
+	withheld <-chan struct{}  // or nil
+	receipt  *journal.Receipt // or nil
 }
 
 func (o outcome) late() bool { return o.withheld != nil || o.receipt != nil }
@@ -102,7 +103,7 @@ func (o outcome) wait(ctx context.Context, b *Broker) error {
 			return refusal(codeInternalError, ErrUnconfirmed, "the outcome of the publish is withheld: %v", ctx.Err()).and(ctx.Err())
 		}
 	}
-	return cmp.Or(o.receipt.wait(), o.err)
+	return cmp.Or(o.receipt.Wait(), o.err)
 }
 
 // pending returns something that the outcome still waits for, or nil.
@@ -110,10 +111,19 @@ func (o outcome) pending() <-chan struct{} {
 	switch {
 	case o.withheld != nil && !isClosed(o.withheld):
 		return o.withheld
-	case o.receipt != nil && !isClosed(o.receipt.done):
-		return o.receipt.done
+	case o.receipt != nil && !isClosed(o.receipt.Done()):
+		return o.receipt.Done()
 	}
 	return nil
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // send puts a publisher's message, which has been admitted, in its queues. It
@@ -126,7 +136,7 @@ func (v *VirtualHost) send(p *message.Packed, r *route, optional, confirmed bool
 	}
 	awaitsDisk := confirmed && b.journal != nil && r.storedCopies(p) > 0
 	if awaitsDisk {
-		o.err = cmp.Or(o.err, b.journal.failing())
+		o.err = cmp.Or(o.err, b.journal.Err())
 	}
 	if o.err != nil {
 		v.discard(p, "", ReasonRefused)
@@ -137,7 +147,7 @@ func (v *VirtualHost) send(p *message.Packed, r *route, optional, confirmed bool
 	}
 	t := v.distribute(p, r, nil)
 	if awaitsDisk && t.accepted > 0 {
-		o.receipt = b.journal.receipt()
+		o.receipt = b.journal.Flush()
 	}
 	switch {
 	case t.full != nil:

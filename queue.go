@@ -65,7 +65,7 @@ func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error
 		return nil, err
 	}
 	if q.survives() {
-		v.broker.journal.save(&q.storedAs, q)
+		v.broker.save(&q.storedAs, q)
 	}
 	q.choosePoliciesLocked()
 	v.broker.memory.countQueues(1)
@@ -90,7 +90,7 @@ func (q *Queue) announce(change string) {
 func (q *Queue) Purge() (int, error) {
 	count, err := q.purge()
 	if err == nil && q.storedAs != 0 {
-		err = q.vhost.broker.journal.receipt().wait()
+		err = q.vhost.broker.journal.Flush().Wait()
 	}
 	return count, err
 }
@@ -120,7 +120,7 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 // and returns how many messages were ready. Options may be nil.
 func (q *Queue) Delete(options *DeleteOptions) (ready int, err error) {
 	if q.survives() {
-		defer q.vhost.broker.journal.awaitDefinitions(&err)
+		defer q.vhost.broker.journal.AwaitDefinitions(&err)
 	}
 	o := orZero(options)
 	return q.deleteIf(func() error {
@@ -148,7 +148,7 @@ func (q *Queue) deleteIf(check func() error) (int, error) {
 		q.mu.Unlock()
 		return 0, err
 	}
-	v.broker.journal.unsave(q.storedAs)
+	v.broker.journal.DeleteDefinition(q.storedAs)
 	count := q.shutLocked(notFound(q.resource()), ReasonQueueDeleted)
 	q.unlock()
 	v.queues.Delete(q.name)

@@ -19,7 +19,7 @@ func (v *VirtualHost) DeclareQueue(name string, options *QueueOptions) (*Queue, 
 // declareQueue acts for a connection, or with full trust if that is nil.
 func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) (_ *Queue, err error) {
 	if o.Durable {
-		defer v.broker.journal.awaitDefinitions(&err)
+		defer v.broker.journal.AwaitDefinitions(&err)
 	}
 	r := v.queueNamed(name)
 	if err := cmp.Or(checkName("queue name", name), checkNotReserved(r)); err != nil {

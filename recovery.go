@@ -1,52 +1,48 @@
 package warren
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
 
 	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
-	"github.com/warren/warren/internal/store"
 )
 
 // recovery fills a new broker from its store. Until that is done the broker has
 // no journal and sets no alarm, so nothing is written, and nothing moves.
-//
-// A crash in the middle of a delete leaves records whose owner has gone. Loading
-// one gives ErrNotFound, and it is deleted.
 type recovery struct {
 	*Broker
-	journal  *journal
-	clock    wallClock
-	hosts    map[recordID]*VirtualHost
-	owners   map[recordID]func(backlog.Entry)
-	bodies   map[recordID]*message.Packed
-	returns  map[recordID]storedReturns
-	requeues map[uint64]requeued // by turn
+	startedAt clock.Instant
+	hosts     map[recordID]*VirtualHost
+	owners    map[recordID]func(journal.Stored) // each restores a message
+	requeues  map[uint64]requeued               // by turn
 }
-
-type storedReturns struct{ count, turn uint64 }
 
 type requeued struct {
 	into readyList
 	backlog.Entry
 }
 
-var errMalformed = errors.New("it is malformed")
-
 func (b *Broker) recover(s Store) error {
-	j := &journal{broker: b, store: s}
-	r := recovery{Broker: b, journal: j, clock: b.wallClock()}
+	j, r := b.newJournal(s), recovery{Broker: b, startedAt: b.now()}
 	b.clock.Muted = true
-	if err := r.load(); err != nil {
-		return err
+	isNew, err := j.Load(r.loadDefinition, r.loadMessage)
+	if err != nil {
+		return loadError(err)
 	}
-	b.journal, b.clock.Muted = j, false
-	if j.last.Load() == 0 {
-		b.saveDefaults()
+	for _, turn := range slices.Sorted(maps.Keys(r.requeues)) {
+		r.requeues[turn].into.requeue(r.requeues[turn].Entry)
 	}
+	b.journal = j
+	if isNew {
+		b.saveDefaults() // while no alarm can start a write, so that they are written together
+	}
+	b.clock.Muted = false
 	for q := range b.queues { // all make room before any dead letter moves
 		q.lock()
 		q.expireLocked()
@@ -63,62 +59,25 @@ func (b *Broker) recover(s Store) error {
 			}
 		}
 	}
-	_ = j.receipt().wait() // on a full disk, the broker is still of use to consumers
+	_ = j.Flush().Wait() // on a full disk, the broker is still of use to consumers
 	return nil
+}
+
+func loadError(err error) error {
+	var record *journal.RecordError
+	if errors.As(err, &record) {
+		return refusal(codeInternalError, ErrStore, "cannot load record %d of the store: %s", record.ID, textOf(record.Err))
+	}
+	return refusal(codeInternalError, ErrStore, "the store cannot be read: %v", err).and(err)
 }
 
 func (b *Broker) saveDefaults() {
 	v, a := b.vhosts.Get(DefaultVirtualHost), b.users[guest]
-	j, g := b.journal, a.grants[DefaultVirtualHost]
-	j.writing = true // holds the writer back, so that they are written together
-	j.save(new(recordID), b)
-	j.save(&v.storedAs, v)
-	j.save(&a.storedAs, a)
-	j.save(&g.storedAs, grantIn{g, v})
-	j.writing = false
-}
-
-func (r *recovery) load() error {
-	j := r.journal
-	loaders := [store.Tables]func(recordID, []byte) error{
-		store.Definitions: r.loadDefinition, store.Bodies: r.loadBody, store.Returns: r.loadReturns, store.Messages: r.loadMessage,
-	}
-	for table, load := range loaders {
-		err := j.store.Load(store.Table(table), func(id recordID, value []byte) error {
-			r.saw(id)
-			switch err := load(id, value); {
-			case errors.Is(err, ErrNotFound):
-				j.pending.delete(store.Table(table), id, false)
-			case err != nil:
-				return refusal(codeInternalError, ErrStore, "cannot load record %d of the store: %s", id, textOf(err))
-			}
-			return nil
-		})
-		if errors.Is(err, ErrStore) {
-			return err
-		}
-		if err != nil {
-			return refusal(codeInternalError, ErrStore, "the store cannot be read: %v", err).and(err)
-		}
-	}
-	for _, turn := range slices.Sorted(maps.Keys(r.requeues)) {
-		r.requeues[turn].into.requeue(r.requeues[turn].Entry)
-	}
-	for id := range r.returns {
-		j.pending.delete(store.Returns, id, false)
-	}
-	for id, p := range r.bodies {
-		if _, used := j.bodies[p]; !used {
-			j.pending.delete(store.Bodies, id, false)
-		}
-	}
-	return nil
-}
-
-func (r *recovery) saw(id recordID) {
-	if id > r.journal.last.Load() {
-		r.journal.last.Store(id)
-	}
+	g := a.grants[DefaultVirtualHost]
+	b.save(new(recordID), b)
+	b.save(&v.storedAs, v)
+	b.save(&a.storedAs, a)
+	b.save(&g.storedAs, grantIn{g, v})
 }
 
 // fields are the record of a definition.
@@ -140,7 +99,7 @@ func (f fields) table(name string) field.Table { return field.Table(f.text(name)
 func (r *recovery) loadDefinition(id recordID, value []byte) error {
 	f := fields{field.Table(value)}
 	if f.Check() != nil || f.text("kind") == "" || f.table("arguments").Check() != nil || f.table("definition").Check() != nil {
-		return errMalformed
+		return journal.ErrMalformed
 	}
 	name := f.text("name")
 	switch f.text("kind") {
@@ -163,9 +122,12 @@ func (r *recovery) loadDefinition(id recordID, value []byte) error {
 		return err
 	}
 	if v := r.hosts[recordID(f.number("vhost"))]; v != nil {
-		return r.loadInto(v, id, f)
+		err := r.loadInto(v, id, f)
+		if !errors.Is(err, ErrNotFound) { // which a crash in the middle of a delete can cause
+			return err
+		}
 	}
-	return ErrNotFound
+	return journal.ErrOrphan
 }
 
 func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
@@ -176,15 +138,16 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		if err != nil {
 			return err
 		}
-		if x.storedAs = id; x.delayer != nil {
-			insert(&r.owners, id, x.delayer.addLocked)
+		x.storedAs = id
+		if x.delayer != nil {
+			insert(&r.owners, id, func(s journal.Stored) { r.restoreDelayed(x.delayer, s) })
 		}
 		return nil
 	case "queue":
 		q, err := v.addQueueLocked(name, queueSpec{durable: true, autoDelete: f.flag("auto-delete")}.with(args))
 		if err == nil {
 			q.storedAs = id
-			insert(&r.owners, id, func(e backlog.Entry) { r.restore(q, e) })
+			insert(&r.owners, id, func(s journal.Stored) { r.restoreQueued(q, s) })
 		}
 		return err
 	case "binding":
@@ -211,62 +174,62 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		}
 		return err
 	}
-	return errMalformed
+	return journal.ErrMalformed
 }
 
-func (r *recovery) loadBody(id recordID, value []byte) error {
-	p, ok := message.Unmarshal(value)
-	if !ok {
-		return errMalformed
+func (r *recovery) loadMessage(s journal.Stored) error {
+	restore := r.owners[s.Owner]
+	if restore == nil {
+		return journal.ErrOrphan
 	}
-	insert(&r.bodies, id, p)
+	restore(s)
 	return nil
 }
 
-func (r *recovery) loadReturns(id recordID, value []byte) error {
-	var s storedReturns
-	if _, ok := uvarints(value, &s.count, &s.turn); !ok {
-		return errMalformed
-	}
-	r.saw(s.turn)
-	insert(&r.returns, id, s)
-	return nil
+// restoreDelayed and restoreQueued see to it that a system clock which has been
+// set back makes no message wait longer than it was meant to in all.
+func (r *recovery) restoreDelayed(d *delayer, s journal.Stored) {
+	s.Deadline = min(s.Deadline, r.startedAt.Add(delayOf(s.Message.Properties())))
+	d.addLocked(s.Entry)
 }
 
-func (r *recovery) loadMessage(id recordID, value []byte) (err error) {
-	var owner, deadline, body uint64
-	value, ok := uvarints(value, &owner, &deadline, &body)
-	if !ok {
-		return errMalformed
+func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
+	e := s.Entry
+	if e.Deadline != 0 {
+		e.Deadline = clock.Earlier(e.Deadline, cmp.Or(s.Latest, r.latestDeadline(q, e.Message)))
 	}
-	e, restore := backlog.Entry{Message: r.bodies[body], Sequence: id, Deadline: r.clock.instant(deadline)}, r.owners[owner]
-	switch {
-	case restore == nil || body != 0 && e.Message == nil:
-		return ErrNotFound
-	case body != 0:
-		insert(&r.journal.bodies, e.Message, sharedBody{id: body, copies: r.journal.bodies[e.Message].copies + 1})
-	default:
-		if e.Message, ok = message.Unmarshal(value); !ok {
-			return errMalformed
-		}
+	if s.DeadReason != 0 {
+		q.restoreDeadLetter(e, Reason(s.DeadReason))
+		return
 	}
-	restore(e)
-	return nil
-}
-
-func (r *recovery) restore(q *Queue, e backlog.Entry) {
-	s, returned := r.returns[e.Sequence]
-	delete(r.returns, e.Sequence)
-	e.Requeues = uint32(s.count)
 	q.counters.Enqueued++
 	q.charge(&q.vhost.broker.memory, e.Message)
 	q.enteredLocked(e)
 	switch lanes, _ := q.ready.(*quorumLanes); {
-	case !returned || lanes == nil:
+	case e.Requeues == 0 || lanes == nil:
 		q.ready.push(e)
-	case s.turn == 0:
+	case s.Turn == 0:
 		lanes.normal.Push(e)
 	default:
-		insert(&r.requeues, s.turn, requeued{lanes, e})
+		insert(&r.requeues, s.Turn, requeued{lanes, e})
 	}
+}
+
+// latestDeadline is for a record of format 1, which does not say how long it had
+// left. It goes by the TTLs that cannot have changed since, so not by a policy's.
+func (r *recovery) latestDeadline(q *Queue, p *message.Packed) (latest clock.Instant) {
+	if ttl, ok := q.args.Get("x-message-ttl").Int(); ok {
+		latest = r.startedAt.Add(clock.Duration(ttl))
+	}
+	if ttl := expirationOf(p.Properties()); ttl != clock.Never {
+		latest = clock.Earlier(latest, r.startedAt.Add(ttl))
+	}
+	return latest
+}
+
+// restoreDeadLetter takes back a message that had died, and had not yet reached its target.
+func (q *Queue) restoreDeadLetter(e backlog.Entry, reason Reason) {
+	q.counters.Enqueued++
+	q.charge(&q.vhost.broker.memory, e.Message)
+	q.deadLetterLocked(e, reason)
 }

@@ -2,7 +2,6 @@ package warren
 
 import (
 	"github.com/warren/warren/internal/field"
-	"github.com/warren/warren/internal/store"
 )
 
 // definition is something other than a message that survives a restart. Its
@@ -69,45 +68,13 @@ func (g grantIn) record() Table {
 }
 
 // save notes a definition that is new, and then gets an id, or has changed.
-func (j *journal) save(id *recordID, d definition) {
-	if j == nil {
+func (b *Broker) save(id *recordID, d definition) {
+	if b.journal == nil {
 		return
 	}
 	if *id == 0 {
-		*id = j.last.Add(1)
+		*id = b.journal.NextID()
 	}
 	value, _ := field.Table("").With(d.record()) // strings, numbers and flags always encode
-	j.define(store.Change{Table: store.Definitions, Key: *id, Head: []byte(value)})
-}
-
-// unsave notes that a definition, if it was stored, has gone.
-func (j *journal) unsave(id recordID) {
-	if id != 0 && j != nil {
-		j.define(store.Change{Table: store.Definitions, Key: id})
-	}
-}
-
-func (j *journal) define(c store.Change) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if !j.closed {
-		j.pending.others = append(j.pending.others, c)
-	}
-	j.defining = j.receiptLocked()
-}
-
-// awaitDefinitions is deferred, ahead of any lock, by a call that may change a
-// definition, or find one that another call has only just changed.
-func (j *journal) awaitDefinitions(err *error) {
-	if j == nil || *err != nil {
-		return
-	}
-	j.mu.Lock()
-	r := j.defining
-	if r != nil && r.failed() {
-		r = j.receiptLocked()
-		j.defining = r
-	}
-	j.mu.Unlock()
-	*err = r.wait()
+	b.journal.PutDefinition(*id, []byte(value))
 }

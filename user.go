@@ -77,14 +77,14 @@ func (b *Broker) SetUser(u User) error {
 	return b.define(func() error {
 		a := cmp.Or(b.users[u.Name], new(account))
 		a.User, b.users[u.Name] = u.clone(), a
-		b.journal.save(&a.storedAs, a)
+		b.save(&a.storedAs, a)
 		return nil
 	})
 }
 
 // define is change for something that is stored.
 func (b *Broker) define(f func() error) (err error) {
-	defer b.journal.awaitDefinitions(&err)
+	defer b.journal.AwaitDefinitions(&err)
 	return b.change(f)
 }
 
@@ -111,7 +111,7 @@ func (b *Broker) DeleteUser(name string) error {
 		if a == nil {
 			return userNotFound(name)
 		}
-		b.journal.unsave(a.storedAs)
+		b.journal.DeleteDefinition(a.storedAs)
 		for vhost := range a.grants {
 			b.revokeLocked(a, vhost)
 		}

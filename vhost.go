@@ -69,7 +69,7 @@ func newVirtualHost(b *Broker, name string, options VirtualHostOptions) *Virtual
 //
 // It returns [ErrInvalid] for an empty name or an unknown queue type.
 func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (_ *VirtualHost, err error) {
-	defer b.journal.awaitDefinitions(&err)
+	defer b.journal.AwaitDefinitions(&err)
 	o := orZero(options)
 	if err := checkRequiredName("virtual host name", name); err != nil {
 		return nil, err
@@ -85,13 +85,13 @@ func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (_
 	v := b.vhosts.Get(name)
 	if v == nil {
 		v = newVirtualHost(b, name, o)
-		b.journal.save(&v.storedAs, v)
+		b.save(&v.storedAs, v)
 		b.vhosts.Set(name, v)
 		v.announce(Event{Change: "virtual host declared"})
 	} else if options != nil {
 		v.mu.Lock()
 		v.options = o
-		b.journal.save(&v.storedAs, v)
+		b.save(&v.storedAs, v)
 		v.mu.Unlock()
 	}
 	return v, nil
@@ -165,14 +165,14 @@ func sortedByName[T interface{ Name() string }](all iter.Seq[T]) []T {
 // for it, and closes its connections.
 func (v *VirtualHost) Delete() (err error) {
 	b := v.broker
-	defer b.journal.awaitDefinitions(&err)
+	defer b.journal.AwaitDefinitions(&err)
 	b.mu.Lock()
 	if current, _ := b.VirtualHost(v.name); current != v {
 		b.mu.Unlock()
 		return cmp.Or(v.gone.err(), vhostNotFound(v.name))
 	}
 	b.vhosts.Delete(v.name)
-	b.journal.unsave(v.storedAs)
+	b.journal.DeleteDefinition(v.storedAs)
 	for _, a := range b.users {
 		b.revokeLocked(a, v.name)
 	}
@@ -192,18 +192,18 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 	v.gone.set(cause)
 	j := v.broker.journal
 	for _, p := range v.policies {
-		j.unsave(p.storedAs)
+		j.DeleteDefinition(p.storedAs)
 	}
 	for x := range v.exchanges.All() {
-		j.unsave(x.storedAs)
+		j.DeleteDefinition(x.storedAs)
 		for _, b := range x.outgoing {
-			j.unsave(b.storedAs)
+			j.DeleteDefinition(b.storedAs)
 		}
 		x.shut(cause, reason)
 		v.exchanges.Delete(x.name)
 	}
 	for q := range v.queues.All() {
-		j.unsave(q.storedAs)
+		j.DeleteDefinition(q.storedAs)
 		q.lock()
 		q.shutLocked(cause, reason)
 		q.unlock()
