@@ -1,12 +1,15 @@
 package warren
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Table is an AMQP field table: a message's headers, or the arguments of a
@@ -56,19 +59,25 @@ func option[T bool | string | int64](a *arguments, name, argument string, value 
 	}
 }
 
-func (a *arguments) count(name, argument string, value int) {
-	if a.err == nil {
-		a.err = checkNotNegative(name, value)
-	}
-	option(a, name, argument, int64(value))
+func (a *arguments) text(of *queuetype.Argument, value string) { option(a, of.Option, of.Name, value) }
+
+func (a *arguments) count(of *queuetype.Argument, value int) {
+	a.err = cmp.Or(a.err, checkNotNegative(of.Option, value))
+	option(a, of.Option, of.Name, int64(value))
 }
 
-func (a *arguments) duration(name, argument string, value time.Duration) {
-	if a.err == nil {
-		a.err = checkNotNegative(name, value)
-	}
+func (a *arguments) duration(of *queuetype.Argument, value time.Duration) {
+	a.err = cmp.Or(a.err, checkNotNegative(of.Option, value))
 	if value > 0 {
-		option(a, name, argument, clock.Milliseconds(value))
+		option(a, of.Option, of.Name, clock.Milliseconds(value))
+	}
+}
+
+// age is duration for an argument that RabbitMQ writes with a unit, as in "90s".
+func (a *arguments) age(of *queuetype.Argument, value time.Duration) {
+	a.err = cmp.Or(a.err, checkNotNegative(of.Option, value))
+	if value > 0 {
+		a.text(of, fmt.Sprintf("%ds", (value-1)/time.Second+1))
 	}
 }
 
@@ -94,30 +103,20 @@ func checkEquivalent[T comparable](r resource, name string, received, current T)
 	if received == current {
 		return nil
 	}
-	return inequivalent(r, name, fmt.Sprintf("'%v'", received), fmt.Sprintf("'%v'", current))
+	return conflict("%s", rabbit.Inequivalent(r, name, received, current))
 }
 
 func checkEquivalentArguments(r resource, received, current field.Table, names ...string) error {
-	for _, name := range names {
-		a, b := received.Get(name), current.Get(name)
-		switch {
-		case a == b || a != "" && b != "" && term(a) == term(b): // a number or a string of another width
-		case a == "" || b == "":
-			return inequivalent(r, name, describeArgument(a), describeArgument(b))
-		default:
-			return inequivalent(r, name, "'"+bareTerm(a)+"'", "'"+bareTerm(b)+"'")
-		}
+	if text := rabbit.InequivalentArguments(r, received, current, names); text != "" {
+		return conflict("%s", text)
 	}
 	return nil
 }
 
-func describeArgument(v field.Value) string {
-	if v == "" {
-		return "none"
+// asInvalid makes an [ErrInvalid] of a verdict of queuetype, unless that is nil.
+func asInvalid(verdict error) error {
+	if verdict == nil {
+		return nil
 	}
-	return fmt.Sprintf("the value '%s' of type '%s'", bareTerm(v), v.Type())
-}
-
-func inequivalent(r resource, name, received, current string) error {
-	return conflict("inequivalent arg '%s' for %s: received %s but current is %s", name, r, received, current)
+	return invalid("%v", verdict)
 }

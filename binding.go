@@ -90,7 +90,7 @@ func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Ta
 		return nil, invalid("cannot bind %s to %s: it belongs to another virtual host or broker", to.resource(), source.resource())
 	}
 	id, err := newBindingID(to, key, args)
-	if err != nil {
+	if err = cmp.Or(err, source.checkBindingKey(key)); err != nil {
 		return nil, err
 	}
 	v.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/index"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Unlimited lifts a limit that has a default: a prefetch, or the broker's memory.
@@ -36,12 +37,17 @@ type Options struct {
 	// Store, if there is one, keeps all that would survive [Broker.Restart] for
 	// the next broker that opens it. The broker closes it, even if Open fails.
 	Store Store
+	// Release is the release of RabbitMQ to follow: "4.2", the default, or "4.3".
+	// The latter refuses more, such as a queue that is neither durable nor
+	// exclusive, although only on a [Channel]: plain handles may declare one.
+	Release string
 }
 
 // Broker is a set of virtual hosts with their users. It is safe for concurrent
 // use, and has no goroutine or timer running while it has nothing to do.
 type Broker struct {
 	options   Options
+	release   *rabbit.Release
 	clock     clock.Clock
 	memory    memory
 	observers observers
@@ -87,6 +93,7 @@ func (o Options) check() error {
 		return invalid("option MaxBodySize is %d, over the limit of %d", o.MaxBodySize, largestBody)
 	}
 	return cmp.Or(
+		checkRelease(o.Release),
 		checkNotNegative("MemoryLimit", o.MemoryLimit),
 		checkNotNegative("PublishTimeout", o.PublishTimeout),
 		checkNotNegative("MaxBodySize", o.MaxBodySize),
@@ -98,6 +105,8 @@ func newBroker(o Options) *Broker {
 	o.PublishTimeout = cmp.Or(o.PublishTimeout, 5*time.Second)
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, 16<<20)
 	b := &Broker{options: o, clock: clock.New(), done: make(chan struct{})}
+	b.release = cmp.Or(rabbit.ReleaseNamed(o.Release), rabbit.Default)
+	b.options.Release = b.release.Name
 	b.faults.broker = b
 	b.memory.limit = int64(o.MemoryLimit)
 	if o.MemoryLimit == Unlimited {

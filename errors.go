@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // The kinds of failure, for [errors.Is].
@@ -48,18 +50,18 @@ var (
 
 // AMQP's reply codes.
 const (
-	codeNoRoute            = 312
-	codeConnectionForced   = 320
-	codeAccessRefused      = 403
-	codeNotFound           = 404
-	codeResourceLocked     = 405
-	codePreconditionFailed = 406
-	codeFrameError         = 501
-	codeChannelError       = 504
-	codeResourceError      = 506
-	codeNotAllowed         = 530
-	codeNotImplemented     = 540
-	codeInternalError      = 541
+	codeNoRoute            = rabbit.NoRoute
+	codeConnectionForced   = rabbit.ConnectionForced
+	codeAccessRefused      = rabbit.AccessRefused
+	codeNotFound           = rabbit.NotFound
+	codeResourceLocked     = rabbit.ResourceLocked
+	codePreconditionFailed = rabbit.PreconditionFailed
+	codeFrameError         = rabbit.FrameError
+	codeChannelError       = rabbit.ChannelError
+	codeResourceError      = rabbit.ResourceError
+	codeNotAllowed         = rabbit.NotAllowed
+	codeNotImplemented     = rabbit.NotImplemented
+	codeInternalError      = rabbit.InternalError
 )
 
 // Error is a refusal, as RabbitMQ would put it. It wraps one or more of the Err

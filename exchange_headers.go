@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // headersRouter files each binding under a condition that a message must meet
@@ -77,12 +78,12 @@ func parseHeadersBinding(args field.Table) (conditions []condition, anyOne bool,
 	if given != "" {
 		var isText bool
 		if mode, isText = given.Text(); !isText {
-			return nil, false, invalid("Invalid x-match field type %s (value %s); expected longstr", given.Type(), term(given))
+			return nil, false, invalid("Invalid x-match field type %s (value %s); expected longstr", given.Type(), rabbit.Term(given))
 		}
 	}
 	quantifier, withX := strings.CutSuffix(mode, "-with-x")
 	if quantifier != "all" && quantifier != "any" {
-		return nil, false, invalid("Invalid x-match field value %s; expected all, any, all-with-x, or any-with-x", term(given))
+		return nil, false, invalid("Invalid x-match field value %s; expected all, any, all-with-x, or any-with-x", rabbit.Term(given))
 	}
 	for name, value := range args.All() {
 		if name != "x-match" && (withX || !strings.HasPrefix(name, "x-")) {

@@ -188,7 +188,7 @@ func (q *modelQueue) expire() {
 }
 
 func (q *modelQueue) dropsHead() bool {
-	return q.options.Overflow == "" || q.quorum() && q.options.Overflow == warren.RejectPublishDLX
+	return q.options.Overflow == ""
 }
 
 // enqueue reports false if the queue refuses the message.

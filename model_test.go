@@ -212,6 +212,9 @@ func (r *modelRun) declareNamed(host, name string, ch *modelChannel) {
 		o.Durable, o.MaxPriority = true, 5
 	case "quorum":
 		o.Durable, o.Type, o.DeliveryLimit = true, warren.Quorum, modelPick(r, "delivery limit", 0, 1, 2)
+		if o.Overflow == warren.RejectPublishDLX { // which only Args can ask of it
+			o.Overflow, o.Args["x-overflow"] = "", string(o.Overflow)
+		}
 	case "auto-delete":
 		o.AutoDelete = true
 	case "exclusive":

@@ -2,11 +2,11 @@ package warren
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/pattern"
+	"github.com/warren/warren/internal/queuetype"
 )
 
 // PolicyTarget is the kind of thing that a policy applies to.
@@ -19,8 +19,7 @@ const (
 	ApplyToQueues        PolicyTarget = "queues"
 	ApplyToClassicQueues PolicyTarget = "classic_queues"
 	ApplyToQuorumQueues  PolicyTarget = "quorum_queues"
-
-	applyToStreams PolicyTarget = "streams"
+	ApplyToStreams       PolicyTarget = "streams"
 )
 
 // Policy configures the queues and exchanges, present and future, whose names
@@ -45,50 +44,22 @@ type Policy struct {
 
 // policy is a compiled Policy. It is immutable once it is in force.
 type policy struct {
-	Policy          // without its Definition
-	definition      field.Table
-	pattern         pattern.Pattern
-	classic, quorum bool // the queue types that support all its keys
-	storedAs        recordID
+	Policy     // without its Definition
+	definition field.Table
+	pattern    pattern.Pattern
+	storedAs   recordID
 }
 
-type policyKey struct {
-	problem                   func(field.Value) string
-	operator, classic, quorum bool
-}
-
-var policyKeys = map[string]policyKey{
-	"alternate-exchange":            {nameProblem, false, true, true},
-	"consumer-timeout":              {rangeProblem(math.MaxInt64), false, true, true},
-	"dead-letter-exchange":          {nameProblem, false, true, true},
-	"dead-letter-routing-key":       {nameProblem, false, true, true},
-	"dead-letter-strategy":          {deadLetterStrategyProblem, false, false, true},
-	"delivery-limit":                {anyIntegerProblem, true, false, true},
-	"expires":                       {integerProblem(positiveProblem), true, true, true},
-	"initial-cluster-size":          {integerProblem(positiveProblem), false, false, false},
-	"max-age":                       {typeProblem("longstr"), false, false, false},
-	"max-in-memory-bytes":           {rangeProblem(math.MaxInt64), true, false, true},
-	"max-in-memory-length":          {rangeProblem(math.MaxInt64), true, false, true},
-	"max-length":                    {rangeProblem(math.MaxInt64), true, true, true},
-	"max-length-bytes":              {rangeProblem(math.MaxInt64), true, true, true},
-	"message-ttl":                   {rangeProblem(math.MaxInt64), true, true, true},
-	"overflow":                      {overflowProblem, true, true, true},
-	"queue-leader-locator":          {leaderLocatorProblem, false, true, true},
-	"queue-master-locator":          {typeProblem("longstr"), false, true, false},
-	"queue-mode":                    {textProblem(queueModeProblem), false, true, false},
-	"queue-version":                 {integerProblem(queueVersionProblem), true, true, true},
-	"stream-filter-size-bytes":      {rangeProblem(math.MaxUint8), false, true, true},
-	"stream-max-segment-size-bytes": {rangeProblem(math.MaxInt64), false, false, false},
-	"target-group-size":             {integerProblem(positiveProblem), true, false, true},
-}
-
+// compilePolicy leaves the keys unchecked, so that a policy which was stored
+// under one release opens under any other.
 func compilePolicy(given Policy) (_ *policy, err error) {
-	p := &policy{Policy: given, classic: true, quorum: true}
-	if p.Definition = nil; p.Operator {
+	p := &policy{Policy: given}
+	p.Definition = nil
+	if p.Operator {
 		p.ApplyTo = cmp.Or(p.ApplyTo, ApplyToQueues)
 	}
 	p.ApplyTo = cmp.Or(p.ApplyTo, ApplyToAll)
-	targets := []PolicyTarget{ApplyToAll, ApplyToExchanges, ApplyToQueues, ApplyToClassicQueues, ApplyToQuorumQueues, applyToStreams}
+	targets := []PolicyTarget{ApplyToAll, ApplyToExchanges, ApplyToQueues, ApplyToClassicQueues, ApplyToQuorumQueues, ApplyToStreams}
 	if !slices.Contains(targets, p.ApplyTo) {
 		return nil, invalid("policy '%s' cannot apply to '%s': the targets are %v", p.Name, p.ApplyTo, targets)
 	}
@@ -97,22 +68,6 @@ func compilePolicy(given Policy) (_ *policy, err error) {
 	}
 	if p.definition, err = field.Encode(given.Definition); err != nil {
 		return nil, invalid("invalid definition in policy '%s': %v", p.Name, err)
-	}
-	if p.definition == "" {
-		return nil, invalid("policy '%s' has an empty definition", p.Name)
-	}
-	for name, value := range p.definition.All() {
-		key, known := policyKeys[name]
-		if !known {
-			return nil, invalid("'%s' in policy '%s' is not a recognised policy setting", name, p.Name)
-		}
-		if p.Operator && !key.operator {
-			return nil, invalid("'%s' in policy '%s' is not a recognised operator policy setting", name, p.Name)
-		}
-		if problem := key.problem(value); problem != "" {
-			return nil, invalid("invalid '%s' in policy '%s': %s", name, p.Name, problem)
-		}
-		p.classic, p.quorum = p.classic && key.classic, p.quorum && key.quorum
 	}
 	return p, checkRequiredName("policy name", p.Name)
 }
@@ -123,6 +78,9 @@ func (v *VirtualHost) SetPolicy(p Policy) error {
 	compiled, err := compilePolicy(p)
 	if err != nil {
 		return err
+	}
+	if err := queuetype.CheckPolicy(v.broker.release, p.Name, compiled.definition, p.Operator); err != nil {
+		return asInvalid(err)
 	}
 	return v.replacePolicy(p.Name, p.Operator, compiled)
 }
@@ -208,12 +166,8 @@ func (v *VirtualHost) bestPolicyLocked(operator bool, matches func(*policy) bool
 }
 
 func (q *Queue) matches(p *policy) bool {
-	own, supported := ApplyToClassicQueues, p.classic
-	if q.quorum {
-		own, supported = ApplyToQuorumQueues, p.quorum
-	}
-	targeted := p.ApplyTo == ApplyToAll || p.ApplyTo == ApplyToQueues || p.ApplyTo == own
-	return targeted && supported && !q.forReplies && p.pattern.Match(q.name)
+	targeted := p.ApplyTo == ApplyToAll || p.ApplyTo == ApplyToQueues || string(p.ApplyTo) == q.traits.PolicyTarget
+	return targeted && !q.forReplies && q.traits.Supports(p.definition) && p.pattern.Match(q.name)
 }
 
 func (x *Exchange) matches(p *policy) bool {
@@ -227,24 +181,11 @@ func (q *Queue) choosePoliciesLocked() {
 }
 
 func (q *Queue) applyPoliciesLocked() {
-	q.configure(newSettings(q.queueSpec, q.effectivePolicyLocked()))
+	q.configure(newSettings(queuetype.Sources{Type: q.traits, Release: q.vhost.broker.release, Args: q.args, Policy: q.effectivePolicyLocked()}))
 }
 
-// effectivePolicyLocked lays the operator policy over the ordinary one.
 func (q *Queue) effectivePolicyLocked() field.Table {
-	ordinary := orZero(q.policy).definition
-	if q.operatorPolicy == nil {
-		return ordinary
-	}
-	caps := Table{}
-	for name, value := range q.operatorPolicy.definition.All() {
-		if _, isLimit := value.Int(); isLimit && name != "queue-version" {
-			value = stricter(value, ordinary.Get(name))
-		}
-		caps[name] = value.Decode()
-	}
-	merged, _ := ordinary.With(caps) // they were encoded once already
-	return merged
+	return queuetype.Merge(orZero(q.policy).definition, orZero(q.operatorPolicy).definition)
 }
 
 func (x *Exchange) choosePolicyLocked() {
@@ -253,7 +194,7 @@ func (x *Exchange) choosePolicyLocked() {
 
 func (x *Exchange) applyPolicyLocked(p *policy) {
 	x.policy = p
-	value := cmp.Or(x.args.Get(alternateExchangeArgument), orZero(p).definition.Get(alternateExchangeArgument))
+	value := cmp.Or(x.args.Get(alternateExchangeArgument), orZero(p).definition.Get(queuetype.AlternateExchange.Key()))
 	if name, _ := value.Text(); name != "" { // as an alternate, the default exchange routes nothing
 		x.alternate.Store(&name)
 	} else {

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/base64"
+
+	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // DeclareQueue creates a queue, or returns the one that exists if it is the
@@ -30,12 +33,12 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	spec, err := o.spec(r, v.options.DefaultQueueType, by)
+	spec, err := v.queueSpecLocked(r, o, by)
 	if err := cmp.Or(v.gone.err(), err); err != nil {
 		return nil, err
 	}
-	if name == "" && spec.quorum {
-		return nil, invalid("Cannot declare a server-named queue for type rabbit_quorum_queue")
+	if name == "" && spec.traits.Replicated {
+		return nil, invalid("Cannot declare a server-named queue for type rabbit_%s_queue", spec.traits.Name)
 	}
 	if err := by.may(configure, r); err != nil {
 		return nil, err
@@ -47,10 +50,39 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 		q.touch()
 		return q, nil
 	}
-	if err := cmp.Or(by.mayForward(r, spec.args, deadLetterExchangeArgument), spec.check(r)); err != nil {
+	if err := cmp.Or(by.mayForward(r, spec.args, queuetype.DeadLetterExchange.Name), spec.check(r, v.broker.release, by)); err != nil {
 		return nil, err
 	}
 	return v.addQueueLocked(r.name, spec)
+}
+
+// check gives RabbitMQ's verdict on a new queue.
+func (s queueSpec) check(r resource, release *rabbit.Release, by *Connection) error {
+	flags := queuetype.Flags{Durable: s.durable, Exclusive: s.owner != nil, AutoDelete: s.autoDelete}
+	err := cmp.Or(
+		asInvalid(s.traits.CheckArguments(release, r, s.args)),
+		s.checkDeprecated(release, by),
+		asInvalid(s.traits.CheckFlags(r, flags, s.args)),
+	)
+	if err == nil && s.queueType() == Stream {
+		return notImplemented("cannot declare %s: streams are not implemented", r)
+	}
+	return err
+}
+
+func (q *Queue) checkEquivalent(spec queueSpec) error {
+	if spec.owner != q.owner {
+		return q.lockedError()
+	}
+	r := q.resource()
+	err := cmp.Or(
+		checkEquivalent(r, "durable", spec.durable, q.durable),
+		checkEquivalent(r, "auto_delete", spec.autoDelete, q.autoDelete),
+	)
+	if err != nil || spec.args == q.args {
+		return err
+	}
+	return checkEquivalentArguments(r, spec.args, q.args, q.traits.Compared(q.vhost.broker.release)...)
 }
 
 func randomName(prefix string) string {

@@ -1,10 +1,12 @@
 package warren
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // QueueType is the "x-queue-type" of a queue.
@@ -18,8 +20,9 @@ const (
 	// "x-delivery-count", has a DeliveryLimit, keeps every message across a
 	// restart, and serves two messages of priority 5 or more for each other one.
 	Quorum QueueType = "quorum"
-
-	stream QueueType = "stream"
+	// Stream is not implemented. A declaration that RabbitMQ would take gives
+	// [ErrNotImplemented].
+	Stream QueueType = "stream"
 )
 
 // Overflow is what a queue does at its length limit.
@@ -30,8 +33,21 @@ const (
 	DropHead Overflow = "drop-head"
 	// RejectPublish refuses the new message with [ErrQueueFull].
 	RejectPublish Overflow = "reject-publish"
-	// RejectPublishDLX refuses the new message and dead-letters it too.
+	// RejectPublishDLX refuses the new message and dead-letters it too. A quorum
+	// queue cannot do that.
 	RejectPublishDLX Overflow = "reject-publish-dlx"
+)
+
+// DeadLetterStrategy is how hard a quorum queue tries to pass a dead letter on.
+type DeadLetterStrategy string
+
+const (
+	// AtMostOnce, the default, drops a dead letter that no queue takes.
+	AtMostOnce DeadLetterStrategy = "at-most-once"
+	// AtLeastOnce keeps a dead letter until its next queues have taken it.
+	// Meanwhile it counts towards the length limit. The queue needs a dead-letter
+	// exchange, and the overflow [RejectPublish].
+	AtLeastOnce DeadLetterStrategy = "at-least-once"
 )
 
 // QueueOptions configure a queue. The zero value gives the defaults. Durations
@@ -44,7 +60,7 @@ type QueueOptions struct {
 	// Durable makes the queue, and the [Persistent] messages in it, survive a restart.
 	Durable bool
 	// Exclusive keeps the queue for the connection that declares it, and deletes
-	// it when that closes. It needs a [Channel].
+	// it when that closes. It needs a [Channel], and overrides Durable.
 	Exclusive bool
 	// AutoDelete deletes the queue when its last consumer goes.
 	AutoDelete bool
@@ -58,12 +74,17 @@ type QueueOptions struct {
 	// MaxLengthBytes limits the sum of the ready messages' bodies.
 	MaxLengthBytes int
 	Overflow       Overflow
+	// MaxAge, rounded up to seconds, is how long a [Stream] keeps a message. With
+	// MaxLengthBytes, it is the stream's retention.
+	MaxAge time.Duration
 
 	// DeadLetterExchange takes the messages that are rejected, expire or overflow.
 	// Without it they are discarded. It need not exist yet.
 	DeadLetterExchange string
-	// DeadLetterRoutingKey replaces a dead letter's own keys.
+	// DeadLetterRoutingKey replaces a dead letter's own keys. It needs an exchange.
 	DeadLetterRoutingKey string
+	// DeadLetterStrategy is for a quorum queue.
+	DeadLetterStrategy DeadLetterStrategy
 
 	// MaxPriority, up to 255, makes a classic queue deliver higher priorities first.
 	MaxPriority int
@@ -75,73 +96,98 @@ type QueueOptions struct {
 
 	// Args are RabbitMQ's own "x-" arguments, which can say what a zero field
 	// cannot: a TTL of 0, or dead-lettering to the default exchange. They may not
-	// contradict a field.
+	// contradict a field. A field that cannot take effect is refused, whereas Args
+	// are taken as RabbitMQ takes them, since a policy may supply what they lack.
 	Args Table
 }
 
-const (
-	queueTypeArgument          = "x-queue-type"
-	maxPriorityArgument        = "x-max-priority"
-	singleActiveArgument       = "x-single-active-consumer"
-	deadLetterExchangeArgument = "x-dead-letter-exchange"
-	deadLetterKeyArgument      = "x-dead-letter-routing-key"
-)
+var maxPriorityArgument = queuetype.MaxPriority.Name
 
-func (o QueueOptions) spec(r resource, defaultType QueueType, by *Connection) (spec queueSpec, err error) {
-	spec = queueSpec{durable: o.Durable && !o.Exclusive, autoDelete: o.AutoDelete}
-	if o.Exclusive {
-		if spec.owner = by; by == nil {
-			return spec, invalid("exclusive %s needs a connection to own it: declare it on a Channel", r)
-		}
-	}
-	a := newArguments(r, o.Args)
-	if o.Type == "" && a.given.Get(queueTypeArgument) == "" {
-		if o.Type = Classic; defaultType != "" && spec.durable && !spec.autoDelete {
-			o.Type = defaultType
-		}
-	}
-	option(&a, "Type", queueTypeArgument, string(o.Type))
-	a.duration("Expires", "x-expires", o.Expires)
-	a.duration("MessageTTL", "x-message-ttl", o.MessageTTL)
-	a.count("MaxLength", "x-max-length", o.MaxLength)
-	a.count("MaxLengthBytes", "x-max-length-bytes", o.MaxLengthBytes)
-	option(&a, "Overflow", "x-overflow", string(o.Overflow))
-	option(&a, "DeadLetterExchange", deadLetterExchangeArgument, o.DeadLetterExchange)
-	option(&a, "DeadLetterRoutingKey", deadLetterKeyArgument, o.DeadLetterRoutingKey)
-	a.count("MaxPriority", maxPriorityArgument, o.MaxPriority)
-	if o.DeliveryLimit == Unlimited {
-		option(&a, "DeliveryLimit", "x-delivery-limit", int64(-1))
-	} else {
-		a.count("DeliveryLimit", "x-delivery-limit", o.DeliveryLimit)
-	}
-	option(&a, "SingleActiveConsumer", singleActiveArgument, o.SingleActiveConsumer)
-
-	args, err := a.table()
-	return spec.with(args), err
-}
-
-func (s queueSpec) with(args field.Table) queueSpec {
-	s.args = args
-	s.quorum, s.traits = s.queueType() == Quorum, queuetype.Classic
-	if s.quorum {
-		s.traits = queuetype.Quorum
-	}
-	s.singleActive = args.Get(singleActiveArgument).Decode() == true
-	return s
-}
-
-func (s queueSpec) queueType() QueueType {
-	name, _ := s.args.Get(queueTypeArgument).Text()
-	return QueueType(name)
-}
+var anyIntegerProblem = rabbit.Integer
 
 // queueSpec is a declaration in its one internal form.
 type queueSpec struct {
 	durable, autoDelete bool
-	traits              *queuetype.Traits
-	quorum              bool
 	singleActive        bool
-	forReplies          bool        // hidden, for direct reply-to
+	forReplies          bool // hidden, for direct reply-to
+	traits              *queuetype.Traits
 	owner               *Connection // of an exclusive queue
 	args                field.Table
+}
+
+func (s queueSpec) with(args field.Table) queueSpec {
+	s.args = args
+	s.traits = queuetype.Named(string(s.queueType()))
+	s.singleActive = args.Get(queuetype.SingleActiveConsumer.Name).Decode() == true
+	return s
+}
+
+func (s queueSpec) queueType() QueueType {
+	name, _ := s.args.Get(queuetype.Type.Name).Text()
+	return QueueType(name)
+}
+
+func (v *VirtualHost) queueSpecLocked(r resource, o QueueOptions, by *Connection) (queueSpec, error) {
+	spec := queueSpec{durable: o.Durable && !o.Exclusive, autoDelete: o.AutoDelete}
+	if o.Exclusive {
+		if by == nil {
+			return spec, invalid("exclusive %s needs a connection to own it: declare it on a Channel", r)
+		}
+		spec.owner = by
+	}
+	a := newArguments(r, o.Args)
+	if v.leavesTypeOpen(a.given.Get(queuetype.Type.Name)) {
+		a.given = a.given.Without(queuetype.Type.Name)
+		if spec.durable && !spec.autoDelete {
+			o.Type = cmp.Or(o.Type, v.options.DefaultQueueType)
+		}
+		o.Type = cmp.Or(o.Type, Classic)
+	}
+	o.addTo(&a)
+	args, err := a.table()
+	spec = spec.with(args)
+	return spec, cmp.Or(err, o.checkEffective(r, spec))
+}
+
+// leavesTypeOpen reports whether a value of "x-queue-type" asks for the default.
+func (v *VirtualHost) leavesTypeOpen(given field.Value) bool {
+	name, isText := given.Text()
+	return given == "" || name == "undefined" || isText && name == "" && v.broker.release.EmptyTypeIsDefault
+}
+
+func (o QueueOptions) addTo(a *arguments) {
+	a.text(queuetype.Type, string(o.Type))
+	a.duration(queuetype.Expires, o.Expires)
+	a.duration(queuetype.MessageTTL, o.MessageTTL)
+	a.count(queuetype.MaxLength, o.MaxLength)
+	a.count(queuetype.MaxLengthBytes, o.MaxLengthBytes)
+	a.text(queuetype.Overflow, string(o.Overflow))
+	a.age(queuetype.MaxAge, o.MaxAge)
+	a.text(queuetype.DeadLetterExchange, o.DeadLetterExchange)
+	a.text(queuetype.DeadLetterRoutingKey, o.DeadLetterRoutingKey)
+	a.text(queuetype.DeadLetterStrategy, string(o.DeadLetterStrategy))
+	a.count(queuetype.MaxPriority, o.MaxPriority)
+	if o.DeliveryLimit == Unlimited {
+		option(a, queuetype.DeliveryLimit.Option, queuetype.DeliveryLimit.Name, int64(noLimit))
+	} else {
+		a.count(queuetype.DeliveryLimit, o.DeliveryLimit)
+	}
+	option(a, queuetype.SingleActiveConsumer.Option, queuetype.SingleActiveConsumer.Name, o.SingleActiveConsumer)
+}
+
+// checkEffective refuses the fields that RabbitMQ would take and then ignore. A
+// declaration over AMQP has only Args, so it never fails here.
+func (o QueueOptions) checkEffective(r resource, spec queueSpec) error {
+	overflow, _ := spec.args.Get(queuetype.Overflow.Name).Text()
+	switch {
+	case o.Overflow == RejectPublishDLX && spec.traits.NoRejectPublishDLX:
+		return invalid("%s %s cannot have the Overflow RejectPublishDLX: use RejectPublish or DropHead", spec.traits.Name, r)
+	case o.DeadLetterStrategy != AtLeastOnce:
+		return nil
+	case spec.args.Get(queuetype.DeadLetterExchange.Name) == "":
+		return invalid("the DeadLetterStrategy AtLeastOnce of %s needs a DeadLetterExchange", r)
+	case Overflow(overflow) != RejectPublish:
+		return invalid("the DeadLetterStrategy AtLeastOnce of %s needs the Overflow RejectPublish", r)
+	}
+	return nil
 }

@@ -1,11 +1,12 @@
 package warren
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // settings are what a queue's arguments and policies come to. They are
@@ -18,72 +19,90 @@ type settings struct {
 	deliveryLimit       int64         // or noLimit
 	ttl                 time.Duration // or never, as are the next two
 	expires, ackTimeout time.Duration
+	maxAge              time.Duration // of a stream's messages, or never
+	retry               delayedRetry
 
 	deadLetterExchange, deadLetterKey field.Value // strings, or absent
+}
+
+// delayedRetry holds a requeued message back for least times its delivery count,
+// and for no longer than most. When zero, it holds nothing back.
+type delayedRetry struct {
+	failed, returned bool // which requeues: those that count as a delivery, and the others
+	least, most      time.Duration
 }
 
 const noLimit = -1
 
 var defaultSettings = settings{
 	maxLength: noLimit, maxBytes: noLimit, overflow: DropHead, deliveryLimit: noLimit,
-	ttl: clock.Never, expires: clock.Never, ackTimeout: clock.Never,
+	ttl: clock.Never, expires: clock.Never, ackTimeout: clock.Never, maxAge: clock.Never,
 }
 
-// newSettings applies RabbitMQ's precedence: of two limits the stricter wins,
-// and of two names the argument does.
-func newSettings(spec queueSpec, policy field.Table) *settings {
-	number := func(name string) (int64, bool) {
-		return stricter(spec.args.Get("x-"+name), policy.Get(name)).Int()
-	}
-	limit := func(name string, otherwise int64) int64 {
-		if n, ok := number(name); ok {
-			return max(n, noLimit)
-		}
-		return otherwise
-	}
-	period := func(name string) time.Duration {
-		if n, ok := number(name); ok && n >= 0 {
-			return clock.Duration(n)
-		}
-		return clock.Never
-	}
-	text := func(name string) field.Value { return cmp.Or(spec.args.Get("x-"+name), policy.Get(name)) }
-
+func newSettings(from queuetype.Sources) *settings {
+	r := settingReader{from}
 	s := settings{
-		maxLength:          limit("max-length", noLimit),
-		maxBytes:           limit("max-length-bytes", noLimit),
+		maxLength:          r.limit(queuetype.MaxLength, noLimit),
+		maxBytes:           r.limit(queuetype.MaxLengthBytes, noLimit),
+		overflow:           Overflow(r.text(queuetype.Overflow)),
 		deliveryLimit:      noLimit,
-		ttl:                period("message-ttl"),
-		expires:            period("expires"),
-		ackTimeout:         period("consumer-timeout"),
-		deadLetterExchange: text("dead-letter-exchange"),
-		deadLetterKey:      text("dead-letter-routing-key"),
+		ttl:                r.period(queuetype.MessageTTL),
+		expires:            r.period(queuetype.Expires),
+		ackTimeout:         r.period(queuetype.ConsumerTimeout),
+		maxAge:             clock.Never,
+		retry:              r.delayedRetry(),
+		deadLetterExchange: r.Value(queuetype.DeadLetterExchange),
+		deadLetterKey:      r.Value(queuetype.DeadLetterRoutingKey),
 	}
 	s.limited = s.maxLength != noLimit || s.maxBytes != noLimit
-	overflow, _ := text("overflow").Text()
-	if spec.quorum {
-		s.deliveryLimit = limit("delivery-limit", defaultDeliveryLimit)
-		// A quorum queue lets the policy win here, and has no reject-publish-dlx.
-		if overflow, _ = cmp.Or(policy.Get("overflow"), text("overflow")).Text(); overflow == string(RejectPublishDLX) {
-			overflow = ""
-		}
-		strategy, _ := text("dead-letter-strategy").Text()
-		s.atLeastOnce = strategy == "at-least-once" && overflow == string(RejectPublish)
+	if s.overflow == "" || s.overflow == RejectPublishDLX && from.Type.NoRejectPublishDLX {
+		s.overflow = DropHead
 	}
-	if s.overflow = cmp.Or(Overflow(overflow), DropHead); s == defaultSettings {
+	if from.Type.CountsDeliveries {
+		s.deliveryLimit = r.limit(queuetype.DeliveryLimit, defaultDeliveryLimit)
+	}
+	if age, ok := rabbit.ParseAge(r.text(queuetype.MaxAge)); ok {
+		s.maxAge = age
+	}
+	// RabbitMQ falls back on at-most-once unless all three hold.
+	s.atLeastOnce = r.text(queuetype.DeadLetterStrategy) == string(AtLeastOnce) &&
+		s.overflow == RejectPublish && s.deadLetterExchange != ""
+	if s == defaultSettings {
 		return &defaultSettings
 	}
-	own := s
+	own := s // so that s stays off the heap
 	return &own
 }
 
-// stricter returns the lower of two limits. One that is absent or negative is
-// no limit.
-func stricter(a, b field.Value) field.Value {
-	x, hasA := a.Int()
-	y, hasB := b.Int()
-	if !hasA || hasB && uint64(y) < uint64(x) {
-		return b
+// settingReader gives the values in force their Go types.
+type settingReader struct{ queuetype.Sources }
+
+func (r settingReader) text(a *queuetype.Argument) string {
+	text, _ := r.Value(a).Text()
+	return text
+}
+
+func (r settingReader) limit(a *queuetype.Argument, otherwise int64) int64 {
+	if n, ok := r.Value(a).Int(); ok {
+		return max(n, noLimit)
 	}
-	return a
+	return otherwise
+}
+
+func (r settingReader) period(a *queuetype.Argument) time.Duration {
+	if n := r.limit(a, noLimit); n != noLimit {
+		return clock.Duration(n)
+	}
+	return clock.Never
+}
+
+func (r settingReader) delayedRetry() delayedRetry {
+	kind, least := r.text(queuetype.DelayedRetryType), r.limit(queuetype.DelayedRetryMin, 0)
+	if kind == "" || kind == "disabled" || least <= 0 || !r.Type.CountsDeliveries {
+		return delayedRetry{}
+	}
+	return delayedRetry{
+		failed: kind != "returned", returned: kind != "failed",
+		least: clock.Duration(least), most: clock.Duration(r.limit(queuetype.DelayedRetryMax, least)),
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/warren/warren/internal/index"
+	"github.com/warren/warren/internal/queuetype"
 )
 
 // DefaultVirtualHost is the name of the virtual host that a new broker has.
@@ -74,8 +75,8 @@ func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (_
 	if err := checkRequiredName("virtual host name", name); err != nil {
 		return nil, err
 	}
-	if problem := queueTypeProblem(cmp.Or(o.DefaultQueueType, Classic)); problem != "" {
-		return nil, invalid("invalid default queue type for vhost '%s': %s", name, problem)
+	if t := string(o.DefaultQueueType); t != "" && queuetype.Named(t).Name != t {
+		return nil, invalid("invalid default queue type for vhost '%s': unsupported queue type '%s'", name, t)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // closeTimeout is how long a peer has to answer connection.close, or to hang up
@@ -234,7 +235,7 @@ func (c *connection) fail(number uint16, err error) error {
 			return nil
 		}
 	}
-	if ch == nil || closesConnection(refusal.Code) {
+	if ch == nil || rabbit.ClosesConnection(refusal.Code) {
 		c.close(err, c.method)
 		return nil
 	}

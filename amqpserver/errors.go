@@ -3,38 +3,30 @@ package amqpserver
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // The reply codes that the server itself uses.
 const (
-	noRoute            = 312
-	connectionForced   = 320
-	accessRefused      = 403
-	preconditionFailed = 406
-	frameError         = 501
-	syntaxError        = 502
-	commandInvalid     = 503
-	channelError       = 504
-	unexpectedFrame    = 505
-	resourceError      = 506
-	notAllowed         = 530
-	notImplemented     = 540
-	internalError      = 541
+	noRoute            = rabbit.NoRoute
+	connectionForced   = rabbit.ConnectionForced
+	accessRefused      = rabbit.AccessRefused
+	preconditionFailed = rabbit.PreconditionFailed
+	frameError         = rabbit.FrameError
+	syntaxError        = rabbit.SyntaxError
+	commandInvalid     = rabbit.CommandInvalid
+	channelError       = rabbit.ChannelError
+	unexpectedFrame    = rabbit.UnexpectedFrame
+	resourceError      = rabbit.ResourceError
+	notAllowed         = rabbit.NotAllowed
+	notImplemented     = rabbit.NotImplemented
+	internalError      = rabbit.InternalError
 )
 
-var codeNames = map[int]string{
-	311: "CONTENT_TOO_LARGE", noRoute: "NO_ROUTE", 313: "NO_CONSUMERS", connectionForced: "CONNECTION_FORCED",
-	402: "INVALID_PATH", accessRefused: "ACCESS_REFUSED", 404: "NOT_FOUND", 405: "RESOURCE_LOCKED", preconditionFailed: "PRECONDITION_FAILED",
-	frameError: "FRAME_ERROR", syntaxError: "SYNTAX_ERROR", commandInvalid: "COMMAND_INVALID", channelError: "CHANNEL_ERROR",
-	unexpectedFrame: "UNEXPECTED_FRAME", resourceError: "RESOURCE_ERROR", notAllowed: "NOT_ALLOWED",
-	notImplemented: "NOT_IMPLEMENTED", internalError: "INTERNAL_ERROR",
-}
-
-var errShutdown = violation(connectionForced, "broker forced connection closure with reason 'shutdown'")
+var errShutdown = violation(connectionForced, rabbit.Shutdown)
 
 func violation(code int, format string, args ...any) error {
 	return &warren.Error{Code: code, Text: fmt.Sprintf(format, args...)}
@@ -50,16 +42,9 @@ func asRefusal(err error) (refusal *warren.Error) {
 	return refusal
 }
 
-// closesConnection reports whether a code ends more than one channel.
-func closesConnection(code int) bool { return code >= 500 || code == connectionForced }
-
 // appendClose adds a connection.close or a channel.close.
 func appendClose(out *frame.Buffer, channel uint16, refusal *warren.Error, failed frame.Method) {
-	const longest = 255
-	text := codeNames[refusal.Code] + " - " + refusal.Text
-	if len(text) > longest {
-		text = strings.ToValidUTF8(text[:longest-3], "") + "..."
-	}
+	text := rabbit.ReplyText(refusal.Code, refusal.Text)
 	method := frame.ChannelClose
 	if channel == 0 {
 		method = frame.ConnectionClose

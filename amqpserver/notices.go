@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // The room for notices grows from the first to the second as traffic needs.
@@ -44,7 +45,7 @@ func (ch *channel) announceLocked(notices []warren.Notice) {
 			}
 		case warren.NoticeUnroutable:
 			d := n.Delivery
-			out.Method(ch.number, frame.BasicReturn).Uint16(noRoute).Short(codeNames[noRoute]).Short(d.Exchange()).Short(d.RoutingKey()).End()
+			out.Method(ch.number, frame.BasicReturn).Uint16(noRoute).Short(rabbit.CodeName(noRoute)).Short(d.Exchange()).Short(d.RoutingKey()).End()
 			ch.contentLocked(d)
 			ch.confirmLocked(frame.BasicAck, n.Sequence)
 		case warren.NoticeRefused:

@@ -1,8 +1,19 @@
-// Package queuetype describes RabbitMQ's types of queue as data.
+// Package queuetype describes RabbitMQ's types of queue as data: what each does
+// differently, and the arguments and policy keys that it takes.
 package queuetype
 
 // Traits are the ways in which a type of queue departs from a classic one.
 type Traits struct {
+	Name         string // its "x-queue-type"
+	PolicyTarget string // the "apply-to" that means this type alone
+	bit          typeSet
+
+	// Replicated types must be durable and have a name, and can be neither
+	// exclusive nor auto-delete.
+	Replicated bool
+	// NoRejectPublishDLX takes that overflow for drop-head.
+	NoRejectPublishDLX bool
+
 	// TwoPriorities serves two messages of high priority for each other one, and
 	// requeued messages before either, in the order in which they came back.
 	TwoPriorities bool
@@ -32,8 +43,11 @@ type Traits struct {
 
 // The traits of each type.
 var (
-	Classic = &Traits{}
+	Classic = &Traits{Name: "classic", PolicyTarget: "classic_queues", bit: classic}
+	Stream  = &Traits{Name: "stream", PolicyTarget: "streams", bit: stream, Replicated: true, KeepsTransient: true, NoSharedPrefetch: true}
 	Quorum  = &Traits{
+		Name: "quorum", PolicyTarget: "quorum_queues", bit: quorum, Replicated: true, NoRejectPublishDLX: true,
+
 		TwoPriorities: true, CountsDeliveries: true, KeepsTransient: true, SoftLimit: true,
 		DropsFullConsumers: true, RequeuesByConsumer: true, PreemptsActiveConsumer: true,
 		NoExclusiveConsumers: true, NoSharedPrefetch: true, NoConditionalDelete: true,

@@ -1,4 +1,4 @@
-package warren
+package rabbit
 
 import (
 	"fmt"
@@ -7,8 +7,8 @@ import (
 	"github.com/warren/warren/internal/field"
 )
 
-// term writes a value as RabbitMQ's reply texts do, which is as an Erlang term.
-func term(v field.Value) string {
+// Term writes a value as RabbitMQ's reply texts do, which is as an Erlang term.
+func Term(v field.Value) string {
 	var items []string
 	switch v.Type() {
 	case "void":
@@ -23,12 +23,12 @@ func term(v field.Value) string {
 		return text
 	case "array":
 		for item := range v.Items() {
-			items = append(items, fmt.Sprintf("{%s,%s}", item.Type(), term(item)))
+			items = append(items, fmt.Sprintf("{%s,%s}", item.Type(), Term(item)))
 		}
 	case "table":
 		table, _ := v.Table()
 		for name, item := range table.All() {
-			items = append(items, fmt.Sprintf("{<<%q>>,%s,%s}", name, item.Type(), term(item)))
+			items = append(items, fmt.Sprintf("{<<%q>>,%s,%s}", name, item.Type(), Term(item)))
 		}
 	default:
 		return fmt.Sprint(v.Decode())
@@ -36,10 +36,10 @@ func term(v field.Value) string {
 	return "[" + strings.Join(items, ",") + "]"
 }
 
-// bareTerm is term, except that a string stands without its quotes.
+// bareTerm is Term, except that a string stands without its quotes.
 func bareTerm(v field.Value) string {
 	if v.Type() == "longstr" || v.Type() == "binary" {
 		return fmt.Sprintf("%s", v.Decode())
 	}
-	return term(v)
+	return Term(v)
 }
