@@ -84,7 +84,8 @@ func (t *table[T]) set(key Key, value *T) {
 		t.live++
 	}
 	if !found {
-		if s.head = key.head; key.tail == long {
+		s.head = key.head
+		if key.tail == long {
 			name := key.name
 			s.name = &name
 		}
@@ -99,10 +100,12 @@ func (m *Map[T]) Delete(name string) {
 	if t == nil {
 		return
 	}
-	if s, _ := t.probe(KeyOf(name)); s.value.Swap(nil) == nil {
+	s, _ := t.probe(KeyOf(name))
+	if s.value.Swap(nil) == nil {
 		return
 	}
-	switch t.live--; {
+	t.live--
+	switch {
 	case t.live == 0:
 		m.table.Store(nil)
 	case 16*t.live < len(t.slots):
@@ -110,12 +113,14 @@ func (m *Map[T]) Delete(name string) {
 	}
 }
 
-// rebuild replaces old with a table that is less than half full.
+// rebuild replaces old with a table that is less than a third full. The next
+// rebuild comes at half, so its cost is spread over a sixth of the slots, even
+// if every name that is set is deleted again.
 func (m *Map[T]) rebuild(old *table[T]) *table[T] {
 	if old == nil {
 		old = &table[T]{}
 	}
-	t := &table[T]{slots: make([]slot[T], 2<<bits.Len(uint(old.live)))}
+	t := &table[T]{slots: make([]slot[T], 1<<bits.Len(uint(3*old.live|1)))}
 	for i := range old.slots {
 		s := &old.slots[i]
 		if value := s.value.Load(); value != nil {

@@ -85,3 +85,27 @@ func TestNamesThatDifferInAnyOneByteOrInLengthAreKeptApart(t *testing.T) {
 		require.Equal(t, name, *m.Get(name))
 	}
 }
+
+// Each rebuild allocates, and nothing else does for a short name.
+func TestNamesThatComeAndGoRebuildRarelyAtEverySize(t *testing.T) {
+	var m index.Map[int]
+	value, next := new(int), 0
+	names := make([]string, 1<<17)
+	for i := range names {
+		names[i] = strconv.Itoa(i)
+	}
+	for size := range 4100 {
+		m.Set("s"+names[size], value)
+		if size < 1000 || size%1024 > 3 && size%1024 < 1020 && size%97 != 0 {
+			continue
+		}
+		allocations := testing.AllocsPerRun(1, func() {
+			for range 200 {
+				m.Set(names[next], value)
+				m.Delete(names[next])
+				next++
+			}
+		})
+		require.LessOrEqual(t, allocations, 2.0, "beside %d names", size+1)
+	}
+}
