@@ -2,6 +2,8 @@ package warren
 
 import (
 	"cmp"
+	"sync"
+	"sync/atomic"
 
 	"github.com/warren/warren/internal/field"
 )
@@ -11,7 +13,7 @@ import (
 type Binding struct {
 	source *Exchange
 	bindingID
-	position int // in its bindingSet
+	position int // in its bindingList
 	storedAs recordID
 }
 
@@ -93,6 +95,11 @@ func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Ta
 	if err = cmp.Or(err, source.checkBindingKey(key)); err != nil {
 		return nil, err
 	}
+	if custom, ok := source.router.(*customRouter); ok {
+		if err := custom.checkBinding(id); err != nil {
+			return nil, err
+		}
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return source.addBindingLocked(id)
@@ -117,6 +124,15 @@ func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {
 	b.announce("bound")
 	return b, nil
 }
+
+// Key returns the binding key.
+func (b *Binding) Key() string { return b.key }
+
+// Args returns a copy of the binding's arguments, or nil if it has none.
+func (b *Binding) Args() Table { return b.args.Decode() }
+
+// Queue returns the queue that the binding leads to, or nil if it leads to an exchange.
+func (b *Binding) Queue() *Queue { return b.queue }
 
 // Unbind removes the binding. It returns [ErrNotFound] if that has happened.
 func (b *Binding) Unbind() (err error) {
@@ -157,4 +173,98 @@ func (b *Binding) announce(change string) {
 		e.Queue = b.queue.name
 	}
 	b.source.vhost.announce(e)
+}
+
+// bindingSet is bindings that match together. It is changed under the virtual
+// host's lock and read without it, and is small because each node of a trie has one.
+type bindingSet struct {
+	onlyQueue atomic.Pointer[Queue]       // set if there is one binding, to a queue
+	list      atomic.Pointer[bindingList] // nil if there are none
+}
+
+func (s *bindingSet) add(b *Binding) {
+	list := s.list.Load()
+	if list == nil {
+		list = new(bindingList)
+	}
+	list.add(b)
+	s.update(list)
+}
+
+func (s *bindingSet) remove(b *Binding) {
+	list := s.list.Load()
+	list.remove(b)
+	s.update(list)
+}
+
+func (s *bindingSet) update(list *bindingList) {
+	var only *Queue
+	switch len(list.members) {
+	case 0:
+		list = nil
+	case 1:
+		only = list.members[0].queue
+	}
+	s.list.Store(list)
+	s.onlyQueue.Store(only)
+}
+
+func (s *bindingSet) empty() bool { return s.list.Load() == nil }
+
+// bindingList is bindings in no order. A change costs the same however many
+// there are, since their destinations are worked out on demand.
+type bindingList struct {
+	cached atomic.Pointer[destinations]
+
+	mu      sync.Mutex
+	members []*Binding
+}
+
+// destinations are those of a bindingList, without repeats. They never change.
+type destinations struct {
+	queues    []*Queue
+	exchanges []*Exchange
+}
+
+func (l *bindingList) add(b *Binding) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b.position = len(l.members)
+	l.members = append(l.members, b)
+	l.cached.Store(nil)
+}
+
+func (l *bindingList) remove(b *Binding) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := len(l.members) - 1
+	l.members[b.position] = l.members[last]
+	l.members[b.position].position = b.position
+	l.members[last] = nil
+	l.members = l.members[:last]
+	l.cached.Store(nil)
+}
+
+func (l *bindingList) destinations() *destinations {
+	if to := l.cached.Load(); to != nil {
+		return to
+	}
+	return l.findDestinations()
+}
+
+func (l *bindingList) findDestinations() *destinations {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var queues set[*Queue]
+	var exchanges set[*Exchange]
+	for _, b := range l.members {
+		if b.queue != nil {
+			queues.add(b.queue)
+		} else {
+			exchanges.add(b.exchange)
+		}
+	}
+	to := &destinations{queues.items, exchanges.items}
+	l.cached.Store(to)
+	return to
 }

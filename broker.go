@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"maps"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -41,6 +42,9 @@ type Options struct {
 	// The latter refuses more, such as a queue that is neither durable nor
 	// exclusive, although only on a [Channel]: plain handles may declare one.
 	Release string
+	// ExchangeTypes are exchange types of the program's own, by name. A broker
+	// that opens a store needs those that its exchanges have.
+	ExchangeTypes map[ExchangeType]Router
 }
 
 // Broker is a set of virtual hosts with their users. It is safe for concurrent
@@ -97,6 +101,7 @@ func (o Options) check() error {
 		checkNotNegative("MemoryLimit", o.MemoryLimit),
 		checkNotNegative("PublishTimeout", o.PublishTimeout),
 		checkNotNegative("MaxBodySize", o.MaxBodySize),
+		checkRouters(o.ExchangeTypes),
 	)
 }
 
@@ -104,6 +109,7 @@ func newBroker(o Options) *Broker {
 	o.MemoryLimit = cmp.Or(o.MemoryLimit, 512<<20)
 	o.PublishTimeout = cmp.Or(o.PublishTimeout, 5*time.Second)
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, 16<<20)
+	o.ExchangeTypes = maps.Clone(o.ExchangeTypes)
 	b := &Broker{options: o, clock: clock.New(), done: make(chan struct{})}
 	b.release = cmp.Or(rabbit.ReleaseNamed(o.Release), rabbit.Default)
 	b.options.Release = b.release.Name
@@ -121,6 +127,7 @@ func newBroker(o Options) *Broker {
 func (b *Broker) Options() Options {
 	o := b.options
 	o.Logger = b.logger()
+	o.ExchangeTypes = maps.Clone(o.ExchangeTypes)
 	return o
 }
 

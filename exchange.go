@@ -8,7 +8,8 @@ import (
 	"github.com/warren/warren/internal/field"
 )
 
-// ExchangeType is the rule by which an exchange matches its bindings.
+// ExchangeType is the rule by which an exchange matches its bindings: one of the
+// constants, or a name in [Options.ExchangeTypes].
 type ExchangeType string
 
 const (
@@ -23,10 +24,20 @@ const (
 	// them, or any one if "x-match" is "any". As in RabbitMQ, a time in a header
 	// matches its Unix milliseconds, and not the same time in a binding.
 	Headers ExchangeType = "headers"
-	// ConsistentHash sends each routing key to one binding, always the same. A
-	// binding key is a weight, such as "1". The argument "hash-header" or
-	// "hash-property" names something to hash instead of the key.
+	// ConsistentHash sends each routing key to one binding, always the same, and
+	// the one that RabbitMQ's plugin picks. A binding key is a weight, such as "1".
+	// The argument "hash-header" or "hash-property" names something to hash
+	// instead of the key.
 	ConsistentHash ExchangeType = "x-consistent-hash"
+	// ModulusHash sends each routing key to one binding, the same one for as long
+	// as the bindings stay the same, in whatever order they were made. It ignores
+	// binding keys.
+	ModulusHash ExchangeType = "x-modulus-hash"
+	// Random sends each message to one binding at random. It ignores keys.
+	Random ExchangeType = "x-random"
+	// LocalRandom is Random, but takes only bindings to classic queues, with the
+	// empty key.
+	LocalRandom ExchangeType = "x-local-random"
 )
 
 // router is what differs between exchange types. Its route runs at any time,
@@ -36,16 +47,34 @@ type router interface {
 	bind(b *Binding) error
 	unbind(b *Binding)
 	// route adds what matches to w.
-	route(w *walk, key string)
+	route(w *walk)
 }
 
+// exchangeTypes are the built-in types, apart from the delaying one.
 var exchangeTypes = map[ExchangeType]func(exchangeSpec) (router, error){
 	Direct:         func(exchangeSpec) (router, error) { return new(directRouter), nil },
 	Fanout:         func(exchangeSpec) (router, error) { return new(fanoutRouter), nil },
 	Topic:          func(exchangeSpec) (router, error) { return new(topicTrie), nil },
 	Headers:        func(exchangeSpec) (router, error) { return new(headersRouter), nil },
 	ConsistentHash: newHashRouter,
+	ModulusHash:    func(exchangeSpec) (router, error) { return new(modulusRouter), nil },
+	Random:         func(exchangeSpec) (router, error) { return new(randomRouter), nil },
+	LocalRandom:    func(exchangeSpec) (router, error) { return new(localRandomRouter), nil },
 }
+
+func (b *Broker) checkExchangeType(kind ExchangeType) error {
+	_, custom := b.options.ExchangeTypes[kind]
+	if custom || kind.builtIn() {
+		return nil
+	}
+	err := refusal(codePreconditionFailed, ErrInvalid, "unknown exchange type '%s'", kind)
+	if strings.HasPrefix(string(kind), "x-") {
+		return err.and(ErrNotImplemented)
+	}
+	return err
+}
+
+func (kind ExchangeType) builtIn() bool { return exchangeTypes[kind] != nil || kind == delayedMessage }
 
 // ExchangeOptions configure an exchange. The zero value gives the defaults.
 type ExchangeOptions struct {
@@ -76,9 +105,6 @@ type exchangeSpec struct {
 const alternateExchangeArgument = "alternate-exchange"
 
 func (o ExchangeOptions) spec(r resource, kind ExchangeType) (spec exchangeSpec, err error) {
-	if _, known := exchangeTypes[kind]; !known && kind != delayedMessage {
-		return spec, invalid("unknown exchange type '%s'", kind)
-	}
 	a := newArguments(r, o.Args)
 	option(&a, "AlternateExchange", alternateExchangeArgument, o.AlternateExchange)
 	if o.Delayed && kind != delayedMessage {
@@ -118,7 +144,8 @@ func newExchange(v *VirtualHost, name string, spec exchangeSpec, r router) *Exch
 //
 // It returns [ErrConflict], naming the field, if one exists that differs,
 // [ErrInvalid] for bad options, and [ErrAccessRefused] for the empty name and
-// for a new one that starts with "amq.".
+// for a new one that starts with "amq.". An unknown type is [ErrInvalid] and, if it
+// starts with "x-" as a plugin's does, [ErrNotImplemented] too.
 func (v *VirtualHost) DeclareExchange(name string, kind ExchangeType, options *ExchangeOptions) (*Exchange, error) {
 	return v.declareExchange(name, kind, orZero(options), nil)
 }
@@ -130,34 +157,35 @@ func (v *VirtualHost) declareExchange(name string, kind ExchangeType, o Exchange
 	defer v.broker.journal.AwaitDefinitions(&err)
 	r := v.exchangeNamed(name)
 	spec, err := o.spec(r, kind)
-	if err := cmp.Or(err, checkNotDefault(name), by.may(configure, r)); err != nil {
+	if err := cmp.Or(v.broker.checkExchangeType(kind), err, checkNotDefault(name), by.may(configure, r)); err != nil {
 		return nil, err
+	}
+	if custom, ok := v.broker.options.ExchangeTypes[spec.routingType()]; ok {
+		if err := custom.checkExchange(v.broker, r, spec); err != nil {
+			return nil, err
+		}
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	x := v.exchanges.Get(name)
 	if x == nil {
-		if err := cmp.Or(v.gone.err(), checkNotReserved(r), by.mayForward(r, spec.args, alternateExchangeArgument)); err != nil {
+		err := cmp.Or(v.gone.err(), checkNotReserved(r), by.mayForward(r, spec.args, alternateExchangeArgument), v.broker.checkDelayedType(spec))
+		if err != nil {
 			return nil, err
 		}
 		return v.addExchangeLocked(name, spec)
 	}
-	if err := x.checkEquivalent(spec); err != nil {
+	if err := x.checkEquivalent(spec, by); err != nil {
 		return nil, err
 	}
 	return x, nil
 }
 
 func (v *VirtualHost) addExchangeLocked(name string, spec exchangeSpec) (*Exchange, error) {
-	routesAs, err := spec.routingType()
-	if err != nil {
+	x := newExchange(v, name, spec, nil)
+	if err := x.makeRouter(); err != nil {
 		return nil, err
 	}
-	router, err := exchangeTypes[routesAs](spec)
-	if err != nil {
-		return nil, err
-	}
-	x := newExchange(v, name, spec, router)
 	if spec.kind == delayedMessage {
 		x.delayer = newDelayer(x)
 	}
@@ -166,6 +194,19 @@ func (v *VirtualHost) addExchangeLocked(name string, spec exchangeSpec) (*Exchan
 	v.exchanges.Set(name, x)
 	v.announce(Event{Change: "exchange declared", Exchange: name})
 	return x, nil
+}
+
+func (x *Exchange) makeRouter() (err error) {
+	kind := x.routingType()
+	if custom, ok := x.vhost.broker.options.ExchangeTypes[kind]; ok {
+		x.router = &customRouter{exchange: x, Router: custom}
+		return nil
+	}
+	if exchangeTypes[kind] == nil { // it comes from the store
+		return invalid("%s has the type '%s', which is not in Options.ExchangeTypes", x.resource(), kind)
+	}
+	x.router, err = exchangeTypes[kind](x.exchangeSpec)
+	return err
 }
 
 func checkNotDefault(exchange string) error {
@@ -184,10 +225,10 @@ func checkNotReserved(r resource) error {
 	return nil
 }
 
-func (x *Exchange) checkEquivalent(spec exchangeSpec) error {
+func (x *Exchange) checkEquivalent(spec exchangeSpec, by *Connection) error {
 	r := x.resource()
 	compared := []string{alternateExchangeArgument}
-	if x.delayer != nil {
+	if x.delayer != nil && by == nil { // the plugin does not compare it
 		compared = append(compared, delayedTypeArgument)
 	}
 	return cmp.Or(

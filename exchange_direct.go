@@ -18,14 +18,17 @@ func (r *directRouter) bind(b *Binding) error {
 
 func (r *directRouter) unbind(b *Binding) {
 	s := r.byKey.Get(b.key)
-	if s.remove(b); s.empty() {
+	s.remove(b)
+	if s.empty() {
 		r.byKey.Delete(b.key)
 	}
 }
 
-func (r *directRouter) route(w *walk, key string) {
-	if s := r.byKey.Get(key); s != nil {
-		w.addAll(s)
+func (r *directRouter) route(w *walk) {
+	for key := range w.keys {
+		if s := r.byKey.Get(key); s != nil {
+			w.addAll(s)
+		}
 	}
 }
 
@@ -37,8 +40,23 @@ type defaultRouter struct {
 func (defaultRouter) bind(*Binding) error { return errDefaultExchange }
 func (defaultRouter) unbind(*Binding)     {}
 
-func (r defaultRouter) route(w *walk, key string) {
-	if q := r.vhost.queues.Get(key); q != nil {
-		w.add(destination{queue: q})
+func (r defaultRouter) route(w *walk) {
+	for key := range w.keys {
+		if q := r.vhost.queues.Get(key); q != nil {
+			w.addQueue(q)
+		}
 	}
 }
+
+// fanoutRouter is a direct exchange on which all keys are the same.
+type fanoutRouter struct {
+	all bindingSet
+}
+
+func (r *fanoutRouter) bind(b *Binding) error {
+	r.all.add(b)
+	return nil
+}
+
+func (r *fanoutRouter) unbind(b *Binding) { r.all.remove(b) }
+func (r *fanoutRouter) route(w *walk)     { w.addAll(&r.all) }

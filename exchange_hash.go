@@ -2,31 +2,27 @@ package warren
 
 import (
 	"cmp"
-	"hash/fnv"
-	"maps"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/match"
 	"github.com/warren/warren/internal/property"
 )
 
 // hashRouter gives each destination as many buckets as its weight, in order of
 // binding. A new binding takes its share of keys and moves no others.
+//
+// As in RabbitMQ, a destination that has buckets gets no more from a further
+// binding, and loses them when any one of its bindings goes.
 type hashRouter struct {
-	subject func(*walk) string
-	cached  atomic.Pointer[hashRing]
+	hash func(*walk) uint64
 
-	mu     sync.Mutex
-	serial map[*Binding]uint64
-	bound  uint64 // bindings ever made
-}
-
-type hashRing struct {
-	destinations []destination
-	ends         []int64 // the bucket after each destination's last
+	mu      sync.RWMutex
+	owners  []*Binding // nil where one has gone
+	weights match.Weights
+	indexOf map[destination]int
 }
 
 var hashProperties = map[string]property.ID{
@@ -39,24 +35,31 @@ func newHashRouter(spec exchangeSpec) (router, error) {
 	header, byHeader := spec.args.Get("hash-header").Text()
 	name, byProperty := spec.args.Get("hash-property").Text()
 	id, supported := hashProperties[name]
-	r := &hashRouter{subject: func(w *walk) string { return w.key }}
+	r := new(hashRouter)
 	switch {
 	case byHeader && byProperty:
 		return nil, invalid("hash-header and hash-property are mutually exclusive")
 	case byProperty && !supported:
 		return nil, invalid("Unsupported property: %s", name)
 	case byProperty:
-		r.subject = func(w *walk) string {
-			value, _ := w.contents.Properties.Get(id)
-			return value
-		}
+		r.hash = func(w *walk) uint64 { return hashProperty(w.contents.Properties, id) }
 	case byHeader:
-		r.subject = func(w *walk) string {
-			c := newCondition(header, w.headers().Get(header))
-			return c.text + strconv.FormatInt(c.number, 10)
-		}
+		r.hash = func(w *walk) uint64 { return match.HashHeader(w.headers().Get(header)) }
+	default:
+		r.hash = func(w *walk) uint64 { return match.HashText(w.contents.Key) }
 	}
 	return r, nil
+}
+
+func hashProperty(properties property.List, id property.ID) uint64 {
+	value, present := properties.Get(id)
+	switch {
+	case !present:
+		return match.HashHeader("")
+	case id == property.Timestamp:
+		return match.HashText(strconv.FormatUint(field.Uint(value), 10))
+	}
+	return match.HashText(value)
 }
 
 func hashWeight(b *Binding) (int64, error) {
@@ -76,61 +79,95 @@ func (r *hashRouter) bind(b *Binding) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.bound++
-	insert(&r.serial, b, r.bound)
-	r.cached.Store(nil)
+	if _, hasBuckets := r.indexOf[b.destination]; !hasBuckets {
+		r.appendLocked(b)
+	}
 	return nil
+}
+
+func (r *hashRouter) appendLocked(b *Binding) {
+	weight, _ := hashWeight(b)
+	insert(&r.indexOf, b.destination, len(r.owners))
+	r.owners = append(r.owners, b)
+	r.weights.Append(weight)
 }
 
 func (r *hashRouter) unbind(b *Binding) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.serial, b)
-	r.cached.Store(nil)
-}
-
-func (r *hashRouter) ring() *hashRing {
-	if ring := r.cached.Load(); ring != nil {
-		return ring
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var distinct set[destination]
-	var ends []int64
-	var buckets int64
-	for _, b := range slices.SortedFunc(maps.Keys(r.serial), func(a, b *Binding) int { return cmp.Compare(r.serial[a], r.serial[b]) }) {
-		if distinct.add(b.destination) { // only a destination's first binding counts
-			weight, _ := hashWeight(b)
-			buckets += weight
-			ends = append(ends, buckets)
-		}
-	}
-	ring := &hashRing{distinct.items, ends}
-	r.cached.Store(ring)
-	return ring
-}
-
-func (r *hashRouter) route(w *walk, _ string) {
-	ring := r.ring()
-	if len(ring.ends) == 0 {
+	i, hasBuckets := r.indexOf[b.destination]
+	if !hasBuckets {
 		return
 	}
-	h := fnv.New64a()
-	_, _ = h.Write([]byte(r.subject(w))) // a hash takes every write
-	i, _ := slices.BinarySearch(ring.ends, jumpHash(h.Sum64(), ring.ends[len(ring.ends)-1])+1)
-	w.add(ring.destinations[i])
+	weight, _ := hashWeight(r.owners[i])
+	r.weights.Add(i, -weight)
+	r.owners[i] = nil
+	delete(r.indexOf, b.destination)
+	if 2*len(r.indexOf) < len(r.owners) {
+		r.closeGapsLocked()
+	}
 }
 
-// jumpHash is Lamping and Veach's jump consistent hash: as buckets are added, a
-// key jumps to the new one with just the chance that keeps them even.
-func jumpHash(key uint64, buckets int64) (bucket int64) {
-	var random rand.PCG
-	random.Seed(key, key)
-	for {
-		next := float64(bucket+1) / (float64(random.Uint64()>>11+1) / (1 << 53))
-		if next >= float64(buckets) {
-			return bucket
+func (r *hashRouter) closeGapsLocked() {
+	owners := r.owners
+	r.owners, r.weights, r.indexOf = nil, nil, nil
+	for _, b := range owners {
+		if b != nil {
+			r.appendLocked(b)
 		}
-		bucket = int64(next)
+	}
+}
+
+func (r *hashRouter) route(w *walk) {
+	hash := r.hash(w)
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if buckets := r.weights.Total(); buckets > 0 {
+		w.add(r.owners[r.weights.Owner(match.Bucket(hash, buckets))])
+	}
+}
+
+// modulusRouter takes the hash of all the routing keys modulo the number of bindings.
+type modulusRouter struct {
+	sortedBindings
+}
+
+func (r *modulusRouter) route(w *walk) {
+	hash := match.HashKeys(w.contents.Key, w.otherKeys)
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if count := uint64(len(r.sorted)); count > 0 {
+		w.add(r.sorted[hash%count])
+	}
+}
+
+// sortedBindings are in an order that does not depend on how they were made, so
+// a restart or an import keeps it: exchanges before queues, and then by name.
+type sortedBindings struct {
+	mu     sync.RWMutex
+	sorted []*Binding
+}
+
+func compareBindings(a, b *Binding) int {
+	to, other := a.resource(), b.resource()
+	return cmp.Or(cmp.Compare(to.kind, other.kind), cmp.Compare(to.name, other.name), cmp.Compare(a.key, b.key), cmp.Compare(a.args, b.args))
+}
+
+func (s *sortedBindings) bind(b *Binding) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, _ := slices.BinarySearchFunc(s.sorted, b, compareBindings)
+	s.sorted = slices.Insert(s.sorted, i, b)
+	return nil
+}
+
+func (s *sortedBindings) unbind(b *Binding) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i, _ := slices.BinarySearchFunc(s.sorted, b, compareBindings)
+	i += slices.Index(s.sorted[i:], b) // a deleted destination may share its name with a new one
+	s.sorted = slices.Delete(s.sorted, i, i+1)
+	if len(s.sorted) == 0 {
+		s.sorted = nil
 	}
 }

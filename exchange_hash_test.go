@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"runtime"
 	"strconv"
 	"testing"
 
@@ -77,4 +78,74 @@ func TestBadWeightsAndHashArgumentsAreRefused(t *testing.T) {
 		})
 	}
 	assert.ErrorIs(t, x.Publish(t.Context(), "key", text("")), warren.ErrUnroutable)
+}
+
+// A ring that was built anew after each change would allocate in proportion to its size.
+func TestBindingToAHashExchangeInUseCostsTheSameAtAnySize(t *testing.T) {
+	bytesForEachBinding := func(count int) uint64 {
+		w := newWorkbench(t)
+		x := hashedOver(w.Broker, nil)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		var queues []*warren.Queue
+		for range count {
+			queues = append(queues, w.bound("", x, "1"))
+			require.Len(t, x.Route("key", nil), 1)
+		}
+		for i, q := range queues {
+			require.Contains(t, queues[i:], x.Route("key", nil)[0])
+			must(q.Delete(nil))
+		}
+		runtime.ReadMemStats(&after)
+		return (after.TotalAlloc - before.TotalAlloc) / uint64(count)
+	}
+	assert.Less(t, bytesForEachBinding(2000), 2*bytesForEachBinding(200))
+}
+
+func TestKeysStayWhereTheyAreWhenGapsInTheBucketsAreClosed(t *testing.T) {
+	w := newWorkbench(t)
+	thinned, fresh := w.exchange("thinned", warren.ConsistentHash), w.exchange("fresh", warren.ConsistentHash)
+	for i := range 40 {
+		w.bound(strconv.Itoa(i), thinned, strconv.Itoa(1+i%3))
+	}
+	for i := range 40 {
+		if name := strconv.Itoa(i); i%5 == 0 {
+			w.bound(name, fresh, strconv.Itoa(1+i%3))
+		} else {
+			must(w.queue(name).Delete(nil))
+		}
+	}
+	for key := range 200 {
+		require.Equal(t, routedNames(fresh, strconv.Itoa(key), nil), routedNames(thinned, strconv.Itoa(key), nil))
+	}
+}
+
+func TestModulusHashIgnoresTheOrderOfBinding(t *testing.T) {
+	for _, order := range [][]string{{"a", "b", "c", "d"}, {"d", "b", "a", "c"}} {
+		w := newWorkbench(t)
+		x := w.exchange("x", warren.ModulusHash)
+		assert.Empty(t, x.Route("a", nil))
+		for _, name := range order {
+			w.bound(name, x, "ignored")
+		}
+		// Erlang hashes these lists of keys to 53691870, 38220213 and 20875735.
+		assert.Equal(t, []string{"c"}, routedNames(x, "a", nil))
+		assert.Equal(t, []string{"b"}, routedNames(x, "", nil))
+		assert.Equal(t, []string{"d"}, routedNames(x, "a", warren.Table{"CC": []string{"bc"}}))
+
+		must(w.queue("b").Delete(nil))
+		assert.Equal(t, []string{"a"}, routedNames(x, "a", nil))
+	}
+}
+
+func TestRandomSendsEachMessageToOneBinding(t *testing.T) {
+	w := newWorkbench(t)
+	x := w.exchange("x", warren.Random)
+	assert.Empty(t, x.Route("", nil))
+	once, thrice := w.bound("once", x, "a"), w.bound("thrice", x, "a", "b", "c")
+	for range 2000 {
+		require.NoError(t, x.Publish(t.Context(), "z", warren.Message{Headers: warren.Table{"CC": []string{"a", "b"}}}))
+	}
+	assert.Equal(t, 2000, once.Stats().Ready+thrice.Stats().Ready)
+	assert.InDelta(t, 500, once.Stats().Ready, 150)
 }

@@ -8,16 +8,24 @@ import (
 )
 
 // walk is the routing of one message: from exchange to exchange, each visited
-// once, collecting queues. Walks are pooled, so routing allocates nothing.
+// once, collecting queues. It is kept and used again, so routing allocates nothing.
+//
+// Every binding that matches passes through add or addAll.
 type walk struct {
-	key       string
 	contents  *message.Contents
-	exchanges set[*Exchange] // in order of visit
-	queues    set[*Queue]
-	own       message.Contents // for whoever has nowhere else to keep them
-	result    route
+	otherKeys []string // from CC and BCC
+	origin    *Exchange
+	overAMQP  bool // set before a run, for the quirks of the delayed-message plugin
 	matched   bool // the exchange being visited has a matching binding
+	// borrowed is true while result.queues is the list of the one bindingSet that
+	// has matched, which saves copying it. Otherwise the queues are in found.
+	borrowed  bool
+	err       error
+	result    route
+	found     set[*Queue]
+	exchanges set[*Exchange] // after the origin, in order of visit
 	trie      trieWalk
+	own       message.Contents // for whoever has nowhere else to keep them
 }
 
 var walks = sync.Pool{New: func() any { return new(walk) }}
@@ -30,84 +38,113 @@ func (x *Exchange) walk(p *message.Packed) *walk {
 	return w
 }
 
-// run finds where c goes from x. Only an exchange type of the user's can fail.
+// run finds where c goes from x. It may call a user's [Router], so the caller
+// holds no lock. After an error the route is empty, and a Router's is logged.
 func (w *walk) run(x *Exchange, c *message.Contents) error {
-	w.key, w.contents = c.Key, c
-	w.exchanges.items = append(w.exchanges.items, x)
-	for i := 0; i < len(w.exchanges.items); i++ {
-		w.visit(w.exchanges.items[i])
+	w.contents, w.origin = c, x
+	if c.OtherKeys != "" {
+		w.otherKeys = texts(c.OtherKeys)
 	}
-	return nil
+	for visited := 0; ; visited++ {
+		w.matched = false
+		if x.delayer == nil || !w.delay(x) {
+			x.router.route(w)
+		}
+		if !w.matched {
+			w.addAlternate(x)
+		}
+		if err := w.err; err != nil {
+			w.reset()
+			return err
+		}
+		if visited == len(w.exchanges.items) {
+			return nil
+		}
+		x = w.exchanges.items[visited]
+	}
 }
 
-func (w *walk) visit(x *Exchange) {
-	if x.delayer != nil && delayOf(w.contents.Properties) > 0 {
-		w.result.delayers = append(w.result.delayers, x.delayer)
-		return
-	}
-	w.matched = false
-	x.router.route(w, w.key)
-	if w.contents.OtherKeys != "" {
-		for _, key := range texts(w.contents.OtherKeys) {
-			x.router.route(w, key)
-		}
-	}
-	if w.matched {
-		return
-	}
+func (w *walk) addAlternate(x *Exchange) {
 	// In RabbitMQ the default exchange routes only what is sent straight to it.
 	if name := x.alternate.Load(); name != nil && *name != "" {
 		if alternate := x.vhost.exchanges.Get(*name); alternate != nil {
-			w.exchanges.add(alternate)
+			w.addExchange(alternate)
 		}
 	}
 }
 
 // add takes in one matching binding.
-func (w *walk) add(to destination) {
-	w.matched = true
-	if to.queue != nil {
-		w.queues.add(to.queue)
+func (w *walk) add(b *Binding) {
+	if b.queue != nil {
+		w.addQueue(b.queue)
 	} else {
-		w.exchanges.add(to.exchange)
+		w.addExchange(b.exchange)
 	}
 }
 
 // addAll takes in a set of matching bindings.
 func (w *walk) addAll(s *bindingSet) {
-	t := s.targets()
-	if t == &noTargets {
+	if q := s.onlyQueue.Load(); q != nil {
+		w.addQueue(q)
 		return
 	}
-	w.matched = true
-	if len(w.queues.items) == 0 && len(t.queues) > 1 {
-		w.queues.items = append(w.queues.items, t.queues...) // already distinct
+	list := s.list.Load()
+	if list == nil {
+		return
+	}
+	to := list.destinations()
+	if len(to.queues) > 0 && !w.borrowed && len(w.found.items) == 0 {
+		w.matched, w.borrowed, w.result.queues = true, true, to.queues
 	} else {
-		for _, q := range t.queues {
-			w.queues.add(q)
+		for _, q := range to.queues {
+			w.addQueue(q)
 		}
 	}
-	for _, x := range t.exchanges {
+	for _, x := range to.exchanges {
+		w.addExchange(x)
+	}
+}
+
+func (w *walk) addQueue(q *Queue) {
+	w.matched = true
+	if w.borrowed {
+		w.borrowed, w.found.items = false, append(w.found.items, w.result.queues...)
+	}
+	if len(w.found.items) == 0 {
+		w.found.items = append(w.found.items, q)
+	} else {
+		w.found.add(q)
+	}
+}
+
+func (w *walk) addExchange(x *Exchange) {
+	w.matched = true
+	if x != w.origin {
 		w.exchanges.add(x)
 	}
 }
 
-// route is valid until the walk is reset.
+// route is valid until the walk is reset. Its lists must not be written.
 func (w *walk) route() *route {
-	w.result.queues = w.queues.items
+	if !w.borrowed {
+		w.result.queues = w.found.items
+	}
 	return &w.result
 }
 
 // reset makes the walk ready for another run.
 func (w *walk) reset() {
-	w.key, w.contents, w.result.queues, w.result.delayers = "", nil, nil, nil
-	w.own = message.Contents{}
-	w.exchanges.reset()
-	w.queues.reset()
+	w.contents, w.otherKeys, w.origin, w.err, w.result = nil, nil, nil, nil, route{}
+	w.overAMQP, w.borrowed = false, false
+	w.found.reset()
+	if len(w.exchanges.items) > 0 {
+		w.exchanges.reset()
+	}
 }
 
 func (w *walk) free() {
 	w.reset()
+	w.own = message.Contents{}
 	walks.Put(w)
 }
 
@@ -129,7 +166,8 @@ func (r *route) queueNames() []string {
 
 // Route returns the queues that a message with this key and these headers
 // would reach, after any delay, and publishes nothing. Headers may be nil.
-// There are none if the exchange is deleted, or the key or headers are illegal.
+// There are none if the exchange is deleted, the key or headers are illegal, or
+// a [Router] fails.
 func (x *Exchange) Route(key string, headers Table) []*Queue {
 	if x.gone.err() != nil || len(key) > maxName {
 		return nil
@@ -143,9 +181,9 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 		}
 		markDelayServed(&w.own)
 	}
-	_ = w.run(x, &w.own)
+	_ = w.run(x, &w.own) // a failure leaves no queues
 	var queues []*Queue
-	if found := w.queues.items; len(found) > 0 {
+	if found := w.route().queues; len(found) > 0 {
 		queues = make([]*Queue, len(found)) // quicker than slices.Clone
 		copy(queues, found)
 	}
@@ -154,3 +192,11 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 }
 
 func (w *walk) headers() field.Table { return w.contents.Properties.Headers() }
+
+// keys yields the routing key, and then the other keys.
+func (w *walk) keys(yield func(string) bool) {
+	key := w.contents.Key
+	for i := 0; yield(key) && i < len(w.otherKeys); i++ {
+		key = w.otherKeys[i]
+	}
+}

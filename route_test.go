@@ -97,3 +97,18 @@ func TestCCAndBCCAreFurtherKeysAndBCCIsHidden(t *testing.T) {
 	}
 	assert.Contains(t, headers, "BCC", "the publisher's map is left alone")
 }
+
+func TestAWalkNeverWritesToTheListOfABindingSet(t *testing.T) {
+	w := newWorkbench(t)
+	x := w.exchange("x", warren.Direct)
+	for _, name := range []string{"a", "b", "c"} {
+		w.bound(name, x, "shared")
+	}
+	w.bound("d", x, "other")
+	w.bound("a", x, "other")
+	for range 2 {
+		assert.Equal(t, []string{"a", "b", "c", "d"}, routedNames(x, "shared", warren.Table{"CC": []string{"other"}}))
+		assert.Equal(t, []string{"a", "b", "c"}, routedNames(x, "shared", nil))
+		clear(x.Route("shared", nil))
+	}
+}

@@ -29,8 +29,10 @@ func (s *set[T]) add(item T) bool {
 
 // reset costs what was added, not what the set has ever held.
 func (s *set[T]) reset() {
-	for _, item := range s.items[:len(s.known)] {
-		delete(s.known, item)
+	if s.known != nil {
+		for _, item := range s.items[:len(s.known)] {
+			delete(s.known, item)
+		}
 	}
 	var zero T
 	for i := len(s.items) - 1; i >= 0; i-- { // for the usual one or two, quicker than clear

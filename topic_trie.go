@@ -1,10 +1,14 @@
 package warren
 
 import (
+	"hash/maphash"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/index"
+	"github.com/warren/warren/internal/match"
 )
 
 // topicTrie has a node for each prefix of each binding key. It is read without
@@ -12,6 +16,7 @@ import (
 type topicTrie struct {
 	root trieNode
 	memo atomic.Pointer[topicMemo] // or nil
+	mu   sync.Mutex                // keeps a bind apart from a search that is to be remembered
 }
 
 type trieNode struct {
@@ -20,19 +25,11 @@ type trieNode struct {
 	bindings   bindingSet
 }
 
-// words splits a key. The empty key has none, but "a..b" has three.
-func words(key string) []string {
-	if key == "" {
-		return nil
-	}
-	return strings.Split(key, ".")
-}
-
 func (n *trieNode) wildcard(word string) *atomic.Pointer[trieNode] {
 	switch word {
-	case "*":
+	case match.OneWord:
 		return &n.star
-	case "#":
+	case match.AnyWords:
 		return &n.hash
 	}
 	return nil
@@ -58,8 +55,12 @@ func (n *trieNode) setChild(word string, child *trieNode) {
 }
 
 func (t *topicTrie) bind(b *Binding) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	n := &t.root
-	for _, word := range words(b.key) {
+	for words := match.WordsOf(b.key); words.More(); {
+		var word string
+		word, words = words.Cut()
 		child := n.child(word)
 		if child == nil {
 			child = new(trieNode)
@@ -67,24 +68,41 @@ func (t *topicTrie) bind(b *Binding) error {
 		}
 		n = child
 	}
+	isNew := n.bindings.empty()
 	n.bindings.add(b)
-	t.memo.Store(nil)
+	if isNew {
+		t.forgetLocked(b.key)
+	}
 	return nil
 }
 
+// unbind leaves the memo alone: a set that it remembers is then just empty.
 func (t *topicTrie) unbind(b *Binding) {
-	t.root.remove(b, words(b.key))
-	t.memo.Store(nil)
+	if t.root.remove(b, match.WordsOf(b.key)) {
+		t.memo.Store(nil)
+	}
 }
 
 // remove reports whether n is of no more use.
-func (n *trieNode) remove(b *Binding, path []string) bool {
-	if len(path) == 0 {
+func (n *trieNode) remove(b *Binding, path match.Words) bool {
+	if !path.More() {
 		n.bindings.remove(b)
-	} else if n.child(path[0]).remove(b, path[1:]) {
-		n.setChild(path[0], nil)
+	} else if word, rest := path.Cut(); n.child(word).remove(b, rest) {
+		n.setChild(word, nil)
 	}
 	return n.bindings.empty() && n.literals.Empty() && n.star.Load() == nil && n.hash.Load() == nil
+}
+
+func (t *topicTrie) route(w *walk) {
+	for key := range w.keys {
+		nodes, known := t.memo.Load().recall(key)
+		if !known {
+			nodes = t.search(&w.trie, key)
+		}
+		for _, n := range nodes {
+			w.addAll(&n.bindings)
+		}
+	}
 }
 
 // trieWalk is the nodes that the words so far lead to. A # node, once reached,
@@ -94,58 +112,116 @@ func (n *trieNode) remove(b *Binding, path []string) bool {
 type trieWalk struct {
 	nodes, next []*trieNode
 	hashes      set[*trieNode]
+	searches    uint
 }
 
-func (t *topicTrie) route(w *walk, key string) {
-	for _, n := range t.match(&w.trie, key) {
-		w.addAll(&n.bindings)
-	}
-}
-
+// search returns the nodes that key leads to. They are valid until the next search.
 func (s *trieWalk) search(root *trieNode, key string) []*trieNode {
-	s.next = s.next[:0]
-	s.enter(root)
-	for more := key != ""; more && len(s.next)+len(s.hashes.items) > 0; {
+	nodes, next := append(s.nodes[:0], root), s.next
+	for words := match.WordsOf(key); ; {
+		// Since # may take no word, reaching a node reaches the # nodes straight after it.
+		for _, n := range nodes {
+			for n = n.hash.Load(); n != nil && s.hashes.add(n); {
+				n = n.hash.Load()
+			}
+		}
+		for _, n := range s.hashes.items {
+			nodes = append(nodes, n)
+		}
+		if !words.More() || len(nodes) == 0 {
+			break
+		}
 		var word string
-		word, key, more = cutWord(key)
-		s.step(word)
+		word, words = words.Cut()
+		edge := index.KeyOf(word)
+		next = next[:0]
+		for _, n := range nodes {
+			if !n.literals.Empty() {
+				if child := n.literals.Find(edge); child != nil {
+					next = append(next, child)
+				}
+			}
+			if child := n.star.Load(); child != nil {
+				next = append(next, child)
+			}
+		}
+		nodes, next = next, nodes
 	}
-	s.next = append(s.next, s.hashes.items...)
+	s.nodes, s.next = nodes, next
 	s.hashes.reset()
-	return s.next
+	return nodes
 }
 
-// cutWord is strings.Cut at a dot, for words too short to repay a vector search.
-func cutWord(key string) (word, rest string, more bool) {
-	for i := range len(key) {
-		if key[i] == '.' {
-			return key[:i], key[i+1:], true
-		}
-	}
-	return key, "", false
+// topicMemo remembers which nodes of a trie some keys lead to, since most
+// programs use the same few over and over.
+type topicMemo struct {
+	slots [512]atomic.Pointer[topicMatch]
+	used  int // guarded by the trie's lock
 }
 
-func (s *trieWalk) step(word string) {
-	nodes := s.next
-	if len(s.hashes.items) > 0 {
-		nodes = append(nodes, s.hashes.items...)
-	}
-	s.nodes, s.next = nodes, s.nodes[:0]
-	key := index.KeyOf(word)
-	for _, n := range nodes {
-		if child := n.literals.Find(key); child != nil {
-			s.enter(child)
-		}
-		if child := n.star.Load(); child != nil {
-			s.enter(child)
-		}
-	}
+type topicMatch struct {
+	key   string
+	nodes []*trieNode
 }
 
-// enter reaches n and, since # may take no word, the # nodes straight after it.
-func (s *trieWalk) enter(n *trieNode) {
-	s.next = append(s.next, n)
-	for n = n.hash.Load(); n != nil && s.hashes.add(n); {
-		n = n.hash.Load()
+const (
+	// Only one search in so many is remembered. A key in heavy use soon gets its
+	// turn, and those that come once cost next to nothing. The number is prime, so
+	// that keys which come in rotation all get one.
+	searchesPerMemo = 61
+	mostNodesInMemo = 8
+	// A bind discards a fuller memo whole, rather than try its pattern on each key.
+	mostKeysToSift = 32
+)
+
+var memoSeed = maphash.MakeSeed()
+
+func (m *topicMemo) slot(key string) *atomic.Pointer[topicMatch] {
+	return &m.slots[maphash.String(memoSeed, key)%uint64(len(m.slots))]
+}
+
+func (m *topicMemo) recall(key string) (nodes []*trieNode, known bool) {
+	if m != nil {
+		if found := m.slot(key).Load(); found != nil && found.key == key {
+			return found.nodes, true
+		}
+	}
+	return nil, false
+}
+
+// search is [trieWalk.search], and now and then remembers the result.
+func (t *topicTrie) search(s *trieWalk, key string) []*trieNode {
+	s.searches++
+	if s.searches%searchesPerMemo != 0 || !t.mu.TryLock() {
+		return s.search(&t.root, key)
+	}
+	defer t.mu.Unlock()
+	nodes := slices.DeleteFunc(s.search(&t.root, key), func(n *trieNode) bool { return n.bindings.empty() })
+	if len(nodes) > mostNodesInMemo {
+		return nodes
+	}
+	memo := t.memo.Load()
+	if memo == nil {
+		memo = new(topicMemo)
+		t.memo.Store(memo)
+	}
+	if memo.slot(key).Swap(&topicMatch{strings.Clone(key), slices.Clone(nodes)}) == nil {
+		memo.used++
+	}
+	return nodes
+}
+
+// forgetLocked drops from the memo the keys that a new pattern matches.
+func (t *topicTrie) forgetLocked(pattern string) {
+	memo := t.memo.Load()
+	if memo == nil || memo.used > mostKeysToSift {
+		t.memo.Store(nil)
+		return
+	}
+	for i := range memo.slots {
+		if known := memo.slots[i].Load(); known != nil && match.Topic(pattern, known.key) {
+			memo.slots[i].Store(nil)
+			memo.used--
+		}
 	}
 }

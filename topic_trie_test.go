@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -112,5 +114,31 @@ func TestAKeyInHeavyUseFollowsEveryBindAndUnbind(t *testing.T) {
 		expect("all", "q")
 		require.NoError(t, binding.Unbind())
 		expect("all")
+	}
+}
+
+func TestABindCountsAtOnceWhileOthersRouteTheSameKeys(t *testing.T) {
+	for _, keys := range []int{1, 100} { // a few keys are sifted, and many are discarded
+		w := newWorkbench(t)
+		x, q := w.exchange("x", warren.Topic), w.queue("q")
+		w.bound("all", x, "#")
+		var done atomic.Bool
+		var router sync.WaitGroup
+		router.Go(func() {
+			for i := 0; !done.Load(); i++ {
+				x.Route("a."+strconv.Itoa(i%keys), nil)
+			}
+		})
+		for range 100 {
+			for i := range 50 * keys {
+				x.Route("a."+strconv.Itoa(i%keys), nil)
+			}
+			binding := must(q.Bind(x, "a.*", nil))
+			assert.Len(t, x.Route("a.0", nil), 2)
+			assert.NoError(t, binding.Unbind())
+			assert.Len(t, x.Route("a.0", nil), 1)
+		}
+		done.Store(true)
+		router.Wait()
 	}
 }

@@ -35,6 +35,8 @@ func scalingWorkloads() []workload {
 		twoSizes("delay and release", 1e6, delayed),
 		twoSizes("bind and unbind, topic", 1e5, bindAndUnbind(warren.Topic)),
 		twoSizes("bind and unbind, fanout", 1e5, bindAndUnbind(warren.Fanout)),
+		twoSizes("bind to a hash exchange in use", 1e4, bindWhileHashing),
+		twoSizes("declare and delete, beside a nearly full table of queues", 1e5, declareBesideOthers),
 		twoSizes("delete bound queues", 1e5, deleteQueues),
 		twoSizes("priorities in use", 250, priorities),
 		twoSizes("consumers on a queue, all but one full", 1e4, fullConsumers),

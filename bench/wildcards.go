@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"strings"
 
@@ -99,4 +100,23 @@ func (w wildcards) gslMatcher() func(string) int {
 		list.Match(key, func(int) { matches++ })
 		return matches
 	}
+}
+
+// bindWhileHashing routes a message after each bind and each unbind.
+func bindWhileHashing(b *warren.Broker, n int) float64 {
+	x, queues, bindings := must(b.DeclareExchange("shards", warren.ConsistentHash, nil)), declareMany(b, n), make([]*warren.Binding, n)
+	return perCall(n, func(i int) {
+		bindings[i] = must(queues[i].Bind(x, "1", nil))
+		x.Route("key", nil)
+	}) + perCall(n, func(i int) {
+		check(bindings[i].Unbind())
+		x.Route("key", nil)
+	})
+}
+
+// declareBesideOthers keeps one queue fewer than a power of two, which is where a
+// hash table has least room.
+func declareBesideOthers(b *warren.Broker, n int) float64 {
+	declareMany(b, 1<<bits.Len(uint(n))-1)
+	return perCall(2e4, func(int) { must(must(b.DeclareQueue("", nil)).Delete(nil)) })
 }

@@ -3,6 +3,8 @@ package bus
 import (
 	"slices"
 	"strings"
+
+	"github.com/warren/warren/internal/match"
 )
 
 // candidate is a member with its handler for some key.
@@ -14,11 +16,11 @@ type candidate struct {
 // matcher finds the candidates for a key. Only a group's reader uses it.
 type matcher struct {
 	members []*Subscription
-	known   map[string]*match
-	last    *match // or nil
+	known   map[string]*keyMatch
+	last    *keyMatch // or nil
 }
 
-type match struct {
+type keyMatch struct {
 	key        string
 	candidates []candidate
 }
@@ -26,61 +28,31 @@ type match struct {
 const mostKnownKeys = 1024
 
 func newMatcher(members []*Subscription) *matcher {
-	return &matcher{members: slices.Clone(members), known: map[string]*match{}}
+	return &matcher{members: slices.Clone(members), known: map[string]*keyMatch{}}
 }
 
 func (m *matcher) match(key string) []candidate {
 	if m.last == nil || m.last.key != key {
-		if m.last = m.known[key]; m.last == nil {
+		m.last = m.known[key]
+		if m.last == nil {
 			m.last = m.search(strings.Clone(key)) // or it would keep the whole message
 		}
 	}
 	return m.last.candidates
 }
 
-func (m *matcher) search(key string) *match {
+func (m *matcher) search(key string) *keyMatch {
 	var candidates []candidate
 	for _, s := range m.members {
-		if i := slices.IndexFunc(s.handlers, func(h Handler) bool { return matches(h.pattern, key) }); i >= 0 {
+		if i := slices.IndexFunc(s.handlers, func(h Handler) bool { return match.Topic(h.pattern, key) }); i >= 0 {
 			candidates = append(candidates, candidate{s, &s.handlers[i]})
 		}
 	}
 	if len(m.known) == mostKnownKeys {
 		clear(m.known)
 	}
-	m.known[key] = &match{key, candidates}
+	m.known[key] = &keyMatch{key, candidates}
 	return m.known[key]
 }
 
-// matches is a topic exchange's rule, for one pattern.
-func matches(pattern, key string) bool {
-	want, have := strings.Split(pattern, "."), strings.Split(key, ".")
-	afterHash, taken := -1, 0 // where to go on if the last # is to take another word
-	for w, h := 0, 0; w < len(want) || h < len(have); {
-		switch {
-		case w < len(want) && want[w] == "#":
-			w++
-			afterHash, taken = w, h
-		case w < len(want) && h < len(have) && (want[w] == "*" || want[w] == have[h]):
-			w, h = w+1, h+1
-		case afterHash >= 0 && taken < len(have):
-			taken++
-			w, h = afterHash, taken
-		default:
-			return false
-		}
-	}
-	return true
-}
-
-func hasWildcard(name string) bool {
-	if strings.IndexByte(name, '*') < 0 && strings.IndexByte(name, '#') < 0 {
-		return false
-	}
-	for word := range strings.SplitSeq(name, ".") {
-		if word == "*" || word == "#" {
-			return true
-		}
-	}
-	return false
-}
+func hasWildcard(name string) bool { return match.HasWildcard(name) }

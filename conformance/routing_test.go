@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -185,6 +186,123 @@ func TestConsistentHashSharesKeysByWeight(t *testing.T) {
 			copies[c.get(light).RoutingKey]++
 		}
 		assert.Len(t, copies, keys-count/2, "both messages of a key go to one queue")
+	})
+}
+
+// picks publishes count messages, and returns for each the index of the queue that got it.
+func (c *client) picks(queues []string, count int, publish func(i int, m amqp.Publishing)) string {
+	picked := []byte(strings.Repeat("-", count))
+	for i := range count {
+		publish(i, text(string(rune(i))))
+	}
+	for index, queue := range queues {
+		for {
+			d, ok, err := c.Get(queue, true)
+			c.ok(err)
+			if !ok {
+				break
+			}
+			picked[d.Body[0]] = byte('0' + index)
+		}
+	}
+	return string(picked)
+}
+
+func (c *client) weighted(exchange string, weights ...string) (queues []string) {
+	for _, weight := range weights {
+		queues = append(queues, c.bound(exchange, weight, nil))
+	}
+	return queues
+}
+
+func TestConsistentHashPicksTheSameQueueForAKey(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		x := c.exchange("x-consistent-hash", nil)
+		queues := c.weighted(x, "1", "3", "2", "400", "300")
+		picks := func() string {
+			return c.picks(queues, 40, func(i int, m amqp.Publishing) {
+				m.Headers = amqp.Table{"CC": []any{"ignored"}}
+				c.publish(x, strings.Repeat("k", i), m)
+			})
+		}
+		assert.Equal(t, "3344343333334333443434343333433344333444", picks())
+
+		c.ok(c.QueueUnbind(queues[3], "400", x, nil))
+		c.ok(errorOf(c.QueueDelete(queues[4], false, false, false)))
+		queues = queues[:4]
+		want := "0012122111210121111222200110121101222111"
+		assert.Equal(t, want, picks())
+
+		c.ok(c.QueueBind(queues[0], "5", x, false, nil))
+		assert.Equal(t, want, picks(), "a second binding adds no buckets")
+		c.ok(c.QueueUnbind(queues[0], "5", x, nil))
+		assert.Equal(t, "1111221221121212212222211111121112222112", picks(), "but takes them away")
+		c.ok(c.QueueBind(queues[0], "1", x, false, nil))
+		assert.Equal(t, "1111221221121212212222211111121112222112", picks(), "binding again changes nothing")
+		c.ok(c.QueueBind(queues[0], "2", x, false, nil))
+		assert.Equal(t, "0010220021001002202200011111121112200012", picks())
+	})
+}
+
+func TestConsistentHashPicksTheSameQueueForAHeader(t *testing.T) {
+	values := []any{
+		"", "a", "a longer piece of text", []byte("a"), 0, 7, int8(-7), int16(300), int64(1) << 40, -1, uint8(200),
+		true, false, nil, 1.5, float32(-2.25), 0.0, time.Unix(1700000000, 0), amqp.Decimal{Scale: 2, Value: 314},
+		amqp.Decimal{Scale: 1, Value: -5}, []any{"a", "b"}, []any{-3}, []any{int64(-1) << 40}, []any{true}, []any{nil},
+		[]any{[]any{1, 2.5}}, []any{[]any{}}, []any{time.Unix(1700000000, 0)}, amqp.Table{"k": "v"},
+		amqp.Table{"k": amqp.Table{"inner": int16(1)}},
+	}
+	scenario(t, func(t *testing.T, c *client) {
+		x := c.exchange("x-consistent-hash", amqp.Table{"hash-header": "x-tenant"})
+		queues := c.weighted(x, strings.Fields("1 1 1 1 1 1 1 1 1 1")...)
+		assert.Equal(t, "9616481446908109058349940263311", c.picks(queues, len(values)+1, func(i int, m amqp.Publishing) {
+			if i < len(values) {
+				m.Headers = amqp.Table{"x-tenant": values[i]}
+			}
+			c.publish(x, "", m)
+		}))
+	})
+}
+
+func TestConsistentHashPicksTheSameQueueForAProperty(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		for property, want := range map[string]string{
+			"message_id":     "03221303312232231232",
+			"correlation_id": "00123021323331210100",
+			"timestamp":      "01210031331103120113",
+		} {
+			x := c.exchange("x-consistent-hash", amqp.Table{"hash-property": property})
+			assert.Equal(t, want, c.picks(c.weighted(x, "2", "2", "2", "2"), 20, func(i int, m amqp.Publishing) {
+				if i > 0 {
+					m.MessageId, m.CorrelationId, m.Timestamp = fmt.Sprint("m", i), fmt.Sprint("c", i), time.Unix(int64(i), 0)
+				}
+				c.publish(x, "", m)
+			}), property)
+		}
+	})
+}
+
+func TestLocalRandomSendsEachMessageToOneClassicQueue(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		x := c.exchange("x-local-random", nil)
+		_, returned := c.returned(x, "", text("a"))
+		assert.True(t, returned)
+
+		queues := []string{c.bound(x, "", nil), c.bound(x, "", nil)}
+		for range 60 {
+			c.publish(x, "any", text("a"))
+		}
+		first, err := c.QueuePurge(queues[0], false)
+		c.ok(err)
+		assert.InDelta(t, 30, first, 29)
+		c.counts(queues[1], 60-first, 0)
+
+		replicated, other := c.queue(quorum(nil)), c.exchange("fanout", nil)
+		c.refuses(406, "Non empty binding 'k' key not permitted", func(c *client) error { return c.QueueBind(queues[0], "k", x, false, nil) })
+		c.refuses(406, "Queue type rabbit_quorum_queue not valid for this exchange type", func(c *client) error {
+			return c.QueueBind(replicated, "", x, false, nil)
+		})
+		c.refuses(406, "Destination not found", func(c *client) error { return c.ExchangeBind(other, "", x, false, nil) })
 	})
 }
 

@@ -183,7 +183,7 @@ func (im *importer) exchange(r record.Exchange) error {
 	case errors.Is(err, warren.ErrAccessRefused):
 		im.absent[e] = true
 		return im.skip("exchange '%s': only the broker may name an exchange so", r.Name)
-	case err != nil && strings.HasPrefix(string(r.Type), "x-") && r.Type != warren.ConsistentHash && r.Type != "x-delayed-message":
+	case errors.Is(err, warren.ErrNotImplemented) && r.Type != "x-delayed-message":
 		im.absent[e] = true
 		return im.skip("exchange '%s': the plugin type %s is not implemented", r.Name, r.Type)
 	}

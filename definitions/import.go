@@ -96,7 +96,10 @@ func rehearse(b *warren.Broker, f *file, o Options) error {
 	if err != nil {
 		return err
 	}
-	stage := warren.New()
+	stage, err := warren.Open(&warren.Options{ExchangeTypes: b.Options().ExchangeTypes, Logger: b.Options().Logger})
+	if err != nil {
+		return err
+	}
 	defer stage.Close()
 	home, err := stage.VirtualHost(warren.DefaultVirtualHost)
 	if err != nil {

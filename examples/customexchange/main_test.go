@@ -1,0 +1,8 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// hall has 3 jobs
+	// studio has 3 jobs
+}
