@@ -119,7 +119,7 @@ func newBroker(o Options) *Broker {
 		b.memory.limit = math.MaxInt64
 	}
 	b.vhosts.Set(DefaultVirtualHost, newVirtualHost(b, DefaultVirtualHost, VirtualHostOptions{}))
-	b.users = map[string]*account{guest: newGuest()}
+	b.users = map[string]*account{guest: newGuest(b.vhosts.Get(DefaultVirtualHost))}
 	return b
 }
 

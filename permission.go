@@ -67,10 +67,10 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 			return err
 		}
 		if g == nil {
-			b.revokeLocked(a, vhost)
+			b.revokeLocked(a, v)
 		} else {
 			g.storedAs = orZero(a.grants[vhost]).storedAs
-			insert(&a.grants, vhost, g)
+			a.grantLocked(v, g)
 			b.save(&g.storedAs, grantIn{g, v})
 		}
 		for c := range b.connections {
@@ -82,9 +82,42 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 	})
 }
 
-func (b *Broker) revokeLocked(a *account, vhost string) {
-	b.journal.DeleteDefinition(orZero(a.grants[vhost]).storedAs)
-	delete(a.grants, vhost)
+func (a *account) grantLocked(v *VirtualHost, g *grant) {
+	insert(&a.grants, v.name, g)
+	insert(&v.users, a, struct{}{})
+}
+
+func (b *Broker) revokeLocked(a *account, v *VirtualHost) {
+	b.journal.DeleteDefinition(orZero(a.grants[v.name]).storedAs)
+	delete(a.grants, v.name)
+	delete(v.users, a)
+}
+
+// grantOf returns nil if the user has no permissions in the virtual host.
+func (v *VirtualHost) grantOf(user string) *grant {
+	b := v.broker
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	a := b.users[user]
+	if _, admitted := v.users[a]; !admitted {
+		return nil
+	}
+	return a.grants[v.name]
+}
+
+// Admits reports whether a user has [Permissions] in the virtual host.
+func (v *VirtualHost) Admits(user string) bool { return v.grantOf(user) != nil }
+
+// CheckRead returns [ErrAccessRefused] unless a user may read a queue of that
+// name. It is for code that acts for a user through handles; a [Connection] with
+// credentials checks for itself.
+func (v *VirtualHost) CheckRead(user, queue string) error {
+	return v.grantOf(user).check(user, read, v.queueNamed(queue))
+}
+
+// CheckPublish is [VirtualHost.CheckRead] for writing to an exchange.
+func (v *VirtualHost) CheckPublish(user, exchange string) error {
+	return v.grantOf(user).check(user, write, v.exchangeNamed(exchange))
 }
 
 // Permissions lists all permissions, by user and virtual host.

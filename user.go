@@ -48,12 +48,10 @@ type account struct {
 	storedAs recordID
 }
 
-func newGuest() *account {
-	all := &grant{Permissions: Permissions{guest, DefaultVirtualHost, ".*", ".*", ".*"}}
-	return &account{
-		User:   User{Name: guest, PasswordHash: SHA256.newHash(guest), HashAlgorithm: SHA256, Tags: []string{Administrator}},
-		grants: map[string]*grant{DefaultVirtualHost: all},
-	}
+func newGuest(v *VirtualHost) *account {
+	a := &account{User: User{Name: guest, PasswordHash: SHA256.newHash(guest), HashAlgorithm: SHA256, Tags: []string{Administrator}}}
+	a.grantLocked(v, &grant{Permissions: Permissions{guest, v.name, ".*", ".*", ".*"}})
+	return a
 }
 
 func (u User) clone() User {
@@ -113,7 +111,7 @@ func (b *Broker) DeleteUser(name string) error {
 		}
 		b.journal.DeleteDefinition(a.storedAs)
 		for vhost := range a.grants {
-			b.revokeLocked(a, vhost)
+			b.revokeLocked(a, b.vhosts.Get(vhost))
 		}
 		delete(b.users, name)
 		open = b.connectionsLocked(func(c *Connection) bool { return c.user == name })

@@ -29,6 +29,9 @@ type VirtualHost struct {
 	defaultExchange *Exchange
 	storedAs        recordID
 
+	// Broker.mu guards these, which spare a search of the whole broker.
+	users map[*account]struct{} // with permissions here
+
 	// mu orders all changes of topology. Routing reads the two maps, and the
 	// exchanges' routers, without it.
 	mu        sync.Mutex
@@ -174,8 +177,8 @@ func (v *VirtualHost) Delete() (err error) {
 	}
 	b.vhosts.Delete(v.name)
 	b.journal.DeleteDefinition(v.storedAs)
-	for _, a := range b.users {
-		b.revokeLocked(a, v.name)
+	for a := range v.users {
+		b.revokeLocked(a, v)
 	}
 	inside := b.connectionsLocked(func(c *Connection) bool { return c.vhost == v })
 	b.mu.Unlock()
