@@ -2,7 +2,6 @@ package admin
 
 import (
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -10,22 +9,21 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/pattern"
 )
 
-// rank is a user's tag, as RabbitMQ reads it.
-type rank string
+// userTag is a user's tag, as RabbitMQ reads it.
+type userTag string
 
 const (
-	management    rank = "management"
-	policymaker   rank = "policymaker"
-	monitoring    rank = "monitoring"
-	administrator rank = warren.Administrator
+	management    userTag = "management"
+	policymaker   userTag = "policymaker"
+	monitoring    userTag = "monitoring"
+	administrator userTag = warren.Administrator
 )
 
-func (c *call) has(wanted rank) bool {
+func (c *call) has(wanted userTag) bool {
 	return slices.ContainsFunc(c.user.Tags, func(tag string) bool {
-		r := rank(tag)
+		r := userTag(tag)
 		return r == wanted || r == administrator || wanted == management && (r == policymaker || r == monitoring)
 	})
 }
@@ -68,36 +66,30 @@ func isLoopback(address string) bool {
 	return host == "localhost" || ip.IsLoopback()
 }
 
-func (c *call) permissionsOf(user, vhost string) (warren.Permissions, bool) {
-	for _, p := range c.broker.Permissions() {
-		if p.User == user && p.VirtualHost == vhost {
-			return p, true
-		}
-	}
-	return warren.Permissions{}, false
+func (c *call) hasPermissions(user, vhost string) bool {
+	v, err := c.broker.VirtualHost(vhost)
+	return err == nil && v.Admits(user)
 }
 
 // mayEnter reports whether the user may know what is in a virtual host.
 func (c *call) mayEnter(vhost string) bool {
-	_, granted := c.permissionsOf(c.user.Name, vhost)
-	return granted || c.has(administrator)
+	return c.has(administrator) || c.hasPermissions(c.user.Name, vhost)
 }
 
-// granted returns tests of whether the user may read or write a name in the
-// path's virtual host. They are for what a channel, which checks itself, cannot do.
-func (c *call) granted() (read, write func(name string) bool) {
-	p, _ := c.permissionsOf(c.user.Name, c.vhost.Name())
-	test := func(expression string) func(string) bool {
-		compiled, err := pattern.Compile(expression)
-		return func(name string) bool {
-			return c.credentials == nil || expression != "" && err == nil && compiled.Match(name)
-		}
+// checkRead and checkPublish are for what is not done through a channel, which
+// has the broker check for itself.
+func (c *call) checkRead(queue string) error {
+	if c.credentials == nil {
+		return nil
 	}
-	return test(p.Read), test(p.Write)
+	return c.vhost.CheckRead(c.user.Name, queue)
 }
 
-func (c *call) refusal(access, resource string) error {
-	return notAuthorised(fmt.Sprintf("%s access to %s refused for user '%s'", access, resource, c.user.Name))
+func (c *call) checkPublish(exchange string) error {
+	if c.credentials == nil {
+		return nil
+	}
+	return c.vhost.CheckPublish(c.user.Name, exchange)
 }
 
 // virtualHosts returns the one that the path names, or else all that the user may enter.

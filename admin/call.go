@@ -5,68 +5,39 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
 )
 
-// call is one request. What serves it returns a value to send as JSON, a status
-// or a document.
+// call is one request. What serves it returns a value to send as JSON, a status,
+// a document or a stream.
 type call struct {
-	broker *warren.Broker
-	w      http.ResponseWriter
-	r      *http.Request
-	parts  []string            // of the path: names and values in turn
-	vhost  *warren.VirtualHost // if the path names one
+	broker   *warren.Broker
+	w        http.ResponseWriter
+	r        *http.Request
+	limits   *limits
+	body     limitedBody
+	out      limitedWriter
+	cleanups []func()
+	parts    []string            // of the path: names and values in turn
+	vhost    *warren.VirtualHost // if the path names one
 
 	user        warren.User
 	credentials *warren.Credentials // nil if the application guards the handler
-	connection  *warren.Connection  // once the call has needed a channel
 }
 
-type status int
+// atEnd has f run once the call has been answered.
+func (c *call) atEnd(f func()) { c.cleanups = append(c.cleanups, f) }
 
-// answered means that the response has been written.
-const answered status = 0
-
-func createdUnless(existed bool) status {
-	if existed {
-		return http.StatusNoContent
+func (c *call) end() {
+	for _, f := range slices.Backward(c.cleanups) {
+		f()
 	}
-	return http.StatusCreated
-}
-
-const done status = http.StatusNoContent
-
-type document struct {
-	contentType string
-	content     []byte
-}
-
-// A failed write means that the client has gone, so there is nobody to tell.
-func (c *call) respond(result any, err error) {
-	if err != nil {
-		p := problemOf(err).fitted(c.r)
-		c.writeJSON(p.status, p)
-		return
+	if c.body.hasSlot {
+		c.body.slots.release()
 	}
-	switch r := result.(type) {
-	case status:
-		if r != answered {
-			c.w.WriteHeader(int(r))
-		}
-	case document:
-		c.w.Header().Set("Content-Type", r.contentType)
-		_, _ = c.w.Write(r.content)
-	default:
-		c.writeJSON(http.StatusOK, c.columns(result))
-	}
-}
-
-func (c *call) writeJSON(code int, value any) {
-	c.w.Header().Set("Content-Type", "application/json")
-	c.w.WriteHeader(code)
-	_ = json.NewEncoder(c.w).Encode(value)
 }
 
 // part returns a named part of the path, or "".
@@ -89,7 +60,7 @@ const largestBody = 1 << 20
 
 // read decodes the request's body. An empty one leaves into as it is.
 func read[T any](c *call, into *T, limit int) error {
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, int64(limit)))
+	body, err := io.ReadAll(http.MaxBytesReader(c.w, &c.body, int64(limit)))
 	switch {
 	case err != nil || len(body) == 0:
 		return err
@@ -100,21 +71,16 @@ func read[T any](c *call, into *T, limit int) error {
 }
 
 // channel acts as the call's user, so the broker checks the permissions.
-func (c *call) channel() (_ *warren.Channel, err error) {
-	c.connection, err = c.broker.Connect(&warren.ConnectOptions{VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel})
+func (c *call) channel() (*warren.Channel, error) {
+	connection, err := c.broker.Connect(&warren.ConnectOptions{VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel})
 	if err != nil {
 		return nil, err
 	}
-	return c.connection.Channel(nil)
+	c.atEnd(func() { connection.Close() })
+	return connection.Channel(nil)
 }
 
 const ownLabel = "management API"
-
-func (c *call) hangUp() {
-	if c.connection != nil {
-		c.connection.Close()
-	}
-}
 
 // only returns the one item of a list that the path has narrowed down.
 func only[T any](items []T, err error) (any, error) {

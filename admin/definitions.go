@@ -14,12 +14,12 @@ func (c *call) exportDefinitions() (_ any, err error) {
 	} else {
 		err = definitions.ExportVirtualHost(c.vhost, &export)
 	}
-	return document{"application/json", export.Bytes()}, err
+	return document{jsonType, export.Bytes()}, err
 }
 
 func (c *call) importDefinitions() (any, error) {
 	options := definitions.Options{VirtualHost: c.part("vhost"), Confine: c.vhost != nil}
-	report, err := definitions.Import(c.broker, http.MaxBytesReader(c.w, c.r.Body, definitions.MaxSize), &options)
+	report, err := definitions.Import(c.broker, http.MaxBytesReader(c.w, &c.body, definitions.MaxSize), &options)
 	if err != nil || len(report.Skipped) == 0 {
 		return done, err
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"net/http"
 	"slices"
 	"strings"
 )
@@ -106,11 +107,11 @@ var endpoints = []endpoint{
 type endpoint struct {
 	method string
 	path   []string
-	rank   rank
+	tag    userTag
 	serve  func(*call) (any, error)
 }
 
-func on(pattern string, least rank, serve func(*call) (any, error)) endpoint {
+func on(pattern string, least userTag, serve func(*call) (any, error)) endpoint {
 	method, path, _ := strings.Cut(pattern, " /")
 	return endpoint{method, strings.Split(path, "/"), least, serve}
 }
@@ -122,8 +123,8 @@ func (e endpoint) matches(path []string) bool {
 }
 
 func (e endpoint) run(c *call, path []string) (any, error) {
-	if !c.has(e.rank) {
-		return nil, notAuthorised("Not " + string(e.rank) + " user")
+	if !c.has(e.tag) {
+		return nil, notAuthorised("Not " + string(e.tag) + " user")
 	}
 	for i, part := range e.path {
 		if name, named := strings.CutPrefix(part, "{"); named {
@@ -139,5 +140,26 @@ func (e endpoint) run(c *call, path []string) (any, error) {
 			return nil, err
 		}
 	}
-	return e.serve(c)
+	if e.method == http.MethodGet {
+		return e.read(c)
+	}
+	return c.render(e.serve(c))
+}
+
+// read serves a GET. Its answer may be as large as the broker, and nothing is
+// lost if it is refused.
+func (e endpoint) read(c *call) (any, error) {
+	if !c.limits.rendering.acquire(c.r.Context()) {
+		return nil, busy("requests")
+	}
+	defer c.limits.rendering.release()
+	result, err := c.render(e.serve(c))
+	if d, ok := result.(document); ok && len(d.content) > smallSize {
+		size := len(d.content)
+		if !c.limits.reserveAnswer(size) {
+			return nil, busy("large answers")
+		}
+		c.atEnd(func() { c.limits.releaseAnswer(size) })
+	}
+	return result, err
 }

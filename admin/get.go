@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
+	"slices"
 	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/warren/warren"
 )
@@ -43,8 +47,8 @@ func (c *call) getMessages() (any, error) {
 	case r.Encoding != "auto" && r.Encoding != "base64":
 		return nil, errors.New(`"encoding" must be "auto" or "base64"`)
 	}
-	messages := []message{}
-	for size := 0; len(messages) < count && size < largestAnswer; {
+	var taken []takenMessage
+	for size := 0; len(taken) < count && size < largestAnswer; {
 		d, left, ok, err := ch.Get(c.part("queue"), false)
 		if err != nil {
 			return nil, err
@@ -52,10 +56,59 @@ func (c *call) getMessages() (any, error) {
 		if !ok {
 			break
 		}
-		messages = append(messages, describeMessage(d, left, limit, r.Encoding == "base64"))
+		taken = append(taken, takenMessage{d, left})
 		size += 256 + len(d.EncodedProperties()) + min(len(d.BodyString()), limit)
 	}
-	return messages, settle(ch, 0, true)
+	// The messages stay unacked while they are written, so they count towards the
+	// broker's memory, and go back to the queue if the client does not take them.
+	return stream(func() {
+		c.out.writeHeader(http.StatusOK, jsonType)
+		c.out.write([]byte("["))
+		for i := 0; i < len(taken) && c.out.err == nil; i++ {
+			if i > 0 {
+				c.out.write([]byte(","))
+			}
+			c.writeMessage(taken[i], limit, r.Encoding == "base64")
+		}
+		if c.out.err == nil && settle(ch, 0, true) == nil { // or else the JSON stays incomplete
+			c.out.write([]byte("]\n"))
+		}
+	}), nil
+}
+
+type takenMessage struct {
+	warren.Delivery
+	left int // in the queue
+}
+
+// writeMessage encodes the payload piece by piece, as it may grow sixfold in JSON.
+func (c *call) writeMessage(t takenMessage, limit int, alwaysBase64 bool) {
+	head := describeHead(t.Delivery, t.left, alwaysBase64)
+	fields, err := json.Marshal(c.columns(head))
+	if err != nil {
+		c.out.err = err
+		return
+	}
+	if columns := c.r.URL.Query().Get("columns"); columns != "" && !slices.Contains(strings.Split(columns, ","), "payload") {
+		c.out.write(fields)
+		return
+	}
+	fields = fields[:len(fields)-1] // reopens the object
+	if len(fields) > 1 {
+		fields = append(fields, ',')
+	}
+	c.out.write(append(fields, `"payload":"`...))
+	const pieceSize = 3 << 12 // base64 needs no padding after a multiple of 3
+	for rest := t.BodyString()[:min(head.PayloadBytes, limit)]; rest != "" && c.out.err == nil; {
+		end := min(len(rest), pieceSize)
+		for head.PayloadEncoding == "string" && end < len(rest) && !utf8.RuneStart(rest[end]) {
+			end++
+		}
+		quoted, _ := json.Marshal(head.encode(rest[:end])) // a string always encodes
+		c.out.write(quoted[1 : len(quoted)-1])
+		rest = rest[end:]
+	}
+	c.out.write([]byte(`"}`))
 }
 
 func natural(name, text string) (int, error) {
@@ -77,14 +130,15 @@ func (c *call) peek() (any, error) {
 	if err := cmp.Or(missing, err); err != nil {
 		return nil, err
 	}
-	if readable, _ := c.granted(); !readable(q.Name()) {
-		return nil, c.refusal("read", "queue '"+q.Name()+"'")
+	if err := c.checkRead(q.Name()); err != nil {
+		return nil, err
 	}
 	ready := q.Stats().Ready
 	peeked, err := q.Peek(min(count, mostPeeked))
 	messages := make([]message, len(peeked))
 	for i, d := range peeked {
-		messages[i] = describeMessage(d, max(ready-i-1, 0), longestPeeked, false)
+		head := describeHead(d, max(ready-i-1, 0), false)
+		messages[i] = message{head, head.encode(d.BodyString()[:min(head.PayloadBytes, longestPeeked)])}
 	}
 	return messages, err
 }

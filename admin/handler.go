@@ -32,12 +32,13 @@ type Options struct {
 type handler struct {
 	broker  *warren.Broker
 	options Options
+	limits  *limits
 	origins http.CrossOriginProtection
 }
 
 // New returns the handler for b. Options may be nil.
 func New(b *warren.Broker, options *Options) http.Handler {
-	h := &handler{broker: b}
+	h := &handler{broker: b, limits: newLimits()}
 	if options != nil {
 		h.options = *options
 	}
@@ -53,8 +54,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
-	c := &call{broker: h.broker, w: w, r: r}
-	defer c.hangUp()
+	c := &call{broker: h.broker, w: w, r: r, limits: h.limits}
+	defer c.end()
+	c.limitTransfers()
 	result, err := h.serve(c)
 	c.respond(result, err)
 }
@@ -66,6 +68,10 @@ func (h *handler) serve(c *call) (result any, err error) {
 	if err := h.logIn(c); err != nil {
 		return nil, err
 	}
+	if !h.limits.requests.tryAcquire() {
+		return nil, busy("requests")
+	}
+	c.atEnd(h.limits.requests.release)
 	// ServeMux will not do: it takes %2F, the default virtual host, for a slash.
 	path := strings.Split(strings.Trim(c.r.URL.EscapedPath(), "/"), "/")
 	for i := range path {

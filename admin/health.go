@@ -14,8 +14,7 @@ type verdict struct {
 
 func (c *call) verdict(err error) (any, error) {
 	if err != nil {
-		c.writeJSON(http.StatusServiceUnavailable, verdict{"failed", problemOf(err).Reason})
-		return answered, nil
+		return stream(func() { c.writeJSON(http.StatusServiceUnavailable, verdict{"failed", problemOf(err).Reason}) }), nil
 	}
 	return verdict{Status: "ok"}, nil
 }

@@ -85,25 +85,37 @@ func (p properties) message(body []byte) (m warren.Message, err error) {
 }
 
 type message struct {
+	messageHead
+	Payload string `json:"payload"`
+}
+
+// messageHead is all of a message but its payload.
+type messageHead struct {
 	Exchange        string     `json:"exchange"`
 	RoutingKey      string     `json:"routing_key"`
 	Redelivered     bool       `json:"redelivered"`
 	Left            int        `json:"message_count"`
 	Properties      properties `json:"properties"`
-	Payload         string     `json:"payload"`
 	PayloadBytes    int        `json:"payload_bytes"`
 	PayloadEncoding string     `json:"payload_encoding"`
 }
 
-// describeMessage gives at most limit bytes of the body, as text if it is.
-func describeMessage(d warren.Delivery, left, limit int, alwaysBase64 bool) message {
+func describeHead(d warren.Delivery, left int, alwaysBase64 bool) messageHead {
 	body := d.BodyString()
-	m := message{
+	h := messageHead{
 		Exchange: d.Exchange(), RoutingKey: d.RoutingKey(), Redelivered: d.Redelivered(), Left: left, Properties: propertiesOf(d.Message()),
-		Payload: body[:min(len(body), limit)], PayloadBytes: len(body), PayloadEncoding: "string",
+		PayloadBytes: len(body), PayloadEncoding: "string",
 	}
 	if alwaysBase64 || !utf8.ValidString(body) {
-		m.Payload, m.PayloadEncoding = base64.StdEncoding.EncodeToString([]byte(m.Payload)), "base64"
+		h.PayloadEncoding = "base64"
 	}
-	return m
+	return h
+}
+
+// encode returns a part of the payload in the message's encoding.
+func (h messageHead) encode(part string) string {
+	if h.PayloadEncoding == "base64" {
+		return base64.StdEncoding.EncodeToString([]byte(part))
+	}
+	return part
 }

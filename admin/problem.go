@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 
 	"github.com/warren/warren"
@@ -39,6 +40,8 @@ func problemOf(err error) (p *problem) {
 		return p
 	case errors.As(err, &tooLarge):
 		return &problem{http.StatusRequestEntityTooLarge, "bad_request", fmt.Sprintf("the body is over the limit of %d bytes", tooLarge.Limit)}
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return &problem{http.StatusRequestTimeout, "request_timeout", "the request's body did not arrive in time"}
 	case errors.Is(err, warren.ErrNotFound):
 		return &problem{http.StatusNotFound, errNotFound.Kind, reason}
 	case errors.Is(err, warren.ErrAccessRefused):

@@ -21,8 +21,8 @@ func (c *call) replay() (any, error) {
 	if err := cmp.Or(missing, err); err != nil {
 		return nil, err
 	}
-	if _, writable := c.granted(); !writable(defaultExchange) {
-		return nil, c.refusal("write", "exchange '"+defaultExchange+"'")
+	if err := c.checkPublish(""); err != nil {
+		return nil, err
 	}
 	for range q.Stats().Ready { // not those that die again meanwhile
 		d, _, ok, err := ch.Get(q.Name(), false)

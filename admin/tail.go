@@ -16,7 +16,6 @@ import (
 const (
 	tailBuffer   = 100
 	tailInterval = 250 * time.Millisecond
-	tailTimeout  = 30 * time.Second // for the client to take a batch
 	longestBody  = 200
 )
 
@@ -38,11 +37,19 @@ type tailLine struct {
 
 // tail streams a virtual host's events, as server-sent events.
 func (c *call) tail() (any, error) {
+	if !c.limits.tails.tryAcquire() {
+		return nil, busy("live tails")
+	}
+	c.atEnd(c.limits.tails.release)
 	observer, err := c.broker.Observe(&warren.ObserveOptions{Buffer: tailBuffer})
 	if err != nil {
 		return nil, err
 	}
-	defer observer.Close()
+	c.atEnd(func() { observer.Close() })
+	return stream(func() { c.follow(observer) }), nil
+}
+
+func (c *call) follow(observer *warren.Observer) {
 	c.w.Header().Set("Content-Type", "text/event-stream")
 	ctx := c.r.Context()
 	for dropped := uint64(0); c.stillAllowed(); {
@@ -60,7 +67,6 @@ func (c *call) tail() (any, error) {
 			break
 		}
 	}
-	return answered, nil
 }
 
 // stillAllowed lets a long call notice that its user has been shut out.
@@ -73,11 +79,10 @@ func (c *call) stillAllowed() bool {
 
 func (c *call) tailLines(events []warren.Event) []tailLine {
 	lines := []tailLine{}
-	readable, _ := c.granted()
 	for _, e := range events {
 		// Nobody can bind to the default exchange, so there the key's queue decides.
-		source := cmp.Or(e.Queue, e.Exchange, e.RoutingKey)
-		if e.VirtualHost != c.vhost.Name() || e.Kind != warren.EventTopology && !readable(source) {
+		source := cmp.Or(e.Queue, e.Exchange, e.RoutingKey, defaultExchange)
+		if e.VirtualHost != c.vhost.Name() || e.Kind != warren.EventTopology && c.checkRead(source) != nil {
 			continue
 		}
 		body := e.Delivery.BodyString()
@@ -95,7 +100,7 @@ func (c *call) sendEvent(batch tailBatch) error {
 		return err
 	}
 	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(tailTimeout))    // not every server can
+	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))   // not every server can
 	defer func() { _ = control.SetWriteDeadline(time.Time{}) }() // or HTTP/2 would end a quiet tail
 	if _, err := fmt.Fprintf(c.w, "data: %s\n\n", data); err != nil {
 		return err

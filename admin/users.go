@@ -58,7 +58,7 @@ func (c *call) putPermissions() (any, error) {
 		return nil, err
 	}
 	r.User, r.VirtualHost = c.part("user"), c.part("name")
-	_, existed := c.permissionsOf(r.User, r.VirtualHost)
+	existed := c.hasPermissions(r.User, r.VirtualHost)
 	err := r.Apply(c.broker)
 	if errors.Is(err, warren.ErrNotFound) {
 		err = badRequest(problemOf(err).Reason)

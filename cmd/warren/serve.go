@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
@@ -16,7 +17,10 @@ import (
 	"github.com/warren/warren/boltstore"
 )
 
-const shutdownTimeout = 5 * time.Second
+const (
+	shutdownTimeout     = 5 * time.Second
+	mostHTTPConnections = 1024
+)
 
 // server is what amqpserver and net/http have in common.
 type server interface {
@@ -54,13 +58,32 @@ func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) 
 	}
 	return runServices(ctx, stdout, []service{
 		{c.amqp, "amqp://" + login + "%s\n", amqpserver.New(b, nil)}, // some clients take a last slash for an empty vhost
-		{c.http, "http://%s/\n", &http.Server{
-			Handler:           admin.New(b, &admin.Options{LocalGuest: true}),
-			ReadHeaderTimeout: 10 * time.Second,
-			IdleTimeout:       2 * time.Minute,
-			BaseContext:       func(net.Listener) context.Context { return ctx }, // ends the live tails
-		}},
+		{c.http, "http://%s/\n", newHTTPServer(ctx, admin.New(b, &admin.Options{LocalGuest: true}), mostHTTPConnections)},
 	})
+}
+
+// newHTTPServer limits what comes before and between requests. The handler has
+// its own limits for bodies and answers.
+func newHTTPServer(ctx context.Context, handler http.Handler, mostConnections int64) *http.Server {
+	var open atomic.Int64
+	return &http.Server{
+		Handler:                      handler,
+		DisableGeneralOptionsHandler: true, // which would read a body with no deadline
+		MaxHeaderBytes:               64 << 10,
+		ReadHeaderTimeout:            10 * time.Second,
+		IdleTimeout:                  2 * time.Minute,
+		BaseContext:                  func(net.Listener) context.Context { return ctx }, // ends the live tails
+		ConnState: func(c net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				if open.Add(1) > mostConnections {
+					c.Close()
+				}
+			case http.StateClosed, http.StateHijacked:
+				open.Add(-1)
+			}
+		},
+	}
 }
 
 // runServices prints their URLs once all of them listen, and stops them when ctx ends.

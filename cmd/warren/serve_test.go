@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -149,4 +151,21 @@ func TestWithDataAPersistentMessageOutlivesTheServer(t *testing.T) {
 	d, _, err := channel(t, urls[0]).Get("jobs", true)
 	require.NoError(t, err)
 	assert.Equal(t, "kept", string(d.Body))
+}
+
+func TestHTTPConnectionsPastTheLimitAreClosed(t *testing.T) {
+	server := httptest.NewUnstartedServer(nil)
+	server.Config = newHTTPServer(t.Context(), http.NotFoundHandler(), 1)
+	server.Start()
+	defer server.Close()
+	ask := func() error {
+		c, err := net.Dial("tcp", server.Listener.Addr().String())
+		require.NoError(t, err)
+		t.Cleanup(func() { c.Close() })
+		_, _ = io.WriteString(c, "GET / HTTP/1.1\r\nHost: h\r\n\r\n") // the read tells
+		_, err = c.Read(make([]byte, 1))
+		return err
+	}
+	assert.NoError(t, ask())
+	assert.Error(t, ask())
 }
