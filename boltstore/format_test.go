@@ -75,7 +75,7 @@ func TestTheSampleSurvivesInTodaysFormat(t *testing.T) {
 
 // The fixtures were written by the release that fixed each format. Never write one again.
 func TestEveryEarlierFormatOpens(t *testing.T) {
-	for _, fixture := range []string{"testdata/version1"} {
+	for _, fixture := range []string{"testdata/version1", "testdata/version2"} {
 		synctest.Test(t, func(t *testing.T) { checkSample(t, copyOf(t, fixture)) })
 	}
 }

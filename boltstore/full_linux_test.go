@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,7 +17,9 @@ import (
 	"github.com/warren/warren"
 )
 
-func init() { children["fill"], children["room"] = fillTheDisk, makeRoom }
+func init() {
+	children["fill"], children["room"], children["side by side"] = fillTheDisk, makeRoom, fillSideBySide
+}
 
 func limitFiles(size uint64) (lift func()) {
 	signal.Ignore(syscall.SIGXFSZ)
@@ -88,4 +93,54 @@ func TestAcksMakeRoomOnAFullDisk(t *testing.T) {
 	child, _ := startChild(t, "room", dir)
 	require.NoError(t, child.Wait())
 	assert.Equal(t, []int{2}, numbers(open(t, dir), "q"))
+}
+
+// fillSideBySide fills the disk with two queues whose messages share every page,
+// and then empties them in the way that the directory's name says.
+func fillSideBySide(dir string) {
+	limitFiles(8 << 20)
+	b, ctx, how := must(tryOpen(dir)), context.Background(), filepath.Base(dir)
+	queues := []*warren.Queue{must(b.DeclareQueue("a", durable)), must(b.DeclareQueue("b", durable))}
+	m, perCommit := persistent("small"), 2000
+	if how == "large" {
+		m, perCommit = persistent(strings.Repeat("x", 500_000)), 2
+	}
+	ch := must(must(b.Connect(nil)).Channel(nil))
+	must(0, ch.Transact())
+	for err := error(nil); err == nil; err = ch.Commit(ctx) {
+		for i := range perCommit {
+			must(ch.Publish(ctx, "", queues[i%2].Name(), m))
+		}
+	}
+	if how == "one queue" {
+		queues = queues[:1]
+	}
+	for _, q := range queues {
+		if how == "purge" {
+			_, _ = q.Purge() // the first may be unconfirmed, for the other queue's unwritten messages
+		}
+		for d, ok, _ := q.Get(); ok; d, ok, _ = q.Get() {
+			must(0, d.Ack())
+		}
+	}
+	for range 2 { // the first may join a write that began before the last ack
+		if queues[0].Publish(ctx, persistent("1")) == nil {
+			break
+		}
+	}
+	must(0, b.Close())
+}
+
+func TestAFullDiskRecoversWhenQueuesFilledItSideBySide(t *testing.T) {
+	for _, how := range []string{"ack", "purge", "large", "one queue"} {
+		t.Run(how, func(t *testing.T) {
+			t.Parallel()
+			dir := filepath.Join(t.TempDir(), how)
+			child, _ := startChild(t, "side by side", dir)
+			require.NoError(t, child.Wait())
+			b := open(t, dir)
+			assert.Equal(t, []string{"1"}, slices.Compact(bodies(b, "a")))
+			assert.Equal(t, how == "one queue", len(bodies(b, "b")) > 0)
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -123,4 +124,33 @@ func TestSpaceIsReused(t *testing.T) {
 		require.Equal(t, count, must(q.Purge()))
 	}
 	assert.Less(t, must(os.Stat(fileIn(dir))).Size(), int64(5*count*size))
+}
+
+func TestOfManyWhoOpenANewDirectoryAtOnceNoTwoGetIt(t *testing.T) {
+	for range 10 {
+		dir, stores := t.TempDir(), make(chan warren.Store, 8)
+		var openers sync.WaitGroup
+		for range cap(stores) {
+			openers.Go(func() {
+				if s, err := boltstore.Open(dir); err == nil {
+					stores <- s
+				} else {
+					assert.ErrorIs(t, err, boltstore.ErrInUse)
+				}
+			})
+		}
+		openers.Wait()
+		require.LessOrEqual(t, len(stores), 1)
+		if len(stores) == 1 {
+			require.NoError(t, (<-stores).Close())
+		}
+		open(t, dir)
+	}
+}
+
+func TestADraftThatACrashLeftIsReplaced(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(fileIn(dir)+".new", []byte("half"), 0o600))
+	open(t, dir)
+	assert.Len(t, must(os.ReadDir(dir)), 1)
 }
