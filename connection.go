@@ -102,6 +102,7 @@ func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error
 	b.connected++
 	c.serial = b.connected
 	insert(&b.connections, c, struct{}{})
+	insert(&c.vhost.connections, c, struct{}{})
 	return nil
 }
 
@@ -250,6 +251,7 @@ func closeConnections(connections []*Connection, cause error) {
 		b := c.vhost.broker
 		b.mu.Lock()
 		delete(b.connections, c)
+		delete(c.vhost.connections, c)
 		b.mu.Unlock()
 		c.vhost.announce(Event{Change: "connection closed"})
 	}

@@ -152,7 +152,6 @@ type tombstone struct {
 }
 
 func (t *tombstone) set(cause error) { t.cause.Store(&cause) }
-func (t *tombstone) clear()          { t.cause.Store(nil) }
 
 func (t *tombstone) err() error {
 	if cause := t.cause.Load(); cause != nil {

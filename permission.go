@@ -73,8 +73,8 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 			a.grantLocked(v, g)
 			b.save(&g.storedAs, grantIn{g, v})
 		}
-		for c := range b.connections {
-			if c.user == user && c.vhost.name == vhost {
+		for c := range v.connections {
+			if c.user == user {
 				c.grant.Store(g)
 			}
 		}

@@ -83,3 +83,25 @@ func TestPermissionsNeedTheirUserAndVirtualHost(t *testing.T) {
 	assert.ErrorIs(t, b.SetPermissions(warren.Permissions{User: "guest", VirtualHost: "nowhere"}), warren.ErrNotFound)
 	assert.Len(t, b.Permissions(), 1)
 }
+
+func TestAVirtualHostTellsWhatAUserMayDoUntilItIsDeleted(t *testing.T) {
+	b := openBroker(t, warren.Options{})
+	v := must(b.DeclareVirtualHost("shop", nil))
+	require.NoError(t, b.SetUser(warren.User{Name: "ann"}))
+	assert.False(t, v.Admits("ann"))
+	assert.ErrorIs(t, v.CheckRead("nobody", "mine"), warren.ErrAccessRefused)
+
+	ann := warren.Permissions{User: "ann", VirtualHost: "shop", Read: "^mine$", Write: `^amq\.default$`}
+	require.NoError(t, b.SetPermissions(ann))
+	assert.True(t, v.Admits("ann"))
+	assert.NoError(t, v.CheckRead("ann", "mine"))
+	assert.NoError(t, v.CheckPublish("ann", ""))
+	assert.ErrorContains(t, v.CheckRead("ann", "other"), "read access to queue 'other'")
+	assert.ErrorContains(t, v.CheckPublish("ann", "mine"), "write access to exchange 'mine'")
+
+	require.NoError(t, v.Delete())
+	assert.False(t, must(b.DeclareVirtualHost("shop", nil)).Admits("ann"))
+	require.NoError(t, b.SetPermissions(ann))
+	assert.False(t, v.Admits("ann"), "the old one of that name")
+	assert.NoError(t, b.DeleteUser("ann"))
+}

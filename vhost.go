@@ -3,6 +3,7 @@ package warren
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 	"sync"
 
@@ -30,7 +31,8 @@ type VirtualHost struct {
 	storedAs        recordID
 
 	// Broker.mu guards these, which spare a search of the whole broker.
-	users map[*account]struct{} // with permissions here
+	users       map[*account]struct{} // with permissions here
+	connections map[*Connection]struct{}
 
 	// mu orders all changes of topology. Routing reads the two maps, and the
 	// exchanges' routers, without it.
@@ -180,7 +182,7 @@ func (v *VirtualHost) Delete() (err error) {
 	for a := range v.users {
 		b.revokeLocked(a, v)
 	}
-	inside := b.connectionsLocked(func(c *Connection) bool { return c.vhost == v })
+	inside := slices.SortedFunc(maps.Keys(v.connections), func(x, y *Connection) int { return cmp.Compare(x.serial, y.serial) })
 	b.mu.Unlock()
 
 	closeConnections(inside, refusal(codeConnectionForced, ErrClosed, "vhost '%s' is deleted", v.name))

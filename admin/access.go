@@ -35,7 +35,8 @@ func (h *handler) logIn(c *call) (err error) {
 	}
 	name, password, _ := c.r.BasicAuth()
 	c.credentials = &warren.Credentials{User: name, Password: password, Local: h.options.LocalGuest && isLocal(c.r)}
-	if c.user, err = h.broker.Authenticate(*c.credentials); !errors.Is(err, warren.ErrAccessRefused) {
+	c.user, err = h.broker.Authenticate(*c.credentials)
+	if !errors.Is(err, warren.ErrAccessRefused) {
 		return err
 	}
 	c.w.Header().Set("WWW-Authenticate", `Basic realm="Warren", charset="UTF-8"`)

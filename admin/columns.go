@@ -93,7 +93,8 @@ func sortKeyOf(item any, field string) (key sortKey) {
 func sorted[T any](items []T, field string, name func(*T) string) []T {
 	keys, order := make([]sortKey, len(items)), make([]int, len(items))
 	for i := range items {
-		if order[i] = i; field == "name" {
+		order[i] = i
+		if field == "name" {
 			keys[i].text = name(&items[i])
 		} else {
 			keys[i] = sortKeyOf(items[i], field)

@@ -38,7 +38,8 @@ func (c *call) connections() (all []connection) {
 			Name: name, VirtualHost: info.VirtualHost, User: info.User, Node: node, State: "running", Channels: len(info.Channels),
 			ConnectedAt: info.Opened.UnixMilli(), ClientProperties: info.Properties, handle: handle, info: info,
 		}
-		if described.UserProvidedName, _ = info.Properties["connection_name"].(string); info.Blocked {
+		described.UserProvidedName, _ = info.Properties["connection_name"].(string)
+		if info.Blocked {
 			described.State = "blocked"
 		}
 		all = append(all, described)
@@ -134,7 +135,8 @@ func describeConsumers(vhost string, q *warren.QueueInfo) (all []consumer) {
 			continue
 		}
 		d := consumer{Tag: h.Tag, AckRequired: !h.AutoAck, Active: h.Active, Exclusive: h.Exclusive, Unacked: h.Unacked}
-		if d.Queue.Name, d.Queue.VirtualHost = q.Name, vhost; h.Prefetch != warren.Unlimited {
+		d.Queue.Name, d.Queue.VirtualHost = q.Name, vhost
+		if h.Prefetch != warren.Unlimited {
 			d.Prefetch = h.Prefetch
 		}
 		if h.Channel != 0 {

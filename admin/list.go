@@ -33,7 +33,8 @@ func list[T any](c *call, items []T, name func(*T) string) (any, error) {
 	if c.flag("sort_reverse") {
 		slices.Reverse(items)
 	}
-	if items = orEmpty(items); !query.Has("page") {
+	items = orEmpty(items)
+	if !query.Has("page") {
 		return items, nil
 	}
 	p := page{TotalCount: len(items)}

@@ -78,7 +78,8 @@ func (p properties) message(body []byte) (m warren.Message, err error) {
 	if err != nil {
 		return m, fmt.Errorf("invalid expiration '%s': it must be a number of milliseconds", p.Expiration)
 	}
-	if m.Expiration = time.Duration(milliseconds) * time.Millisecond; milliseconds == 0 {
+	m.Expiration = time.Duration(milliseconds) * time.Millisecond
+	if milliseconds == 0 {
 		m.Expiration = warren.Immediately
 	}
 	return m, nil

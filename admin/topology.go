@@ -58,7 +58,8 @@ func newGraph(v warren.VirtualHostInfo) graph {
 	}
 
 	for _, x := range v.Exchanges {
-		if known[x.Name] = x.Type; x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
+		known[x.Name] = x.Type
+		if x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
 			exchange(x.Name)
 		}
 	}

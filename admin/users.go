@@ -30,7 +30,8 @@ func (c *call) putUser() (any, error) {
 	if err := read(c, &r, largestBody); err != nil {
 		return nil, err
 	}
-	if r.Name = c.part("user"); r.Tags == nil {
+	r.Name = c.part("user")
+	if r.Tags == nil {
 		return nil, record.Missing("tags")
 	}
 	existed := c.users() != nil

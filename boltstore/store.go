@@ -85,7 +85,8 @@ func scan(tx *bolt.Tx, name []byte, visit func(key uint64, value []byte) error) 
 	var count uint64
 	err := bucket.ForEach(func(key, stored []byte) error {
 		value, err := stripChecksum(key, stored)
-		if count++; err != nil || len(key) != keySize {
+		count++
+		if err != nil || len(key) != keySize {
 			return cmp.Or(err, damaged("the key %.16x is malformed", key))
 		}
 		return visit(binary.BigEndian.Uint64(key), value)
