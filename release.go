@@ -11,6 +11,9 @@ import (
 // This file has the refusals that only some releases of RabbitMQ make. They meet
 // what is asked for anew, and never what a store brings back.
 
+// Release returns the broker's [Options.Release].
+func (v *VirtualHost) Release() string { return v.broker.release.Name }
+
 func checkRelease(name string) error {
 	if rabbit.ReleaseNamed(name) == nil {
 		return invalid("option Release is %q, but the releases are %q and %q", name, rabbit.V42.Name, rabbit.V43.Name)
@@ -37,12 +40,8 @@ func (s queueSpec) checkDeprecated(release *rabbit.Release, by *Connection) erro
 // checkBindingKey holds a new binding from x to the release's limits.
 func (x *Exchange) checkBindingKey(key string) error {
 	release := x.vhost.broker.release
-	routesAs, _ := x.args.Get(delayedTypeArgument).Text()
-	if x.kind != delayedMessage {
-		routesAs = string(x.kind)
-	}
 	switch {
-	case routesAs == string(Topic) && release.MaxHashWildcards > 0:
+	case x.routingType() == Topic && release.MaxHashWildcards > 0:
 		wildcards := 0
 		for word := range strings.SplitSeq(key, ".") {
 			if word == "#" {
@@ -52,7 +51,7 @@ func (x *Exchange) checkBindingKey(key string) error {
 		if wildcards > release.MaxHashWildcards {
 			return invalid("Topic binding key '%s' uses %d '#' wildcards, at most %d are allowed", key, wildcards, release.MaxHashWildcards)
 		}
-	case routesAs == string(ConsistentHash) && release.MaxHashWeight > 0:
+	case x.routingType() == ConsistentHash && release.MaxHashWeight > 0:
 		weight, _ := strconv.ParseInt(key, 10, 64) // the exchange refuses what is no number
 		if weight > release.MaxHashWeight {
 			return invalid("The binding key must not be greater than %d", release.MaxHashWeight)

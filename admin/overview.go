@@ -2,6 +2,7 @@ package admin
 
 import (
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/version"
 )
 
@@ -65,9 +66,10 @@ type health struct {
 }
 
 func (c *call) overview() (any, error) {
+	release := rabbit.ReleaseNamed(c.broker.Options().Release)
 	o := overview{
-		ProductName: "Warren", ProductVersion: version.Warren(), RabbitMQVersion: version.RabbitMQ,
-		ManagementVersion: version.RabbitMQ, ClusterName: node, Node: node,
+		ProductName: "Warren", ProductVersion: version.Warren(), RabbitMQVersion: release.Version,
+		ManagementVersion: release.Version, ClusterName: node, Node: node,
 	}
 	count := func(s warren.QueueStats) {
 		o.MessageStats.add(s.Counters)

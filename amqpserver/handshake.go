@@ -7,12 +7,12 @@ import (
 	"net"
 	"runtime"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/version"
 )
 
@@ -25,7 +25,9 @@ const (
 	handshakeTimeout = 10 * time.Second
 )
 
-var serverProperties = sync.OnceValue(func() field.Table {
+// serverProperties give RabbitMQ's name and version, because clients choose what
+// to do by them. The rest say what the server really is.
+func serverProperties(release *rabbit.Release) field.Table {
 	capabilities := warren.Table{}
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -34,15 +36,16 @@ var serverProperties = sync.OnceValue(func() field.Table {
 		capabilities[name] = true
 	}
 	properties, _ := field.Encode(warren.Table{ // only strings and bools
-		"product":      "Warren",
-		"version":      version.Warren(),
-		"platform":     runtime.Version(),
-		"cluster_name": "warren",
-		"information":  "Behaves as RabbitMQ " + version.RabbitMQ + " does. MIT licence.",
-		"capabilities": capabilities,
+		"product":        "RabbitMQ",
+		"version":        release.Version,
+		"warren_version": version.Warren(),
+		"platform":       runtime.Version(),
+		"cluster_name":   "warren",
+		"information":    fmt.Sprintf("This is Warren %s, which behaves as RabbitMQ %s does. MIT licence.", version.Warren(), release.Version),
+		"capabilities":   capabilities,
 	})
 	return properties
-})
+}
 
 // handshake runs before the writer starts, so it does its own writing.
 func (c *connection) handshake() error {
@@ -90,7 +93,8 @@ func (c *connection) greet() error {
 		c.out.Raw(frame.ProtocolHeader)
 		return errors.Join(fmt.Errorf("the peer does not speak AMQP 0-9-1: it sent %q", header), c.write(&c.out))
 	}
-	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(serverProperties())).Long("PLAIN AMQPLAIN").Long("en_US").End()
+	properties := serverProperties(rabbit.ReleaseNamed(c.server.broker.Options().Release))
+	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(properties)).Long("PLAIN AMQPLAIN").Long("en_US").End()
 	return nil
 }
 

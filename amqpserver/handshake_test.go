@@ -26,7 +26,8 @@ func TestTheServerNamesItselfAndOffersWhatRabbitMQDoes(t *testing.T) {
 		start := p.call(greeting, frame.ConnectionStart)
 		assert.Equal(r, uint16(9), start.Uint16())
 		properties := start.Table().Decode()
-		assert.Equal(r, "Warren", properties["product"])
+		assert.Equal(r, []any{"RabbitMQ", "4.2.5"}, []any{properties["product"], properties["version"]})
+		assert.Contains(r, properties["information"], "This is Warren "+properties["warren_version"].(string))
 		assert.Equal(r, warren.Table{
 			"publisher_confirms": true, "exchange_exchange_bindings": true, "basic.nack": true, "consumer_cancel_notify": true,
 			"connection.blocked": true, "consumer_priorities": true, "authentication_failure_close": true,

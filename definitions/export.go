@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/record"
 	"github.com/warren/warren/internal/version"
 )
@@ -28,9 +29,9 @@ type export struct {
 	Bindings     []record.Binding     `json:"bindings"`
 }
 
-func newExport(format string) *export {
+func newExport(release *rabbit.Release, format string) *export {
 	return &export{
-		RabbitVersion: version.RabbitMQ, RabbitMQVersion: version.RabbitMQ, ProductName: "Warren", ProductVersion: version.Warren(),
+		RabbitVersion: release.Version, RabbitMQVersion: release.Version, ProductName: "Warren", ProductVersion: version.Warren(),
 		Format: format, Parameters: []parameter{}, Policies: []record.Policy{},
 		Queues: []record.Queue{}, Exchanges: []record.Exchange{}, Bindings: []record.Binding{},
 	}
@@ -39,7 +40,7 @@ func newExport(format string) *export {
 // Export writes all of b's definitions, password hashes included, in a form that
 // RabbitMQ imports. Exclusive and server-named queues are left out.
 func Export(b *warren.Broker, w io.Writer) error {
-	e := newExport("cluster")
+	e := newExport(releaseOf(b), "cluster")
 	e.Users, e.VirtualHosts, e.Permissions = []record.User{}, []record.VirtualHost{}, []record.Permissions{}
 	for _, u := range b.Users() {
 		e.Users = append(e.Users, record.FromUser(u))
@@ -60,7 +61,7 @@ func Export(b *warren.Broker, w io.Writer) error {
 // ExportVirtualHost is [Export] for what is in one virtual host. No object names
 // it, so the result can be imported into any other.
 func ExportVirtualHost(v *warren.VirtualHost, w io.Writer) error {
-	e := newExport("single_virtual_host")
+	e := newExport(rabbit.ReleaseNamed(v.Release()), "single_virtual_host")
 	e.OriginalName = v.Name()
 	if err := e.add(v.Info(), ""); err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Options configure an import. The zero value gives the defaults.
@@ -113,3 +114,5 @@ func rehearse(b *warren.Broker, f *file, o Options) error {
 	}
 	return err
 }
+
+func releaseOf(b *warren.Broker) *rabbit.Release { return rabbit.ReleaseNamed(b.Options().Release) }

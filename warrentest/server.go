@@ -30,6 +30,7 @@ type Option func(*config)
 
 type config struct {
 	vhost, user, password string
+	release               string
 	definitions           []string
 	broker                warren.Options
 	timeout               time.Duration
@@ -55,6 +56,10 @@ func WithDefinitions(path string) Option {
 // WithBrokerOptions sets the broker's options. Without a Logger, the broker logs
 // to the test.
 func WithBrokerOptions(o warren.Options) Option { return func(c *config) { c.broker = o } }
+
+// WithRelease makes the server behave as that release of RabbitMQ: "4.2", the
+// default, or "4.3".
+func WithRelease(release string) Option { return func(c *config) { c.release = release } }
 
 // WithTimeout sets how long the waiting methods wait. The default is 10 seconds
 // or, in a synctest bubble, 48 virtual hours.
@@ -115,6 +120,7 @@ func start(t testing.TB, options []Option) (_ *Server, err error) {
 	s.config.vhost = cmp.Or(s.config.vhost, warren.DefaultVirtualHost)
 	logger := slog.New(testLog{server: s})
 	s.config.broker.Logger = cmp.Or(s.config.broker.Logger, logger)
+	s.config.broker.Release = cmp.Or(s.config.release, s.config.broker.Release)
 	if s.Broker, err = warren.Open(&s.config.broker); err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/version"
 )
 
@@ -25,7 +26,9 @@ Usage:
 Options of serve:
   --amqp ADDRESS      where AMQP 0-9-1 listens (default 127.0.0.1:5672)
   --http ADDRESS      the management page, API and metrics (default 127.0.0.1:15672)
-  --definitions FILE  import RabbitMQ's definitions.json; may be repeated
+  --release RELEASE   the RabbitMQ to behave as: 4.2 (the default) or 4.3
+  --definitions PATH  import RabbitMQ's definitions.json, or a folder of such files;
+                      may be repeated
   --data DIR          keep durable queues and persistent messages there; without it,
                       nothing touches the disk
 
@@ -50,7 +53,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "warren: %v\n\n%s", err, usage)
 		return 2
 	case c.version:
-		fmt.Fprintf(stdout, "warren %s, behaving as RabbitMQ %s\n", version.Warren(), version.RabbitMQ)
+		fmt.Fprintf(stdout, "warren %s, behaving as RabbitMQ %s\n", version.Warren(), rabbit.Default.Version)
 	default:
 		if err := serve(ctx, c, stdout, stderr); err != nil {
 			fmt.Fprintln(stderr, "warren:", strings.TrimPrefix(err.Error(), "warren: "))
@@ -65,6 +68,7 @@ type config struct {
 	amqp, http  string
 	definitions []string
 	data        string
+	release     string
 }
 
 func parse(args []string) (c config, err error) {
@@ -86,6 +90,13 @@ func parse(args []string) (c config, err error) {
 	flags.StringVar(&c.amqp, "amqp", "127.0.0.1:5672", "")
 	flags.StringVar(&c.http, "http", "127.0.0.1:15672", "")
 	flags.StringVar(&c.data, "data", "", "")
+	flags.Func("release", "", func(name string) error {
+		if rabbit.ReleaseNamed(name) == nil {
+			return fmt.Errorf("the releases are %s and %s", rabbit.V42.Name, rabbit.V43.Name)
+		}
+		c.release = name
+		return nil
+	})
 	flags.Func("definitions", "", func(path string) error {
 		c.definitions = append(c.definitions, path)
 		return nil

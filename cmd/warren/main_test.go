@@ -56,12 +56,13 @@ func TestTheDefaultsAreRabbitMQsPortsOnLoopback(t *testing.T) {
 
 func TestAWrongCommandLineGetsTheCauseAndTheUsage(t *testing.T) {
 	for line, cause := range map[string]string{
-		"":                "no command",
-		"start":           `unknown command "start"`,
-		"--amqp :0 serve": "flag provided but not defined: -amqp",
-		"serve --port 1":  "flag provided but not defined: -port",
-		"serve --amqp":    "flag needs an argument: -amqp",
-		"serve defs.json": `unexpected argument "defs.json"`,
+		"":                  "no command",
+		"start":             `unknown command "start"`,
+		"--amqp :0 serve":   "flag provided but not defined: -amqp",
+		"serve --port 1":    "flag provided but not defined: -port",
+		"serve --amqp":      "flag needs an argument: -amqp",
+		"serve --release 4": `invalid value "4" for flag -release: the releases are 4.2 and 4.3`,
+		"serve defs.json":   `unexpected argument "defs.json"`,
 	} {
 		status, stdout, stderr := execute(t, strings.Fields(line)...)
 		assert.Equal(t, 2, status, line)

@@ -38,7 +38,7 @@ type service struct {
 
 func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) {
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options := warren.Options{Logger: logger}
+	options := warren.Options{Logger: logger, Release: c.release}
 	if c.data != "" {
 		if options.Store, err = boltstore.Open(c.data); err != nil {
 			return err

@@ -169,3 +169,10 @@ func TestHTTPConnectionsPastTheLimitAreClosed(t *testing.T) {
 	assert.NoError(t, ask())
 	assert.Error(t, ask())
 }
+
+func TestTheServerFollowsTheReleaseThatIsAskedFor(t *testing.T) {
+	urls, _ := start(t, "--release", "4.3")
+	assert.Equal(t, "4.3.5", dial(t, urls[0]).Properties["version"])
+	_, err := channel(t, urls[0]).QueueDeclare("transient", false, false, false, false, nil)
+	assert.ErrorContains(t, err, "(541) Reason: \"INTERNAL_ERROR - Feature `transient_nonexcl_queues` is deprecated.")
+}

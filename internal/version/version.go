@@ -6,9 +6,6 @@ import (
 	"strings"
 )
 
-// RabbitMQ is the release whose behaviour Warren follows.
-const RabbitMQ = "4.2.5"
-
 const module = "github.com/warren/warren"
 
 // Warren returns the module's version as the go command recorded it.
