@@ -2,6 +2,7 @@ package warren_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -47,4 +48,30 @@ func TestNoQueueTypeIsTheSameAsClassic(t *testing.T) {
 		assert.Same(t, q, must(b.DeclareQueue("q", pair[1])))
 		requireReply(t, onlyError(b.DeclareQueue("q", quorumWith(warren.QueueOptions{}))), 406, warren.ErrConflict)
 	}
+}
+
+func TestAnOptionThatCannotTakeEffectIsRefused(t *testing.T) {
+	b := newBroker(t)
+	for want, options := range map[string]*warren.QueueOptions{
+		"routing_key_but_no_dlx_defined":   {DeadLetterRoutingKey: "k"},
+		"Overflow RejectPublishDLX":        quorumWith(warren.QueueOptions{Overflow: warren.RejectPublishDLX}),
+		"needs a DeadLetterExchange":       quorumWith(warren.QueueOptions{DeadLetterStrategy: warren.AtLeastOnce, Overflow: warren.RejectPublish}),
+		"needs the Overflow RejectPublish": quorumWith(warren.QueueOptions{DeadLetterStrategy: warren.AtLeastOnce, DeadLetterExchange: "x"}),
+		"'x-dead-letter-strategy'":         {DeadLetterStrategy: warren.AtLeastOnce, DeadLetterExchange: "x", Overflow: warren.RejectPublish},
+		"'x-max-age'":                      {MaxAge: time.Hour},
+		"option MaxAge":                    {Type: warren.Stream, Durable: true, MaxAge: time.Millisecond, Args: warren.Table{"x-max-age": "2s"}},
+	} {
+		requireHarmlessRefusal(t, b, 406, warren.ErrInvalid, func() error {
+			_, err := b.DeclareQueue("q", options)
+			assert.ErrorContains(t, err, want)
+			return err
+		})
+	}
+}
+
+func TestArgsThatAPolicyMayCompleteAreTaken(t *testing.T) {
+	_, err := newBroker(t).DeclareQueue("q", quorumWith(warren.QueueOptions{
+		Args: warren.Table{"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish-dlx", "x-queue-leader-locator": "min-masters"},
+	}))
+	assert.NoError(t, err)
 }
