@@ -31,7 +31,8 @@ const (
 // a quorum queue.
 type Policy struct {
 	Name string
-	// Pattern is a regular expression, which may match anywhere in a name.
+	// Pattern is a regular expression, which may match anywhere in a name. It has
+	// the syntax of package regexp, and may have look-arounds such as (?!amq\.).
 	Pattern  string
 	ApplyTo  PolicyTarget // by default all, or queues for an operator policy
 	Priority int
@@ -50,7 +51,7 @@ type policy struct {
 	storedAs   recordID
 }
 
-// compilePolicy leaves the keys unchecked, so that a policy which was stored
+// compilePolicy leaves the keys and the size unchecked, so that a policy which was stored
 // under one release opens under any other.
 func compilePolicy(given Policy) (_ *policy, err error) {
 	p := &policy{Policy: given}
@@ -79,6 +80,9 @@ func (v *VirtualHost) SetPolicy(p Policy) error {
 	if err != nil {
 		return err
 	}
+	if err := compiled.pattern.CheckSize(); err != nil {
+		return invalid("invalid pattern in policy '%s': %v", p.Name, err)
+	}
 	if err := queuetype.CheckPolicy(v.broker.release, p.Name, compiled.definition, p.Operator); err != nil {
 		return asInvalid(err)
 	}
@@ -98,11 +102,7 @@ func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (e
 	defer j.AwaitDefinitions(&err)
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	var old *policy
-	if i := slices.IndexFunc(v.policies, func(p *policy) bool { return p.Name == name && p.Operator == operator }); i >= 0 {
-		old = v.policies[i]
-		v.policies = slices.Delete(v.policies, i, i+1)
-	}
+	old := v.policies.byID[policyID{name, operator}]
 	if v.gone.err() != nil || old == nil && next == nil {
 		return v.missing(resource{"policy", name, v.name})
 	}
@@ -115,31 +115,42 @@ func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (e
 			next.storedAs = old.storedAs
 		}
 		v.broker.save(&next.storedAs, policyIn{next, v})
-		i, _ := slices.BinarySearchFunc(v.policies, next, (*policy).compare)
-		v.policies = slices.Insert(v.policies, i, next)
 	}
-	v.reapplyLocked(operator, old, next)
+	for _, affected := range v.policies.replace(old, next, v.names) {
+		v.reapplyLocked(affected, operator, old, next)
+	}
 	v.announce(Event{Change: change})
 	return nil
 }
 
-// compare puts the policy that wins first.
-func (p *policy) compare(other *policy) int {
-	return cmp.Or(cmp.Compare(other.Priority, p.Priority), cmp.Compare(p.Name, other.Name))
+// names yields the names of the queues and the exchanges.
+func (v *VirtualHost) names(yield func(string) bool) {
+	for q := range v.queues.All() {
+		if !yield(q.name) {
+			return
+		}
+	}
+	for x := range v.exchanges.All() {
+		if !yield(x.name) {
+			return
+		}
+	}
 }
 
-// reapplyLocked searches all policies only for those who lose the one they had.
-func (v *VirtualHost) reapplyLocked(operator bool, old, next *policy) {
+// reapplyLocked updates the queue and the exchange of that name, if there are
+// any, now that next has replaced old. It searches the other policies only for
+// one that loses the policy it had.
+func (v *VirtualHost) reapplyLocked(name string, operator bool, old, next *policy) {
 	choose := func(current *policy, matches func(*policy) bool) *policy {
 		switch {
 		case old != nil && current == old:
-			return v.bestPolicyLocked(operator, matches)
+			return v.policies.best(name, operator, matches)
 		case next != nil && (current == nil || next.compare(current) < 0) && matches(next):
 			return next
 		}
 		return current
 	}
-	for q := range v.queues.All() {
+	if q := v.queues.Get(name); q != nil {
 		current := &q.policy
 		if operator {
 			current = &q.operatorPolicy
@@ -149,20 +160,9 @@ func (v *VirtualHost) reapplyLocked(operator bool, old, next *policy) {
 			q.applyPoliciesLocked()
 		}
 	}
-	for x := range v.exchanges.All() {
-		if !operator {
-			x.applyPolicyLocked(choose(x.policy, x.matches))
-		}
+	if x := v.exchanges.Get(name); x != nil && !operator {
+		x.applyPolicyLocked(choose(x.policy, x.matches))
 	}
-}
-
-func (v *VirtualHost) bestPolicyLocked(operator bool, matches func(*policy) bool) *policy {
-	for _, p := range v.policies {
-		if p.Operator == operator && matches(p) {
-			return p
-		}
-	}
-	return nil
 }
 
 func (q *Queue) matches(p *policy) bool {
@@ -174,9 +174,11 @@ func (x *Exchange) matches(p *policy) bool {
 	return (p.ApplyTo == ApplyToAll || p.ApplyTo == ApplyToExchanges) && x.name != "" && p.pattern.Match(x.name)
 }
 
+// choosePoliciesLocked is for a new queue.
 func (q *Queue) choosePoliciesLocked() {
-	q.policy = q.vhost.bestPolicyLocked(false, q.matches)
-	q.operatorPolicy = q.vhost.bestPolicyLocked(true, q.matches)
+	q.vhost.policies.names.Add(q.name)
+	q.policy = q.vhost.policies.best(q.name, false, q.matches)
+	q.operatorPolicy = q.vhost.policies.best(q.name, true, q.matches)
 	q.applyPoliciesLocked()
 }
 
@@ -188,8 +190,10 @@ func (q *Queue) effectivePolicyLocked() field.Table {
 	return queuetype.Merge(orZero(q.policy).definition, orZero(q.operatorPolicy).definition)
 }
 
+// choosePolicyLocked is for a new exchange.
 func (x *Exchange) choosePolicyLocked() {
-	x.applyPolicyLocked(x.vhost.bestPolicyLocked(false, x.matches))
+	x.vhost.policies.names.Add(x.name)
+	x.applyPolicyLocked(x.vhost.policies.best(x.name, false, x.matches))
 }
 
 func (x *Exchange) applyPolicyLocked(p *policy) {

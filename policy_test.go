@@ -1,6 +1,10 @@
 package warren_test
 
 import (
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -127,12 +131,53 @@ func TestABadPolicyLeavesTheOldOneInForce(t *testing.T) {
 		{Definition: good},
 		{Name: "p"},
 		{Name: "p", Definition: good, Pattern: "("},
+		{Name: "p", Definition: good, Pattern: strings.Repeat("a{1000}", 66)},
 		{Name: "p", Definition: good, ApplyTo: "bindings"},
+		{Name: "p", Definition: warren.Table{"max-age": "a week"}},
+		{Name: "p", Definition: warren.Table{"delayed-retry-min": 1}},
 		{Name: "p", Definition: warren.Table{"x-max-length": 1}},
 		{Name: "p", Definition: warren.Table{"max-length": -1}},
 		{Name: "p", Definition: warren.Table{"message-ttl": "1"}},
 		{Name: "p", Definition: warren.Table{"dead-letter-exchange": "x"}, Operator: true},
 	} {
 		requireHarmlessRefusal(t, b, 406, warren.ErrInvalid, func() error { return must(b.VirtualHost("/")).SetPolicy(p) })
+	}
+}
+
+func TestAmongManyPoliciesEachQueueAndExchangeHasTheBestThatMatches(t *testing.T) {
+	r := rand.New(rand.NewPCG(1, 1))
+	v := must(newBroker(t).VirtualHost("/"))
+	for range 1000 {
+		name := fmt.Sprint("n", r.IntN(200))
+		switch r.IntN(6) {
+		case 0:
+			must(v.DeclareExchange(name, warren.Direct, nil))
+		case 1:
+			must(v.DeclareQueue(name, nil))
+		case 2:
+			must(must(v.DeclareQueue(name, nil)).Delete(nil))
+		case 3:
+			_ = v.DeletePolicy(fmt.Sprint("p", r.IntN(50))) // which may not exist
+		default:
+			form := []string{"^%s$", "%s", "^(%s|n7)$", "%s|5$"}[r.IntN(4)]
+			require.NoError(t, v.SetPolicy(warren.Policy{
+				Name: fmt.Sprint("p", r.IntN(50)), Pattern: fmt.Sprintf(form, name), Priority: r.IntN(3), Definition: warren.Table{"max-length": 1},
+			}))
+		}
+	}
+	info := v.Info()
+	best := func(name string) string {
+		for _, p := range info.Policies { // which come best first
+			if regexp.MustCompile(p.Pattern).MatchString(name) {
+				return p.Name
+			}
+		}
+		return ""
+	}
+	for _, q := range info.Queues {
+		assert.Equal(t, best(q.Name), q.Policy, q.Name)
+	}
+	for _, x := range info.Exchanges {
+		assert.Equal(t, best(x.Name), x.Policy, x.Name)
 	}
 }

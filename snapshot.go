@@ -141,7 +141,7 @@ func (v *VirtualHost) Info() VirtualHostInfo {
 	info := VirtualHostInfo{Name: v.name}
 	v.mu.Lock()
 	info.VirtualHostOptions = v.options
-	for _, p := range v.policies {
+	for _, p := range v.policies.sorted() {
 		info.Policies = append(info.Policies, p.describe())
 	}
 	v.mu.Unlock()

@@ -40,7 +40,7 @@ type VirtualHost struct {
 	exchanges index.Map[Exchange]
 	queues    index.Map[Queue]
 	options   VirtualHostOptions
-	policies  []*policy // best first
+	policies  policySet
 	gone      tombstone
 }
 
@@ -197,7 +197,7 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 	defer v.mu.Unlock()
 	v.gone.set(cause)
 	j := v.broker.journal
-	for _, p := range v.policies {
+	for _, p := range v.policies.byID {
 		j.DeleteDefinition(p.storedAs)
 	}
 	for x := range v.exchanges.All() {
