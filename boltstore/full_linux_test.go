@@ -98,12 +98,12 @@ func TestAcksMakeRoomOnAFullDisk(t *testing.T) {
 // fillSideBySide fills the disk with two queues whose messages share every page,
 // and then empties them in the way that the directory's name says.
 func fillSideBySide(dir string) {
-	limitFiles(8 << 20)
+	limitFiles(2 << 20)
 	b, ctx, how := must(tryOpen(dir)), context.Background(), filepath.Base(dir)
 	queues := []*warren.Queue{must(b.DeclareQueue("a", durable)), must(b.DeclareQueue("b", durable))}
-	m, perCommit := persistent("small"), 2000
+	m, perCommit := persistent("small"), 500
 	if how == "large" {
-		m, perCommit = persistent(strings.Repeat("x", 500_000)), 2
+		m, perCommit = persistent(strings.Repeat("x", 200_000)), 2
 	}
 	ch := must(must(b.Connect(nil)).Channel(nil))
 	must(0, ch.Transact())

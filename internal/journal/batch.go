@@ -19,12 +19,21 @@ type addition struct {
 	cancelled bool            // it has gone before it was written
 }
 
+// change is any other put or delete.
+type change struct {
+	store.Change
+	lastID ID // when it was noted; a delete may depend on any addition up to that
+}
+
 // batch is changes in an order that is safe to cut anywhere: a dead letter is
 // added to its next queue before it is deleted from the last.
 type batch struct {
 	early  []store.Change // deletes that depend on nothing; they go first, to make room on a full disk
 	adds   []addition     // by id
-	others []store.Change // in the order in which they happened
+	others []change       // in the order in which they happened
+	// firstAdd is the id of the first addition, even if that has been cancelled,
+	// since its message may have moved on to a later one.
+	firstAdd ID
 
 	// While the disk stalls, changes that later ones have undone must not pile up.
 	cancelled      int // among adds
@@ -36,12 +45,16 @@ const leastToCompact = 1024
 
 func (b *batch) empty() bool { return len(b.early)+len(b.adds)+len(b.others) == 0 }
 
+func (b *batch) add(a addition) {
+	b.adds, b.firstAdd = append(b.adds, a), cmp.Or(b.firstAdd, a.id)
+}
+
 // delete takes a message or a body out of the batch or, if it is older, off the disk.
-func (b *batch) delete(table store.Table, id ID, early bool, release func(*message.Packed)) {
-	switch c := (store.Change{Table: table, Key: id}); {
-	case b.cancel(id, release):
+func (b *batch) delete(c change, early bool, release func(*message.Packed)) {
+	switch {
+	case b.cancel(c.Key, release):
 	case early:
-		b.early = append(b.early, c)
+		b.early = append(b.early, c.Change)
 	default:
 		b.others = append(b.others, c)
 	}
@@ -71,9 +84,9 @@ func (b *batch) compactAdds() {
 	b.adds, b.cancelled = slices.DeleteFunc(b.adds, func(a addition) bool { return a.cancelled }), 0
 }
 
-// changeReturns puts a message's record of returns or, with a nil value, deletes it.
-func (b *batch) changeReturns(id ID, value []byte) {
-	b.others = append(b.others, store.Change{Table: store.Returns, Key: id, Head: value})
+// changeReturns puts or deletes a message's record of returns.
+func (b *batch) changeReturns(c change) {
+	b.others = append(b.others, c)
 	b.returnsChanges++
 	if b.returnsChanges > max(leastToCompact, len(b.others)/2) {
 		b.compactReturns()
@@ -89,7 +102,7 @@ func (b *batch) compactReturns() {
 		}
 	}
 	b.returnsChanges = 0
-	b.others = slices.DeleteFunc(b.others, func(c store.Change) bool {
+	b.others = slices.DeleteFunc(b.others, func(c change) bool {
 		if c.Table != store.Returns {
 			return false
 		}
@@ -101,13 +114,13 @@ func (b *batch) compactReturns() {
 // join appends a later batch to b, which has failed. Messages that have gone in
 // the meantime drop out.
 func (b *batch) join(later batch, release func(*message.Packed)) {
-	b.adds = append(b.adds, later.adds...)
+	b.adds, b.firstAdd = append(b.adds, later.adds...), cmp.Or(b.firstAdd, later.firstAdd)
 	for _, c := range later.early {
-		b.delete(c.Table, c.Key, true, release)
+		b.delete(change{Change: c}, true, release)
 	}
 	for _, c := range later.others {
 		if c.Table == store.Messages || c.Table == store.Bodies {
-			b.delete(c.Table, c.Key, false, release)
+			b.delete(c, false, release)
 		} else {
 			b.others = append(b.others, c)
 		}
@@ -116,24 +129,22 @@ func (b *batch) join(later batch, release func(*message.Packed)) {
 	b.compactReturns()
 }
 
-// promoteDeletes makes early those deletes that no longer wait for anything: with
-// no message left to add, all that come before the first new definition, which
-// may be the owner of a message that has moved.
+// promoteDeletes makes early those deletes that were noted before every unwritten
+// addition and definition. A later one may be of a message that has moved, or
+// that a transaction has acked together with a publish.
 func (b *batch) promoteDeletes() {
-	blocked := slices.ContainsFunc(b.adds, func(a addition) bool { return !a.cancelled })
-	if blocked {
-		return
+	b.compactAdds()
+	if len(b.adds) == 0 {
+		b.firstAdd = 0
 	}
 	b.compactReturns() // or a delete could overtake a put of the same record
-	b.others = slices.DeleteFunc(b.others, func(c store.Change) bool {
-		if c.Table == store.Definitions {
-			blocked = blocked || c.Head != nil
+	blocked := false
+	b.others = slices.DeleteFunc(b.others, func(c change) bool {
+		blocked = blocked || c.Table == store.Definitions && c.Head != nil || b.firstAdd != 0 && b.firstAdd <= c.lastID
+		if blocked || c.Table == store.Definitions || c.Head != nil {
 			return false
 		}
-		if blocked || c.Head != nil {
-			return false
-		}
-		b.early = append(b.early, c)
+		b.early = append(b.early, c.Change)
 		return true
 	})
 }

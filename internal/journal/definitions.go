@@ -4,22 +4,22 @@ import "github.com/warren/warren/internal/store"
 
 // PutDefinition notes that a definition is new or has changed. It keeps value.
 func (j *Journal) PutDefinition(id ID, value []byte) {
-	j.define(store.Change{Table: store.Definitions, Key: id, Head: value})
+	j.define(id, value)
 }
 
 // DeleteDefinition notes that a definition has gone. It does nothing for the id 0.
 func (j *Journal) DeleteDefinition(id ID) {
 	if j != nil && id != 0 {
-		j.define(store.Change{Table: store.Definitions, Key: id})
+		j.define(id, nil)
 	}
 }
 
-func (j *Journal) define(c store.Change) {
+func (j *Journal) define(id ID, value []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.redefined = true
 	if !j.closed {
-		j.pending.others = append(j.pending.others, c)
+		j.pending.others = append(j.pending.others, j.change(store.Definitions, id, value))
 		j.scheduleLocked()
 	}
 }

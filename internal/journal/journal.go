@@ -75,6 +75,11 @@ func New(env Env) *Journal {
 // NextID returns an id that is higher than any before it.
 func (j *Journal) NextID() ID { return j.lastID.Add(1) }
 
+// change puts a record or, with a nil value, deletes it.
+func (j *Journal) change(table store.Table, id ID, value []byte) change {
+	return change{store.Change{Table: table, Key: id, Head: value}, j.lastID.Load()}
+}
+
 // Flush starts to write all that has been noted. The receipt is nil if that is
 // written already.
 func (j *Journal) Flush() *Receipt {

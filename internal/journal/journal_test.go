@@ -309,6 +309,43 @@ func TestAMovedMessageKeepsItsOldRecordUntilTheNewOneAndItsOwnerAreWritten(t *te
 	})
 }
 
+func TestADeleteOvertakesOnlyTheAdditionsThatWereNotedAfterIt(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		earlier, job := f.add("earlier"), f.add("job")
+		f.sync()
+		f.disk.fill(100)
+		f.Remove(earlier, false)
+		result := f.add("result")
+		f.Remove(job, false) // as in a transaction
+		f.add("result, dead-lettered")
+		f.Remove(result, true)
+		time.Sleep(time.Second)
+		assert.Equal(t, []string{"job"}, f.afterCrash().bodies())
+	})
+}
+
+func TestAnAdditionThatFitsIsNotHeldUpByDeletesThatDoNot(t *testing.T) {
+	run(t, func(t *testing.T, f *fixture) {
+		var all []backlog.Entry
+		for range 100 {
+			all = append(all, f.add("old"))
+		}
+		f.sync()
+		f.disk.setBefore(func(changes []store.Change) error {
+			if len(changes) > 20 {
+				return errFull
+			}
+			return nil
+		})
+		f.add("new")
+		for _, e := range all {
+			f.Remove(e, false)
+		}
+		f.sync()
+		assert.Equal(t, []string{"new"}, f.afterCrash().bodies())
+	})
+}
+
 func TestAwaitingDefinitionsTriesAFailedWriteAgain(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		await := func() (err error) {

@@ -89,7 +89,7 @@ func (l *loader) loadTable(table store.Table, load func(ID, []byte) error) error
 func (l *loader) skipIDsTo(id ID) { l.lastID.Store(max(l.lastID.Load(), id)) }
 
 func (l *loader) deleteOrphan(table store.Table, id ID) {
-	l.pending.others = append(l.pending.others, store.Change{Table: table, Key: id})
+	l.pending.others = append(l.pending.others, l.change(table, id, nil))
 }
 
 func (l *loader) loadBody(id ID, value []byte) error {

@@ -30,7 +30,7 @@ func (j *Journal) Add(owner ID, e backlog.Entry, shared bool) ID {
 	case known:
 	case shared:
 		body.id = j.NextID()
-		j.pending.adds = append(j.pending.adds, addition{id: body.id, message: j.retain(e.Message)})
+		j.pending.add(addition{id: body.id, message: j.retain(e.Message)})
 	default:
 		a.message = j.retain(e.Message)
 	}
@@ -39,7 +39,7 @@ func (j *Journal) Add(owner ID, e backlog.Entry, shared bool) ID {
 		j.bodies[e.Message] = body
 	}
 	a.id, a.body = j.NextID(), body.id
-	j.pending.adds = append(j.pending.adds, a)
+	j.pending.add(a)
 	j.scheduleLocked()
 	return a.id
 }
@@ -66,7 +66,7 @@ func (j *Journal) Remove(e backlog.Entry, moved bool) {
 		return
 	}
 	early := !moved && j.Err() != nil
-	j.pending.delete(store.Messages, e.Sequence, early, j.env.Release)
+	j.pending.delete(j.change(store.Messages, e.Sequence, nil), early, j.env.Release)
 	j.deleteReturnsLocked(e.Sequence)
 	if body, known := j.bodies[e.Message]; known {
 		body.moved = body.moved || moved
@@ -75,7 +75,7 @@ func (j *Journal) Remove(e backlog.Entry, moved bool) {
 			j.bodies[e.Message] = body
 		} else {
 			delete(j.bodies, e.Message)
-			j.pending.delete(store.Bodies, body.id, early && !body.moved, j.env.Release)
+			j.pending.delete(j.change(store.Bodies, body.id, nil), early && !body.moved, j.env.Release)
 		}
 	}
 	j.scheduleLocked()
@@ -114,7 +114,7 @@ func (j *Journal) setReturns(id ID, r returns) {
 		j.deleteReturnsLocked(id)
 	} else {
 		j.hasReturns[id] = struct{}{}
-		j.pending.changeReturns(id, r.encode())
+		j.pending.changeReturns(j.change(store.Returns, id, r.encode()))
 	}
 	j.scheduleLocked()
 }
@@ -122,6 +122,6 @@ func (j *Journal) setReturns(id ID, r returns) {
 func (j *Journal) deleteReturnsLocked(id ID) {
 	if _, has := j.hasReturns[id]; has {
 		delete(j.hasReturns, id)
-		j.pending.changeReturns(id, nil)
+		j.pending.changeReturns(j.change(store.Returns, id, nil))
 	}
 }

@@ -100,23 +100,39 @@ func (j *Journal) gatherLocked() {
 
 // write leaves in b what it could not write.
 func (j *Journal) write(b *batch) error {
-	if j.Err() != nil {
-		b.promoteDeletes()
+	if j.Err() == nil && len(b.early) == 0 {
+		err := j.writeInOrder(b, true)
+		if err == nil || len(b.others) == 0 {
+			return err
+		}
 	}
+	// The disk may be full, so each delete goes as soon as it safely can.
+	b.promoteDeletes()
 	if err := j.writeEarly(b); err != nil {
 		return err
 	}
+	if err := j.writeInOrder(b, false); err != nil {
+		return err
+	}
+	b.promoteDeletes()
+	if err := j.writeEarly(b); err != nil {
+		return err
+	}
+	return j.writeInOrder(b, true)
+}
+
+// writeInOrder writes the additions and then, if asked to, the other changes.
+func (j *Journal) writeInOrder(b *batch, withOthers bool) error {
 	e := &j.encoder
 	defer e.reset(j.env.Clock) // or it would hold on to the messages
-	for !b.empty() {
+	for len(b.adds) > 0 || withOthers && len(b.others) > 0 {
 		e.reset(j.env.Clock)
 		var adds, others int
 		for ; adds < len(b.adds) && e.bytes < mostBytesInWrite && len(e.changes) < mostChangesInWrite; adds++ {
 			e.add(&b.adds[adds])
 		}
-		if adds == len(b.adds) {
-			others = min(len(b.others), mostChangesInWrite)
-			e.changes = append(e.changes, b.others[:others]...)
+		for ; withOthers && adds == len(b.adds) && others < min(len(b.others), mostChangesInWrite); others++ {
+			e.changes = append(e.changes, b.others[others].Change)
 		}
 		if len(e.changes) > 0 {
 			if err := j.env.Store.Write(e.changes); err != nil {
