@@ -112,3 +112,12 @@ func TestAWalkNeverWritesToTheListOfABindingSet(t *testing.T) {
 		clear(x.Route("shared", nil))
 	}
 }
+
+func TestTheResultsOfRouteAreTheCallersOwn(t *testing.T) {
+	w := newWorkbench(t)
+	x := w.exchange("x", warren.Direct)
+	a, b := w.bound("a", x, "a"), w.bound("b", x, "b")
+	first, second := x.Route("a", nil), x.Route("b", nil)
+	assert.Equal(t, []*warren.Queue{a, a}, append(first, a))
+	assert.Equal(t, []*warren.Queue{b}, second)
+}

@@ -95,11 +95,7 @@ func (n *trieNode) remove(b *Binding, path match.Words) bool {
 
 func (t *topicTrie) route(w *walk) {
 	for key := range w.keys {
-		nodes, known := t.memo.Load().recall(key)
-		if !known {
-			nodes = t.search(&w.trie, key)
-		}
-		for _, n := range nodes {
+		for _, n := range t.match(&w.trie, key) {
 			w.addAll(&n.bindings)
 		}
 	}
@@ -113,9 +109,11 @@ type trieWalk struct {
 	nodes, next []*trieNode
 	hashes      set[*trieNode]
 	searches    uint
+	misses      uint // keys in a row that no memo knew
 }
 
 // search returns the nodes that key leads to. They are valid until the next search.
+// It goes a word at a time, so that the cache misses of different branches overlap.
 func (s *trieWalk) search(root *trieNode, key string) []*trieNode {
 	nodes, next := append(s.nodes[:0], root), s.next
 	for words := match.WordsOf(key); ; {
@@ -125,8 +123,8 @@ func (s *trieWalk) search(root *trieNode, key string) []*trieNode {
 				n = n.hash.Load()
 			}
 		}
-		for _, n := range s.hashes.items {
-			nodes = append(nodes, n)
+		if len(s.hashes.items) > 0 {
+			nodes = append(nodes, s.hashes.items...)
 		}
 		if !words.More() || len(nodes) == 0 {
 			break
@@ -170,6 +168,9 @@ const (
 	// that keys which come in rotation all get one.
 	searchesPerMemo = 61
 	mostNodesInMemo = 8
+	// While keys do not repeat, most go past the memo, until one is found in it.
+	missesBeforeSkipping    = 32
+	keysPerAskWhileSkipping = 7
 	// A bind discards a fuller memo whole, rather than try its pattern on each key.
 	mostKeysToSift = 32
 )
@@ -180,17 +181,16 @@ func (m *topicMemo) slot(key string) *atomic.Pointer[topicMatch] {
 	return &m.slots[maphash.String(memoSeed, key)%uint64(len(m.slots))]
 }
 
-func (m *topicMemo) recall(key string) (nodes []*trieNode, known bool) {
-	if m != nil {
-		if found := m.slot(key).Load(); found != nil && found.key == key {
-			return found.nodes, true
+// match is [trieWalk.search], by way of the memo.
+func (t *topicTrie) match(s *trieWalk, key string) []*trieNode {
+	worthAsking := s.misses < missesBeforeSkipping || s.misses%keysPerAskWhileSkipping == 0
+	if memo := t.memo.Load(); memo != nil && worthAsking {
+		if known := memo.slot(key).Load(); known != nil && known.key == key {
+			s.misses = 0
+			return known.nodes
 		}
 	}
-	return nil, false
-}
-
-// search is [trieWalk.search], and now and then remembers the result.
-func (t *topicTrie) search(s *trieWalk, key string) []*trieNode {
+	s.misses++
 	s.searches++
 	if s.searches%searchesPerMemo != 0 || !t.mu.TryLock() {
 		return s.search(&t.root, key)
