@@ -5,34 +5,54 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/record"
 )
 
-// importer applies one file to one broker.
+// importer applies files to one broker.
 type importer struct {
 	broker  *warren.Broker
+	release *rabbit.Release
 	options Options
-	version string
 	report  Report
-	item    item
-	// absent holds the queues and exchanges that were skipped or wrong, so that
-	// their bindings are not blamed for it.
-	absent map[entity]bool
+
+	item   item                       // the one in hand
+	fields map[string]json.RawMessage // of that item
+	// skipped holds the queues and exchanges whose bindings are skipped with them.
+	skipped map[entity]bool
+	// blamed holds what a problem has been listed for, so that whatever needs it is
+	// not listed too. An entity here has no virtual host, which may be the very
+	// fault, and with no name it stands for all of its section.
+	blamed map[entity]bool
 }
 
-type entity struct{ kind, vhost, name string }
+type entity struct{ section, vhost, name string }
 
-func apply(b *warren.Broker, f *file, o Options) (Report, error) {
-	im := &importer{broker: b, options: o, version: f.version, absent: map[entity]bool{}}
-	problems := slices.Clone(f.problems)
-	for _, im.item = range f.items {
-		if err := im.applyItem(); err != nil {
-			problems = append(problems, im.item.remark(strings.TrimPrefix(err.Error(), "warren: ")))
+// errKnockOn is the failure of an item that needs something which is blamed.
+var errKnockOn = errors.New("follows from another problem")
+
+func newImporter(b *warren.Broker, o Options) *importer {
+	return &importer{broker: b, release: releaseOf(b), options: o, skipped: map[entity]bool{}, blamed: map[entity]bool{}}
+}
+
+func (im *importer) apply(files []*file) (Report, error) {
+	var problems []string
+	for _, f := range files {
+		for _, im.item = range f.items {
+			err := im.applyItem()
+			if err == nil {
+				continue
+			}
+			var name string
+			_ = json.Unmarshal(im.fields["name"], &name) // "" if it has none
+			im.blamed[entity{section: im.item.section, name: name}] = true
+			if !errors.Is(err, errKnockOn) {
+				problems = append(problems, im.item.remark(strings.TrimPrefix(err.Error(), "warren: ")))
+			}
 		}
 	}
 	switch len(problems) {
@@ -44,44 +64,100 @@ func apply(b *warren.Broker, f *file, o Options) (Report, error) {
 	return Report{}, fmt.Errorf("%d problems:\n  %s", len(problems), strings.Join(problems, "\n  "))
 }
 
-func (im *importer) applyItem() error {
-	switch section := im.item.section; {
-	case section == "queues":
-		return with(im, im.queue)
-	case section == "exchanges":
-		return with(im, im.exchange)
-	case section == "bindings":
-		return with(im, im.binding)
-	case section == "policies":
-		return with(im, im.policy)
-	case section == "parameters":
-		return with(im, im.parameter)
-	case im.options.Confine:
-		return nil
-	case section == "vhosts":
-		return with(im, im.virtualHost)
-	case section == "users":
-		return with(im, im.user)
-	case section == "permissions":
-		return with(im, func(r record.Permissions) error { return r.Apply(im.broker) })
-	case section == "topic_permissions":
-		return with(im, func(r record.Permissions) error {
-			return im.skip("topic permissions of user '%s': they are not checked", r.User)
-		})
-	}
-	return with(im, im.globalParameter)
+// section is one of a file's lists.
+type section struct {
+	name     string
+	required []string // the fields that have no default
+	global   bool     // it is about more than one virtual host
+	apply    func(*importer) error
 }
 
-// with decodes the item in hand, and gives it a virtual host if it needs one.
-func with[T any](im *importer, apply func(T) error) error {
-	var r T
-	if err := record.Decode(im.item.json, &r); err != nil {
+// sections are in the order in which they are applied.
+var sections = []section{
+	{"vhosts", []string{"name"}, true, with((*importer).virtualHost)},
+	{"users", []string{"name"}, true, with((*importer).user)},
+	{"permissions", []string{"user", "configure", "write", "read"}, true, with((*importer).permissions)},
+	{"topic_permissions", nil, true, with((*importer).topicPermissions)},
+	{"global_parameters", []string{"name"}, true, with((*importer).globalParameter)},
+	{"parameters", []string{"component", "name"}, false, with((*importer).parameter)},
+	{"policies", []string{"name", "pattern", "definition"}, false, with((*importer).policy)},
+	{"exchanges", []string{"name", "type"}, false, with((*importer).exchange)},
+	{"queues", []string{"name"}, false, with((*importer).queue)},
+	{"bindings", []string{"source", "destination", "destination_type"}, false, with((*importer).binding)},
+}
+
+func sectionIndex(name string) int {
+	return slices.IndexFunc(sections, func(s section) bool { return s.name == name })
+}
+
+func (im *importer) applyItem() error {
+	s := sections[sectionIndex(im.item.section)]
+	im.fields = nil
+	switch {
+	case im.item.index == wholeSection:
+		return fmt.Errorf("%q must be a list", s.name)
+	case s.global && im.options.Confine:
+		return nil
+	}
+	if err := record.Decode(im.item.json, &im.fields); err != nil {
 		return err
 	}
-	if placed, ok := any(&r).(interface{ Where() *string }); ok && (*placed.Where() == "" || im.options.Confine) {
-		*placed.Where() = im.options.VirtualHost
+	// Package json would take "Durable" for "durable", which RabbitMQ does not.
+	maps.DeleteFunc(im.fields, func(key string, value json.RawMessage) bool {
+		return key != strings.ToLower(key) || string(value) == "null"
+	})
+	if missing := slices.DeleteFunc(slices.Clone(s.required), im.has); len(missing) > 0 {
+		return record.Missing(missing...)
 	}
-	return apply(r)
+	return s.apply(im)
+}
+
+func (im *importer) has(field string) bool { return im.fields[field] != nil }
+
+// with decodes the item in hand, and gives it a virtual host if it needs one.
+func with[T any](apply func(*importer, T) error) func(*importer) error {
+	return func(im *importer) error {
+		var r T
+		data, _ := json.Marshal(im.fields) // they were parsed from JSON
+		if err := record.Decode(data, &r); err != nil {
+			return err
+		}
+		if placed, ok := any(&r).(interface{ Where() *string }); ok && (*placed.Where() == "" || im.options.Confine) {
+			*placed.Where() = im.options.VirtualHost
+		}
+		return apply(im, r)
+	}
+}
+
+// find returns the virtual host that the item in hand is for.
+func (im *importer) find(place record.Place) (*warren.VirtualHost, error) {
+	v, err := im.broker.VirtualHost(place.VirtualHost)
+	if errors.Is(err, warren.ErrNotFound) {
+		err = im.blameOnce(entity{section: "vhosts", name: place.VirtualHost}, im.unlessPlaced(err))
+	}
+	return v, err
+}
+
+// unlessPlaced adds to the error for something that was not found that the item
+// in hand names no virtual host.
+func (im *importer) unlessPlaced(err error) error {
+	if im.has("vhost") || im.options.Confine {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", err, record.Missing("vhost"))
+}
+
+func (im *importer) isBlamed(e entity) bool {
+	return im.blamed[entity{section: e.section, name: e.name}] || im.blamed[entity{section: e.section}]
+}
+
+// blameOnce returns err for the first item that misses e.
+func (im *importer) blameOnce(e entity, err error) error {
+	if im.isBlamed(e) {
+		return errKnockOn
+	}
+	im.blamed[e] = true
+	return err
 }
 
 // note reports something in the item in hand that has no effect.
@@ -93,129 +169,4 @@ func (im *importer) note(format string, args ...any) {
 func (im *importer) skip(format string, args ...any) error {
 	im.note(format, args...)
 	return nil
-}
-
-func (im *importer) virtualHost(r record.VirtualHost) error {
-	im.report.VirtualHosts = append(im.report.VirtualHosts, r.Name)
-	return r.Apply(im.broker)
-}
-
-// Before 3.6, hashes were MD5 and exports did not say so.
-var md5Version = regexp.MustCompile(`^3\.[0-5]\.`)
-
-func (im *importer) user(r record.User) error {
-	if r.HashAlgorithm == "" && md5Version.MatchString(im.version) {
-		r.HashAlgorithm = warren.MD5
-	}
-	im.report.Users = append(im.report.Users, r.Name)
-	if err := r.Apply(im.broker); err != nil || len(r.Limits) == 0 {
-		return err
-	}
-	return im.skip("limits of user '%s': they are not enforced", r.Name)
-}
-
-// parameter is where RabbitMQ keeps operator policies, and plugins their settings.
-type parameter struct {
-	record.Place
-	Component string          `json:"component"`
-	Name      string          `json:"name"`
-	Value     json.RawMessage `json:"value"`
-}
-
-const operatorPolicy = "operator_policy"
-
-func (im *importer) parameter(r parameter) error {
-	if r.Component != operatorPolicy {
-		return im.skip("%s '%s': not implemented", r.Component, r.Name)
-	}
-	if r.Value == nil {
-		return record.Missing("value")
-	}
-	var p record.Policy
-	if err := record.Decode(r.Value, &p); err != nil {
-		return err
-	}
-	p.Place, p.Name, p.Operator = r.Place, r.Name, true
-	return im.policy(p)
-}
-
-func (im *importer) globalParameter(r parameter) error {
-	if slices.Contains([]string{"cluster_name", "cluster_tags", "internal_cluster_id"}, r.Name) {
-		return nil // these only label the server that exported the file
-	}
-	return im.skip("global parameter '%s': not implemented", r.Name)
-}
-
-func (im *importer) policy(r record.Policy) error {
-	idle := slices.DeleteFunc(slices.Sorted(maps.Keys(r.Definition)), func(key string) bool {
-		return !strings.HasPrefix(key, "ha-") && !strings.HasPrefix(key, "federation-")
-	})
-	for _, key := range idle {
-		delete(r.Definition, key)
-	}
-	if len(idle) > 0 {
-		im.note("%s in policy '%s': mirroring and federation have no effect", strings.Join(idle, ", "), r.Name)
-		if len(r.Definition) == 0 {
-			return nil
-		}
-	}
-	im.report.Policies++
-	return r.Apply(im.broker)
-}
-
-func (im *importer) queue(r record.Queue) error {
-	e := entity{record.ToQueue, r.VirtualHost, r.Name}
-	if strings.HasPrefix(r.Name, reservedPrefix) {
-		im.absent[e] = true
-		return im.skip("queue '%s': only the broker may name a queue so", r.Name)
-	}
-	return im.declared(e, r.Apply(im.broker), &im.report.Queues)
-}
-
-const reservedPrefix = "amq."
-
-func (im *importer) exchange(r record.Exchange) error {
-	e := entity{record.ToExchange, r.VirtualHost, r.Name}
-	err := r.Apply(im.broker)
-	switch {
-	case r.Name == "" && r.Type == warren.Direct:
-		return nil // the default exchange
-	case errors.Is(err, warren.ErrAccessRefused):
-		im.absent[e] = true
-		return im.skip("exchange '%s': only the broker may name an exchange so", r.Name)
-	case errors.Is(err, warren.ErrNotImplemented) && r.Type != "x-delayed-message":
-		im.absent[e] = true
-		return im.skip("exchange '%s': the plugin type %s is not implemented", r.Name, r.Type)
-	}
-	return im.declared(e, err, &im.report.Exchanges)
-}
-
-// declared takes the broker's verdict on a queue or an exchange.
-func (im *importer) declared(e entity, err error, count *int) error {
-	var refusal *warren.Error
-	errors.As(err, &refusal)
-	switch {
-	case err == nil:
-		*count++
-		return nil
-	case errors.Is(err, warren.ErrConflict) || errors.Is(err, warren.ErrAccessRefused):
-		return im.skip("the existing %s stays as it is: %s", e.kind, refusal.Text)
-	}
-	if im.absent[e] = true; errors.Is(err, warren.ErrNotImplemented) {
-		return im.skip("%s", refusal.Text)
-	}
-	return err
-}
-
-func (im *importer) binding(r record.Binding) error {
-	for _, end := range []entity{{record.ToExchange, r.VirtualHost, r.Source}, {r.DestinationType, r.VirtualHost, r.Destination}} {
-		if im.absent[end] {
-			return im.skip("binding from '%s' to '%s': %s '%s' was skipped", r.Source, r.Destination, end.kind, end.name)
-		}
-	}
-	if r.Source == "" && r.DestinationType == record.ToQueue && r.RoutingKey == r.Destination {
-		return nil // every queue has this one
-	}
-	im.report.Bindings++
-	return r.Apply(im.broker)
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/warren/warren"
@@ -44,51 +45,85 @@ func (r Report) String() string {
 // Import adds the definitions in r to b. Options may be nil.
 //
 // It is all or nothing, provided that nobody else changes the same objects
-// meanwhile. The error lists every problem with its line. As in RabbitMQ, fields
+// meanwhile. The error lists every problem once, with its line. As in RabbitMQ, fields
 // that are left out have defaults, unknown keys are ignored, and a queue or
 // exchange that exists stays as it is. What Warren does not do is skipped, and
 // named in the report.
-func Import(b *warren.Broker, r io.Reader, options *Options) (Report, error) {
-	report, err := load(b, r, options)
+func Import(b *warren.Broker, r io.Reader, options *Options) (report Report, err error) {
+	f, err := parse(r, MaxSize)
+	if err == nil {
+		report, err = load(b, []*file{f}, options)
+	}
 	if err != nil {
 		return Report{}, fmt.Errorf("definitions not imported: %w", err)
 	}
 	return report, nil
 }
 
-// ImportFile is [Import] from a file.
-func ImportFile(b *warren.Broker, path string, options *Options) (Report, error) {
-	f, err := os.Open(path)
+// ImportFile is [Import] from a file, or from a folder. As in RabbitMQ, a
+// folder's files are imported in order of name. Those whose names start with a
+// dot are passed over, and the rest are all or nothing together.
+func ImportFile(b *warren.Broker, path string, options *Options) (report Report, err error) {
+	info, err := os.Stat(path)
 	if err != nil {
 		return Report{}, fmt.Errorf("definitions not imported: %w", err)
 	}
-	defer f.Close()
-	report, err := load(b, f, options)
+	files := make([]*file, 1)
+	if info.IsDir() {
+		files, err = parseFolder(path)
+	} else {
+		files[0], err = parseFile(path, MaxSize)
+	}
+	if err == nil {
+		report, err = load(b, files, options)
+	}
 	if err != nil {
 		return Report{}, fmt.Errorf("definitions in %s not imported: %w", path, err)
 	}
 	return report, nil
 }
 
-func load(b *warren.Broker, r io.Reader, options *Options) (Report, error) {
+func parseFile(path string, room int) (*file, error) {
+	r, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return parse(r, room)
+}
+
+func parseFolder(path string) (files []*file, err error) {
+	entries, err := os.ReadDir(path) // in order of name
+	room := MaxSize
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		f, err := parseFile(filepath.Join(path, entry.Name()), room)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", entry.Name(), err)
+		}
+		f.name = entry.Name()
+		files, room = append(files, f), room-f.size
+	}
+	return files, err
+}
+
+func load(b *warren.Broker, files []*file, options *Options) (Report, error) {
 	var o Options
 	if options != nil {
 		o = *options
 	}
 	o.VirtualHost = cmp.Or(o.VirtualHost, warren.DefaultVirtualHost)
-	f, err := parse(r)
-	if err != nil {
+	if err := rehearse(b, files, o); err != nil {
 		return Report{}, err
 	}
-	if err := rehearse(b, f, o); err != nil {
-		return Report{}, err
-	}
-	return apply(b, f, o)
+	return newImporter(b, o).apply(files)
 }
 
-// rehearse tries the file on a copy of b's topology, so the rules that judge it
-// are the broker's own.
-func rehearse(b *warren.Broker, f *file, o Options) error {
+// rehearse tries the files on a copy of b's topology, so the rules that judge
+// them are the broker's own.
+func rehearse(b *warren.Broker, files []*file, o Options) error {
 	var existing bytes.Buffer
 	if err := Export(b, &existing); err != nil {
 		return err
@@ -97,7 +132,9 @@ func rehearse(b *warren.Broker, f *file, o Options) error {
 	if err != nil {
 		return err
 	}
-	stage, err := warren.Open(&warren.Options{ExchangeTypes: b.Options().ExchangeTypes, Logger: b.Options().Logger})
+	copied.own = true
+	like := b.Options()
+	stage, err := warren.Open(&warren.Options{Release: like.Release, ExchangeTypes: like.ExchangeTypes, Logger: like.Logger})
 	if err != nil {
 		return err
 	}
@@ -109,9 +146,10 @@ func rehearse(b *warren.Broker, f *file, o Options) error {
 	if err := errors.Join(home.Delete(), stage.DeleteUser("guest")); err != nil {
 		return err
 	}
-	if _, err = apply(stage, copied, Options{}); err == nil {
-		_, err = apply(stage, f, o)
-	}
+	// A store may have brought b what its release would refuse, which is no fault of
+	// these files. The copy does without it.
+	_, _ = newImporter(stage, Options{}).apply([]*file{copied})
+	_, err = newImporter(stage, o).apply(files)
 	return err
 }
 

@@ -80,7 +80,7 @@ func TestAFileThatCannotBeReadSaysWhy(t *testing.T) {
 		`{"queues": {}}`:                   `line 1: "queues" must be a list`,
 		strings.Repeat("[", 1_000_000):     "exceeded max depth",
 		`{"queues": [{"name": 7}]}`:        `: "name" must be a string, not a JSON number`,
-		`{"users": [{"name": "a\n"}, {}]}`: "users[1]: the user name is empty",
+		`{"users": [{"name": "a\n"}, {}]}`: "users[1]: \"name\" is missing",
 	} {
 		_, err := load(newBroker(t), text)
 		assert.ErrorContains(t, err, want)

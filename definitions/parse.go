@@ -2,6 +2,7 @@ package definitions
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,48 +12,64 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
-// MaxSize is the size of the largest file that is imported.
+// MaxSize is the size of the largest file, or folder of files, that is imported.
 const MaxSize = 64 << 20
-
-// The sections of a file, in the order in which they are applied.
-var sections = []string{
-	"vhosts", "users", "permissions", "topic_permissions", "global_parameters", "parameters", "policies",
-	"exchanges", "queues", "bindings",
-}
 
 // item is one element of a section.
 type item struct {
+	file        *file
 	section     string
 	index, line int
 	json        json.RawMessage
 }
+
+// wholeSection is the index of an item that stands for a section which is no list.
+const wholeSection = -1
 
 var controls = regexp.MustCompile(`\p{Cc}`)
 
 // remark puts the item's place before text. Names from the file stay on that
 // line, and cannot steer a terminal.
 func (i item) remark(text string) string {
-	text = controls.ReplaceAllStringFunc(text, func(c string) string { return strings.Trim(strconv.Quote(c), `"`) })
-	return fmt.Sprintf("line %d, %s[%d]: %s", i.line, i.section, i.index, text)
+	place := fmt.Sprintf("line %d", i.line)
+	if i.file.name != "" {
+		place = i.file.name + ", " + place
+	}
+	if i.index != wholeSection {
+		place += fmt.Sprintf(", %s[%d]", i.section, i.index)
+	}
+	return controls.ReplaceAllStringFunc(place+": "+text, func(c string) string { return strings.Trim(strconv.Quote(c), `"`) })
 }
 
 // file is a definitions file, cut into items.
 type file struct {
-	version  string // of the RabbitMQ that exported it
+	name     string // if it is one of a folder
+	size     int
+	version  string // of the RabbitMQ that it is for
+	exported bool   // by a server, as its "rabbitmq_version" shows
+	own      bool   // it is a copy of what the broker has already
 	items    []item
-	problems []string // with whole sections
 }
 
-func parse(r io.Reader) (*file, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxSize+1))
+// release returns the release that the file is for, or else the default.
+func (f *file) release() *rabbit.Release {
+	withoutPatch := f.version[:max(strings.LastIndexByte(f.version, '.'), 0)]
+	return cmp.Or(rabbit.ReleaseNamed(withoutPatch), rabbit.Default)
+}
+
+// parse reads a file of at most room bytes.
+func parse(r io.Reader, room int) (*file, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(room)+1))
 	size := len(data)
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	switch {
 	case err != nil:
 		return nil, err
-	case size > MaxSize:
+	case size > room:
 		return nil, fmt.Errorf("it is larger than the limit of %d MiB", MaxSize>>20)
 	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
 		return nil, errors.New("it is not UTF-8 text: save it with that encoding")
@@ -63,7 +80,11 @@ func parse(r io.Reader) (*file, error) {
 	if err := json.Unmarshal(data, new(json.RawMessage)); errors.As(err, &syntax) {
 		return nil, syntaxError(data, syntax)
 	}
-	return split(data)
+	f, err := split(data)
+	if err == nil {
+		f.size = size
+	}
+	return f, err
 }
 
 func syntaxError(data []byte, syntax *json.SyntaxError) error {
@@ -112,7 +133,9 @@ func split(data []byte) (*file, error) {
 		switch {
 		case key == "rabbit_version":
 			recognised = json.Unmarshal(s.value(), &f.version) == nil || recognised
-		case !slices.Contains(sections, key):
+		case key == "rabbitmq_version":
+			f.exported = string(s.value()) != "null"
+		case sectionIndex(key) < 0:
 			s.value()
 		default:
 			recognised = true
@@ -122,7 +145,7 @@ func split(data []byte) (*file, error) {
 	if !recognised {
 		return nil, errors.New(`it has none of the sections of a definitions file, such as "queues"`)
 	}
-	slices.SortStableFunc(f.items, func(a, b item) int { return slices.Index(sections, a.section) - slices.Index(sections, b.section) })
+	slices.SortStableFunc(f.items, func(a, b item) int { return sectionIndex(a.section) - sectionIndex(b.section) })
 	return f, nil
 }
 
@@ -130,14 +153,14 @@ func (s *splitter) section(name string, f *file) {
 	start := int(s.InputOffset())
 	if bytes.TrimLeft(s.data[start:], ": \t\r\n")[0] != '[' {
 		if string(s.value()) != "null" {
-			f.problems = append(f.problems, fmt.Sprintf("line %d: %q must be a list", s.lineAt(start), name))
+			f.items = append(f.items, item{f, name, wholeSection, s.lineAt(start), nil})
 		}
 		return
 	}
 	s.token()
 	for index := 0; s.More(); index++ {
 		value := s.value()
-		f.items = append(f.items, item{name, index, s.lineAt(int(s.InputOffset()) - len(value)), value})
+		f.items = append(f.items, item{f, name, index, s.lineAt(int(s.InputOffset()) - len(value)), value})
 	}
 	s.token()
 }

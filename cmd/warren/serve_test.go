@@ -101,7 +101,7 @@ func TestDefinitionsAreImportedInOrderAndReported(t *testing.T) {
 	urls, stop := start(t,
 		"--definitions", file(t, `{"vhosts": [{"name": "shop"}], "queues": [{"vhost": "shop", "name": "jobs"}]}`),
 		"--definitions", file(t, `{
-			"queues": [{"vhost": "shop", "name": "log", "type": "stream"}],
+			"queues": [{"vhost": "shop", "name": "log", "arguments": {"x-queue-type": "stream"}}],
 			"bindings": [{"vhost": "shop", "source": "amq.fanout", "destination": "jobs", "destination_type": "queue"}]
 		}`))
 

@@ -21,6 +21,8 @@ type Argument struct {
 	// Where both the argument and the key are given, the argument counts, except that:
 	lowerWins  bool    // of two limits, the lower does
 	policyWins typeSet // for these types, the key does
+
+	operatorFloor bool // an operator policy's value is the least, and not the most
 }
 
 // Key returns the argument's name in a policy.
@@ -155,7 +157,7 @@ var (
 	})
 	DelayedRetryMin = define(Argument{
 		Name: "x-delayed-retry-min", check: rabbit.NotNegative, checkKey: rabbit.Positive,
-		declared: quorum, policy: quorum, operator: true, lowerWins: true,
+		declared: quorum, policy: quorum, operator: true, lowerWins: true, operatorFloor: true,
 	})
 	DelayedRetryMax = define(Argument{
 		Name: "x-delayed-retry-max", check: rabbit.NotNegative, checkKey: rabbit.Positive,

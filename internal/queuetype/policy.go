@@ -66,8 +66,12 @@ func Merge(ordinary, operator field.Table) field.Table {
 	}
 	caps := map[string]any{}
 	for key, value := range operator.All() {
-		if a := byKey[key]; a != nil && a.lowerWins {
-			value = lower(value, ordinary.Get(key))
+		switch a, own := byKey[key], ordinary.Get(key); {
+		case a == nil || !a.lowerWins:
+		case !a.operatorFloor:
+			value = lower(value, own)
+		case own != "" && lower(value, own) == value:
+			value = own
 		}
 		caps[key] = value.Decode()
 	}

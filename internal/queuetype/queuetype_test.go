@@ -72,10 +72,10 @@ func TestAPolicyAppliesOnlyIfATypeSupportsAllItsKeys(t *testing.T) {
 
 func TestAnOperatorPolicyCapsLimitsAndReplacesTheRest(t *testing.T) {
 	merged := Merge(
-		encode(t, fields{"max-length": 1, "delivery-limit": 5, "expires": 9, "queue-version": 1, "queue-mode": "lazy"}),
-		encode(t, fields{"max-length": 2, "delivery-limit": -1, "expires": 3, "queue-version": 2}),
+		encode(t, fields{"max-length": 1, "delivery-limit": 5, "expires": 9, "delayed-retry-min": 7, "queue-version": 1, "queue-mode": "lazy"}),
+		encode(t, fields{"max-length": 2, "delivery-limit": -1, "expires": 3, "delayed-retry-min": 6, "queue-version": 2}),
 	)
-	assert.Equal(t, encode(t, fields{"max-length": 1, "delivery-limit": 5, "expires": 3, "queue-version": 2, "queue-mode": "lazy"}).Decode(), merged.Decode())
+	assert.Equal(t, encode(t, fields{"max-length": 1, "delivery-limit": 5, "expires": 3, "delayed-retry-min": 7, "queue-version": 2, "queue-mode": "lazy"}).Decode(), merged.Decode())
 }
 
 func TestTheKeysOfADelayedRetryMustFitTogether(t *testing.T) {

@@ -68,6 +68,7 @@ type Table map[string]any
 // UnmarshalJSON implements [json.Unmarshaler].
 func (t *Table) UnmarshalJSON(data []byte) error {
 	if string(data) == "[]" { // how Erlang writes an empty one
+		*t = Table{}
 		return nil
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))

@@ -4,14 +4,21 @@ package record
 
 import (
 	"cmp"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/warren/warren"
 )
 
-// Missing returns the error for a field that must be there.
-func Missing(field string) error { return fmt.Errorf("%q is missing", field) }
+// Missing returns the error for fields that must be there.
+func Missing(fields ...string) error {
+	if len(fields) == 1 {
+		return fmt.Errorf("%q is missing", fields[0])
+	}
+	return fmt.Errorf(`"%s" are missing`, strings.Join(fields, `" and "`))
+}
 
 func required(field, value string) error {
 	if value == "" {
@@ -24,7 +31,8 @@ func required(field, value string) error {
 type VirtualHost struct {
 	Name string `json:"name"`
 	Metadata
-	Nested Metadata `json:"metadata"` // where RabbitMQ's exports have it
+	Nested  Metadata `json:"metadata"` // where RabbitMQ's exports have it
+	Tracing Bool     `json:"tracing,omitzero"`
 }
 
 // Metadata is a virtual host's options.
@@ -32,22 +40,30 @@ type Metadata struct {
 	Description      string           `json:"description"`
 	DefaultQueueType warren.QueueType `json:"default_queue_type,omitempty"`
 	Tags             Tags             `json:"tags"`
+	Protected        Bool             `json:"protected_from_deletion,omitzero"`
 }
+
+// Undefined is how some releases export the lack of a default queue type.
+const Undefined warren.QueueType = "undefined"
 
 // FromVirtualHost describes a virtual host.
 func FromVirtualHost(name string, o warren.VirtualHostOptions) VirtualHost {
-	m := Metadata{o.Description, cmp.Or(o.DefaultQueueType, warren.Classic), Tags{}}
-	return VirtualHost{name, m, m}
+	m := Metadata{Description: o.Description, DefaultQueueType: cmp.Or(o.DefaultQueueType, warren.Classic), Tags: Tags{}}
+	return VirtualHost{Name: name, Metadata: m, Nested: m}
 }
 
-// Apply creates the virtual host, or replaces its options.
+// Apply creates the virtual host, or replaces its options. It does not read
+// Nested. As in RabbitMQ, a default queue type stays unless another is given.
 func (r VirtualHost) Apply(b *warren.Broker) error {
-	o := warren.VirtualHostOptions{
-		Description:      cmp.Or(r.Description, r.Nested.Description),
-		DefaultQueueType: cmp.Or(r.DefaultQueueType, r.Nested.DefaultQueueType),
+	if r.Tracing {
+		return errors.New("tracing is not implemented")
 	}
-	if o.DefaultQueueType == "undefined" { // as some releases export it
+	o := warren.VirtualHostOptions{Description: r.Description, DefaultQueueType: r.DefaultQueueType}
+	if o.DefaultQueueType == Undefined {
 		o.DefaultQueueType = ""
+	}
+	if v, err := b.VirtualHost(r.Name); err == nil && o.DefaultQueueType == "" {
+		o.DefaultQueueType = v.Info().DefaultQueueType
 	}
 	_, err := b.DeclareVirtualHost(r.Name, &o)
 	return err
@@ -70,9 +86,25 @@ func FromUser(u warren.User) User {
 
 // Apply adds or replaces the user.
 func (r User) Apply(b *warren.Broker) error {
-	return b.SetUser(warren.User{
-		Name: r.Name, Password: r.Password, PasswordHash: r.PasswordHash, HashAlgorithm: r.HashAlgorithm, Tags: r.Tags,
-	})
+	_, err := r.Set(b)
+	return err
+}
+
+// Set is Apply that also reports whether the user's hash is one that no password
+// has. RabbitMQ takes any base64 for a hash, and any name for an algorithm, and
+// such a user then cannot log in.
+func (r User) Set(b *warren.Broker) (unusable bool, err error) {
+	if len(r.Limits) > 0 {
+		return false, errors.New("the limits of users are not implemented")
+	}
+	u := warren.User{Name: r.Name, Password: r.Password, PasswordHash: r.PasswordHash, HashAlgorithm: r.HashAlgorithm, Tags: r.Tags}
+	err = b.SetUser(u)
+	_, malformed := base64.StdEncoding.DecodeString(r.PasswordHash)
+	if !errors.Is(err, warren.ErrInvalid) || malformed != nil || r.Password != "" && r.PasswordHash != "" {
+		return false, err
+	}
+	u.PasswordHash, u.HashAlgorithm = "", ""
+	return r.PasswordHash != "", b.SetUser(u)
 }
 
 // Place is the virtual host that something is in. An export of one leaves it out.
@@ -99,8 +131,13 @@ func FromPermissions(p warren.Permissions) Permissions {
 
 // Apply sets the permissions.
 func (r Permissions) Apply(b *warren.Broker) error {
-	if r.Configure == nil || r.Write == nil || r.Read == nil {
-		return errors.New(`"configure", "write" and "read" must all be there`)
+	switch {
+	case r.Configure == nil:
+		return Missing("configure")
+	case r.Write == nil:
+		return Missing("write")
+	case r.Read == nil:
+		return Missing("read")
 	}
 	return b.SetPermissions(warren.Permissions{
 		User: r.User, VirtualHost: r.VirtualHost, Configure: *r.Configure, Write: *r.Write, Read: *r.Read,
@@ -132,6 +169,9 @@ func (r Policy) Apply(b *warren.Broker) error {
 	if r.Pattern == nil {
 		return Missing("pattern")
 	}
+	if r.Definition == nil {
+		return Missing("definition")
+	}
 	return v.SetPolicy(warren.Policy{
 		Name: r.Name, Pattern: *r.Pattern, ApplyTo: r.ApplyTo, Priority: r.Priority, Definition: r.Definition, Operator: r.Operator,
 	})
@@ -151,7 +191,7 @@ func (d Declaration) durable() bool { return d.Durable == nil || bool(*d.Durable
 // Queue is one of "queues".
 type Queue struct {
 	Declaration
-	Type warren.QueueType `json:"type,omitempty"`
+	Type warren.QueueType `json:"type,omitempty"` // which RabbitMQ exports, and never reads
 }
 
 // FromQueue describes a queue.
@@ -161,11 +201,7 @@ func FromQueue(vhost string, q *warren.QueueInfo) Queue {
 
 // Options returns what the queue is to be declared with.
 func (r Queue) Options() *warren.QueueOptions {
-	o := &warren.QueueOptions{Durable: r.durable(), AutoDelete: bool(r.AutoDelete), Args: r.Arguments}
-	if _, given := r.Arguments["x-queue-type"]; !given {
-		o.Type = r.Type
-	}
-	return o
+	return &warren.QueueOptions{Durable: r.durable(), AutoDelete: bool(r.AutoDelete), Args: r.Arguments}
 }
 
 // Apply declares the queue.
