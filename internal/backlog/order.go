@@ -1,0 +1,102 @@
+package backlog
+
+import "math/bits"
+
+// Order is the rule by which messages leave. The zero Order is first in, first
+// out, and a requeued message goes back to its place.
+type Order struct {
+	// MaxPriority, if it is not 0, serves higher priorities first.
+	MaxPriority uint8
+	// TwoPriorities is a quorum queue's order. Requeued messages go first, as they
+	// came back. Then those of priority 5 and more do, except that every third turn
+	// goes to the oldest message of either class.
+	TwoPriorities bool
+}
+
+// The lanes of TwoPriorities.
+const (
+	normalLane = iota
+	highLane
+	requeuedLane
+
+	lowestHighPriority = 5
+)
+
+// lanes is what a backlog with priorities has beside its first lane.
+type lanes struct {
+	Order
+	all      []*lane   // each is made on first use
+	occupied [4]uint64 // a bit for each lane that is not empty
+	turn     int
+	requeues uint64
+}
+
+func newLanes(o Order, first *lane) *lanes {
+	l := &lanes{Order: o, all: make([]*lane, int(o.MaxPriority)+1)}
+	if o.TwoPriorities {
+		l.all = make([]*lane, requeuedLane+1)
+	}
+	l.all[0] = first
+	return l
+}
+
+// laneFor returns the index of the lane that takes a priority.
+func (o Order) laneFor(priority uint8) int {
+	if o.TwoPriorities && priority >= lowestHighPriority {
+		return highLane
+	}
+	return int(min(priority, o.MaxPriority))
+}
+
+func (l *lanes) occupy(i int) *lane {
+	if l.all[i] == nil {
+		l.all[i] = new(lane)
+	}
+	l.occupied[i/64] |= 1 << (i % 64)
+	return l.all[i]
+}
+
+func (l *lanes) vacate(i int) { l.occupied[i/64] &^= 1 << (i % 64) }
+
+// next returns the index of the lane whose front leaves next.
+func (l *lanes) next() int {
+	word := (len(l.all) - 1) / 64
+	for l.occupied[word] == 0 {
+		word--
+	}
+	i := 64*word + bits.Len64(l.occupied[word]) - 1
+	if normal := l.all[normalLane]; l.TwoPriorities && i == highLane && !normal.empty() {
+		return chooseClass(l.turn, normal.frontSequence(), l.all[highLane].frontSequence())
+	}
+	return i
+}
+
+// chooseClass is the choice of TwoPriorities while both classes have a message.
+func chooseClass(turn int, normal, high uint64) int {
+	if turn%3 == 2 && normal < high {
+		return normalLane
+	}
+	return highLane
+}
+
+// first returns up to n entries, in the order in which they will leave.
+func (l *lanes) first(n int) (entries []Entry) {
+	if !l.TwoPriorities {
+		for i := len(l.all) - 1; i >= 0; i-- {
+			entries = append(entries, l.all[i].first(n-len(entries))...)
+		}
+		return entries
+	}
+	entries = l.all[requeuedLane].first(n)
+	classes := [...][]Entry{normalLane: l.all[normalLane].first(n), highLane: l.all[highLane].first(n)}
+	for turn := l.turn; len(entries) < n && len(classes[normalLane])+len(classes[highLane]) > 0; turn++ {
+		i := highLane
+		if len(classes[highLane]) == 0 {
+			i = normalLane
+		} else if len(classes[normalLane]) > 0 {
+			i = chooseClass(turn, classes[normalLane][0].Sequence, classes[highLane][0].Sequence)
+		}
+		entries, classes[i] = append(entries, classes[i][0]), classes[i][1:]
+	}
+	return entries
+}

@@ -1,0 +1,99 @@
+// Package memory counts the bytes that a broker holds, and keeps the line of
+// publishers who wait for room.
+package memory
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/message"
+)
+
+// Overhead is what a queue's copy of a message costs beside its bytes, once it
+// has been delivered or requeued.
+const Overhead = 80
+
+// Budget is safe for concurrent use. Its lock is taken after any other.
+//
+// Taking never waits, since settling and dead-lettering must not. Only publishers
+// wait, by reserving the cost of a message before any queue takes it.
+type Budget struct {
+	limit    int64
+	small    int64       // a cost that needs no reservation, as many of them overshoot the limit by little
+	pressed  atomic.Bool // there is a waiter, a block or a watcher
+	accounts atomic.Int64
+	_        [64]byte
+	used     atomic.Int64
+	_        [56]byte
+
+	mu       sync.Mutex
+	lines    [lines]list.List // of *Waiter
+	stranded int64            // what the waiters in holdersLine hold and want
+	blocks   []*string        // the reasons given to Block
+	watchers []watcher
+}
+
+// NewBudget returns a budget of limit bytes.
+func NewBudget(limit int64) *Budget { return &Budget{limit: limit, small: min(limit>>12, 4<<10)} }
+
+// Limit returns the most bytes that publishers may fill.
+func (b *Budget) Limit() int64 { return b.limit }
+
+// Used returns the bytes that are taken or reserved.
+func (b *Budget) Used() int64 { return b.used.Load() }
+
+// Take counts bytes, whether or not they fit.
+func (b *Budget) Take(bytes int64) { b.used.Add(bytes) }
+
+// Give undoes Take, or a reservation.
+func (b *Budget) Give(bytes int64) {
+	if bytes == 0 {
+		return
+	}
+	b.used.Add(-bytes)
+	if b.pressed.Load() {
+		b.mu.Lock()
+		b.grantLocked()
+		b.mu.Unlock()
+	}
+}
+
+// Rounded allows for the allocator, which rounds up by an eighth or so, and to
+// whole pages above 32 KiB.
+func Rounded(size int) int64 {
+	const page = 8 << 10
+	if size > 32<<10 {
+		return int64(size+page-1) / page * page
+	}
+	return int64(size + size/8 + 16)
+}
+
+// Retain counts a message that is an allocation of its own, once however many
+// hold it. An embedded message is counted with its block.
+func (b *Budget) Retain(p *message.Packed) {
+	if p.Block() == nil && p.AddReferences(1) == 1 {
+		b.Take(Rounded(p.Size()) + Overhead)
+	}
+}
+
+// Release undoes Retain.
+func (b *Budget) Release(p *message.Packed) {
+	if p.Block() == nil && p.AddReferences(-1) == 0 {
+		b.Give(Rounded(p.Size()) + Overhead)
+	}
+}
+
+// AddAccounts changes the number of those who take memory ahead of need.
+func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
+
+// Advance returns how much one account may take ahead of need. All together that
+// is a small part of the limit, and it dwindles to nothing as the limit nears.
+func (b *Budget) Advance() int64 {
+	return min(b.limit/16/max(b.accounts.Load(), 1), (b.limit-b.used.Load())/16)
+}
+
+// Above returns how far the broker may fill the budget with messages that it routes
+// on by itself, while so many bytes of them are waiting. The waiting ones are left
+// out, so that they never wait for each other.
+func (b *Budget) Above(waiting int64) int64 { return max(b.limit, b.limit+b.limit/4+256<<10+waiting) }
