@@ -25,49 +25,56 @@ func (d Delivery) Ack() error { return d.settle(ack) }
 func (d Delivery) Nack() error { return d.settle(requeue) }
 
 // Reject sends the message to the queue's dead-letter exchange or, if there is
-// none, discards it.
+// none, discards it. If the queue names one that does not exist, a delivery from a
+// plain handle stays unacked, and the error is [ErrNotFound].
 func (d Delivery) Reject() error { return d.settle(reject) }
 
 var errNoDelivery = invalid("this Delivery did not come from a queue, so there is nothing to settle")
 
 func (d Delivery) settle(how settlement) error {
-	h := d.holder
-	if h == nil {
+	u := d.set
+	if u == nil {
 		return errNoDelivery
 	}
-	if h.channel != nil {
-		return h.channel.settle(d.ticket, false, how)
+	if u.channel != nil {
+		return u.channel.settle(d.generation, false, how)
 	}
-	q := h.queue
+	q := u.queue
 	q.mu.Lock()
-	if h.autoAck || !h.holds(d) {
-		err := h.settledErrorLocked()
+	if u.autoAck || !u.holds(d) {
+		err := u.settledErrorLocked()
 		q.mu.Unlock()
 		return err
 	}
-	h.settleLocked(d.slot, how)
+	if how == reject {
+		if err := q.checkDeadLetterExchangeLocked(); err != nil {
+			q.mu.Unlock()
+			return err
+		}
+	}
+	u.settleLocked(d.slot, how)
 	q.rebalanceLocked()
 	q.unlock()
 	return nil
 }
 
-func (h *holder) settledErrorLocked() error {
-	r := h.queue.resource()
+func (u *unackedSet) settledErrorLocked() error {
+	r := u.queue.resource()
 	switch {
-	case h.revoked != nil:
-		return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(h.revoked)).and(h.revoked)
-	case h.autoAck:
+	case u.revoked != nil:
+		return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(u.revoked)).and(u.revoked)
+	case u.autoAck:
 		return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s was auto-acked", r)
 	}
 	return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s is already settled", r)
 }
 
 // settleLocked settles one slot. The caller then rebalances the queue.
-func (h *holder) settleLocked(slot int32, how settlement) {
-	q := h.queue
-	e := h.takeLocked(slot)
+func (u *unackedSet) settleLocked(slot int32, how settlement) {
+	q := u.queue
+	e := u.takeLocked(slot)
 	if kind := settlementEvents[how]; q.vhost.broker.observers.want(kind) {
-		h.observe(kind, e)
+		u.observe(kind, e)
 	}
 	switch {
 	case how == ack:
@@ -78,11 +85,11 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 	case how == reject:
 		q.deadLetterLocked(e, ReasonRejected)
 	default:
-		q.requeueLocked(e, how == requeue, h.abandoned())
+		q.requeueLocked(e, how == requeue, u.endCause())
 	}
-	if c := h.consumer; c != nil {
-		if c == q.active && !c.served {
-			q.electLocked()
+	if c := u.consumer; c != nil {
+		if c == q.consumers.active && !c.served {
+			q.consumers.electLocked()
 		}
 		c.joinRotation()
 	}
@@ -90,28 +97,38 @@ func (h *holder) settleLocked(slot int32, how settlement) {
 
 var settlementEvents = [...]EventKind{ack: EventAcked, requeue: EventRequeued, reject: EventRejected, putBack: EventRequeued}
 
-// abandoned reports whether h's messages come back because its owner has gone.
-func (h *holder) abandoned() bool {
-	return h.revoked != nil || h.channel != nil && h.channel.gone.err() != nil
+// endCause returns why u's messages come back, if that is because its owner has gone.
+func (u *unackedSet) endCause() error {
+	if u.revoked == nil && u.channel != nil {
+		return u.channel.gone.err()
+	}
+	return u.revoked
 }
 
-func (q *Queue) requeueLocked(e backlog.Entry, seen, abandoned bool) {
+func (q *Queue) requeueLocked(e backlog.Entry, seen bool, endCause error) {
 	before, limit := e, q.settings.deliveryLimit
 	if seen {
 		e.Requeues = max(e.Requeues+1, e.Requeues) // stops short of wrapping round
 	}
+	if q.settings.limited {
+		q.closeTailLocked()
+	}
 	switch {
-	case seen && limit != noLimit && int64(e.Requeues) > limit:
+	case seen && limit != noLimit && int64(e.Requeues) > limit && !isShutdown(endCause): // which must not lose what a crash keeps
 		q.deadLetterLocked(e, ReasonDeliveryLimit)
 		return
-	case seen && !abandoned && q.traits.CountsDeliveries && limit == noLimit:
+	case seen && endCause == nil && q.traits.CountsDeliveries && limit == noLimit:
 		// With no limit, a poison message would block the queue. It loses its priority too.
-		e.Sequence = q.nextSequenceLocked(e, false)
-		q.ready.(*quorumLanes).normal.Push(e)
+		q.closeTailLocked()
+		e.Sequence = 0
+		if q.storedAs != 0 {
+			e.Sequence = q.store(e, e.Message.Flags, false)
+		}
+		q.ready.RequeueAtBack(e)
 	default:
-		q.ready.requeue(e)
+		q.ready.Requeue(e)
 	}
-	q.enteredLocked(e)
+	q.watchLocked(e.Deadline)
 	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
 		q.vhost.broker.journal.Requeued(before, e)
 	}

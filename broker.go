@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/index"
 	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/memory"
 	"github.com/warren/warren/internal/rabbit"
 )
 
@@ -50,18 +51,20 @@ type Options struct {
 // Broker is a set of virtual hosts with their users. It is safe for concurrent
 // use, and has no goroutine or timer running while it has nothing to do.
 type Broker struct {
-	options   Options
-	release   *rabbit.Release
-	clock     clock.Clock
-	memory    memory
-	observers observers
-	faults    Faults
-	journal   *journal.Journal // or nil
-	totals    totals
-	workers   sync.WaitGroup
-	closed    atomic.Bool
-	stopping  atomic.Int32 // closes and restarts under way
-	done      chan struct{}
+	options        Options
+	release        *rabbit.Release
+	clock          clock.Clock
+	memory         *memory.Budget
+	observers      observers
+	faults         Faults
+	journal        *journal.Journal // or nil
+	totals         totals
+	workers        sync.WaitGroup
+	closed         atomic.Bool
+	draining       atomic.Int32 // calls of Drain
+	stalledReaders stalledReaders
+	done           chan struct{} // closed when Close begins
+	stopped        chan struct{} // and when it ends
 
 	mu          sync.Mutex
 	vhosts      index.Map[VirtualHost] // read without mu
@@ -114,9 +117,9 @@ func newBroker(o Options) *Broker {
 	b.release = cmp.Or(rabbit.ReleaseNamed(o.Release), rabbit.Default)
 	b.options.Release = b.release.Name
 	b.faults.broker = b
-	b.memory.limit = int64(o.MemoryLimit)
+	b.memory, b.stopped = memory.NewBudget(int64(o.MemoryLimit)), make(chan struct{})
 	if o.MemoryLimit == Unlimited {
-		b.memory.limit = math.MaxInt64
+		b.memory = memory.NewBudget(math.MaxInt64)
 	}
 	b.vhosts.Set(DefaultVirtualHost, newVirtualHost(b, DefaultVirtualHost, VirtualHostOptions{}))
 	b.users = map[string]*account{guest: newGuest(b.vhosts.Get(DefaultVirtualHost))}
@@ -170,7 +173,7 @@ func (b *Broker) Queue(name string) (*Queue, error) {
 // Close ends every connection and consumer, wakes blocked callers with
 // [ErrClosed], and drops the messages that remain and are not stored, logging
 // how many. It does not wait for consumers: call [Broker.Drain] first for that.
-// Closing again does nothing.
+// A further call waits for the first to finish.
 //
 // It returns [ErrStore] if the last changes could not be written.
 func (b *Broker) Close() (err error) {
@@ -178,9 +181,9 @@ func (b *Broker) Close() (err error) {
 	again := b.closed.Swap(true)
 	b.mu.Unlock()
 	if again {
+		<-b.stopped
 		return nil
 	}
-	b.stopping.Add(1)
 	close(b.done)
 	closeConnections(b.Connections(), errShutdown)
 	if b.journal != nil {
@@ -192,8 +195,10 @@ func (b *Broker) Close() (err error) {
 	for v := range b.vhosts.All() {
 		v.shut(errBrokerClosed, ReasonBrokerClosed)
 	}
+	b.stalledReaders.check()
 	b.workers.Wait()
 	b.observers.closeAll()
+	close(b.stopped)
 	if dropped := b.totals.discarded[ReasonBrokerClosed].Load(); dropped > 0 {
 		b.logger().Warn("warren: broker closed with messages still in it", "dropped", dropped)
 	}

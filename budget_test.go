@@ -27,7 +27,8 @@ func liveHeapBytes() int {
 	return int(stats.HeapAlloc)
 }
 
-func TestASmallMessageCostsOneAllocationAtAnyFanOut(t *testing.T) {
+func TestASmallMessageCostsNoAllocationOfItsOwn(t *testing.T) {
+	const messages = 300
 	for _, kind := range []warren.ExchangeType{warren.Direct, warren.Fanout, warren.Topic, warren.Headers} {
 		for _, fanOut := range []int{1, 8, 100} {
 			w := newBudgetWorkbench(t)
@@ -40,15 +41,17 @@ func TestASmallMessageCostsOneAllocationAtAnyFanOut(t *testing.T) {
 				{Body: make([]byte, 128)},
 				{Body: make([]byte, 128), MessageID: "id", Timestamp: time.Now(), Headers: warren.Table{"try": 1}},
 			} {
-				allocations := testing.AllocsPerRun(100, func() {
-					require.NoError(t, x.Publish(t.Context(), "a.b", m))
-					for _, c := range consumers {
-						if d := <-c.Deliveries(); len(d.BodyString()) != 128 || d.Ack() != nil {
-							t.Fatal("the delivery is wrong, or could not be acked")
+				allocations := testing.AllocsPerRun(3, func() {
+					for range messages {
+						require.NoError(t, x.Publish(t.Context(), "a.b", m))
+						for _, c := range consumers {
+							if d := <-c.Deliveries(); len(d.BodyString()) != 128 || d.Ack() != nil {
+								t.Fatal("the delivery is wrong, or could not be acked")
+							}
 						}
 					}
 				})
-				assert.EqualValues(t, 1, allocations, "%s to %d queues, with %d headers", kind, fanOut, len(m.Headers))
+				assert.Less(t, allocations/float64(messages*fanOut), 0.1, "%s to %d queues, with %d headers", kind, fanOut, len(m.Headers))
 			}
 		}
 	}
@@ -116,4 +119,26 @@ func TestLookingAtAGrowingBacklogWastesNoMemory(t *testing.T) {
 		q.Stats()
 	}
 	assert.LessOrEqual(t, int64(liveHeapBytes()-before), q.Stats().Bytes)
+}
+
+func TestStragglersCountWithAllThatTheyKeepAlive(t *testing.T) {
+	w := newBudgetWorkbench(t)
+	q, m := w.queue("q"), warren.Message{Body: make([]byte, 128)}
+	stragglers := make([]warren.Delivery, 0, 500)
+	before := liveHeapBytes()
+	for i := range 200 * cap(stragglers) {
+		require.NoError(t, q.Publish(t.Context(), m))
+		if d := get(t, q); i%200 == 0 {
+			stragglers = append(stragglers, d)
+		} else {
+			require.NoError(t, d.Ack())
+		}
+	}
+	assert.LessOrEqual(t, int64(liveHeapBytes()-before), w.Totals().Memory)
+	for _, d := range stragglers {
+		require.NoError(t, d.Nack())
+	}
+	clear(stragglers)
+	assert.Less(t, w.Totals().Memory, int64(500*512), "requeued ones are copied out")
+	assert.Less(t, liveHeapBytes()-before, 500*512)
 }

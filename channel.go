@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
-	"github.com/warren/warren/internal/backoff"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -34,10 +34,11 @@ type Channel struct {
 	gone       tombstone
 	done       chan struct{}
 	listed     atomic.Bool           // in connection.pending
+	listedAt   int                   // its index there; guarded by connection.mu
 	replies    atomic.Pointer[Queue] // for direct reply-to
 	lastQueue  atomic.Pointer[string]
 
-	mu        backoff.Mutex // taken after a queue's
+	mu        sync.Mutex // taken after a queue's
 	outbox    fifo.Queue[Notice]
 	arrival   chan struct{}
 	tags      tags
@@ -83,7 +84,11 @@ func (ch *Channel) Close() error {
 	c := ch.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pending = slices.DeleteFunc(c.pending, func(other *Channel) bool { return other == ch })
+	if last := len(c.pending) - 1; ch.listed.Swap(false) {
+		c.pending[ch.listedAt] = c.pending[last]
+		c.pending[ch.listedAt].listedAt = ch.listedAt
+		c.pending = slices.Delete(c.pending, last, last+1)
+	}
 	return nil
 }
 
@@ -95,7 +100,7 @@ func (ch *Channel) close(cause error) {
 
 // channelRemains is what closed channels have yet to give back to the queues.
 type channelRemains struct {
-	claims    []claim
+	acks      []pendingAck
 	consumers []*Consumer
 }
 
@@ -109,14 +114,15 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	ch.gone.set(cause)
 	close(ch.done)
 	ch.rollBackLocked()
-	remains.claims, _ = ch.tags.take(remains.claims, 0, true, requeue)
+	remains.acks, _ = ch.tags.take(remains.acks, 0, true, requeue)
 	for ch.late.Len() > 0 {
-		ch.refund(ch.late.Pop().Notice)
+		ch.release(ch.popLateLocked().Notice)
 	}
 	for ch.outbox.Len() > 0 {
 		n := ch.outbox.Pop()
-		if ch.refund(n); n.Kind == NoticeDelivered {
-			remains.claims = append(remains.claims, claim{Delivery: n.Delivery, how: putBack})
+		ch.release(n)
+		if n.Kind == NoticeDelivered {
+			remains.acks = append(remains.acks, pendingAck{Delivery: n.Delivery, how: putBack})
 		}
 	}
 	remains.consumers = slices.AppendSeq(remains.consumers, maps.Values(ch.consumers))
@@ -129,12 +135,12 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	delete(c.channels, ch)
 }
 
-// byQueueAndHolder is the order in which a quorum queue of RabbitMQ's takes
+// byQueueAndConsumer is the order in which a quorum queue of RabbitMQ's takes
 // messages back: from consumers by age, then from gets by the text of their tag.
-func byQueueAndHolder(a, b claim) int {
-	x, y := a.holder.consumer, b.holder.consumer
+func byQueueAndConsumer(a, b pendingAck) int {
+	x, y := a.set.consumer, b.set.consumer
 	switch order := byQueue(a, b); {
-	case order != 0 || !a.holder.queue.traits.RequeuesByConsumer:
+	case order != 0 || !a.set.queue.traits.RequeuesByConsumer:
 		return order
 	case x != nil && y != nil:
 		return cmp.Compare(x.serial, y.serial)
@@ -148,8 +154,8 @@ func byQueueAndHolder(a, b claim) int {
 
 // release requeues first, so that a consumer who takes over starts with those.
 func (r *channelRemains) release(cause error) {
-	slices.SortStableFunc(r.claims, byQueueAndHolder) // a queue has all back before it hands any out
-	settleClaims(r.claims)
+	slices.SortStableFunc(r.acks, byQueueAndConsumer) // a queue has all back before it hands any out
+	settleAll(r.acks)
 	for _, c := range r.consumers {
 		c.stop(cause, false)
 	}

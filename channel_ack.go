@@ -23,15 +23,15 @@ func (ch *Channel) Reject(tag uint64, multiple bool) error { return ch.settle(ta
 // takes effect at once, even in a transaction.
 func (ch *Channel) Recover() error {
 	ch.mu.Lock()
-	claims, _ := ch.tags.take(nil, 0, true, requeue)
-	ch.applyAndUnlock(claims)
+	acks, _ := ch.tags.take(nil, 0, true, requeue)
+	ch.applyAndUnlock(acks)
 	return ch.gone.err()
 }
 
 func (ch *Channel) settle(tag uint64, multiple bool, how settlement) error {
-	var one [1]claim
+	var one [1]pendingAck
 	ch.mu.Lock()
-	claims, ok := ch.tags.take(one[:0], tag, multiple, how)
+	acks, ok := ch.tags.take(one[:0], tag, multiple, how)
 	if cause := ch.gone.err(); cause != nil || !ok {
 		ch.mu.Unlock()
 		if cause != nil {
@@ -40,32 +40,32 @@ func (ch *Channel) settle(tag uint64, multiple bool, how settlement) error {
 		return refusal(codePreconditionFailed, ErrAlreadySettled, "unknown delivery tag %d", tag)
 	}
 	if ch.mode.Load() == transactionMode {
-		ch.tx.claims = append(ch.tx.claims, claims...)
+		ch.tx.acks = append(ch.tx.acks, acks...)
 		ch.mu.Unlock()
 		return nil
 	}
-	ch.applyAndUnlock(claims)
+	ch.applyAndUnlock(acks)
 	return nil
 }
 
-// applyAndUnlock settles claims that have left the channel's tags.
-func (ch *Channel) applyAndUnlock(claims []claim) {
+// applyAndUnlock settles acks that have left the channel's tags.
+func (ch *Channel) applyAndUnlock(acks []pendingAck) {
 	if ch.shared.limit == 0 {
-		ch.shared.give(claims)
+		ch.shared.give(acks)
 		ch.mu.Unlock()
-		settleInTurn(claims)
+		settleInTurn(acks)
 		return
 	}
 	// The shared room is freed last, or the queue just settled would always win it.
 	ch.mu.Unlock()
-	settleInTurn(claims)
+	settleInTurn(acks)
 	ch.mu.Lock()
-	ch.shared.give(claims)
+	ch.shared.give(acks)
 	ch.feedStarvedAndUnlock()
 }
 
-// claim is a delivery, with its holder's ticket, that a channel answers for.
-type claim struct {
+// pendingAck is a delivery, with its set's generation, that a channel answers for.
+type pendingAck struct {
 	Delivery
 	tag uint64
 	how settlement
@@ -74,44 +74,41 @@ type claim struct {
 // settleInTurn settles what a client has asked for. Unless all are acks, it goes
 // as RabbitMQ does: gets first and then consumer by consumer, in order of tag,
 // and a queue hands out what comes back before it hears of the next.
-func settleInTurn(claims []claim) {
-	if len(claims) < 2 || !slices.ContainsFunc(claims, func(c claim) bool { return c.how != ack }) {
-		settleClaims(claims)
+func settleInTurn(acks []pendingAck) {
+	if len(acks) < 2 || !slices.ContainsFunc(acks, func(c pendingAck) bool { return c.how != ack }) {
+		settleAll(acks)
 		return
 	}
-	var bereaved []*Queue
-	for alike := range runs(claims, func(c claim) settlement { return c.how }) {
-		slices.SortFunc(alike, func(a, b claim) int {
+	var later workList
+	for alike := range runs(acks, func(c pendingAck) settlement { return c.how }) {
+		slices.SortFunc(alike, func(a, b pendingAck) int {
 			return cmp.Or(byQueue(a, b), cmp.Compare(a.consumerTag(), b.consumerTag()), cmp.Compare(a.tag, b.tag))
 		})
-		for held := range runs(alike, func(c claim) *holder { return c.holder }) {
-			q := held[0].holder.queue
+		for ofOneSet := range runs(alike, func(c pendingAck) *unackedSet { return c.set }) {
+			q := ofOneSet[0].set.queue
 			q.mu.Lock()
-			if q.settleRunLocked(held); q.unlockLeavingDead() {
-				bereaved = append(bereaved, q)
-			}
+			q.settleRunLocked(ofOneSet)
+			q.unlockInto(&later)
 		}
 	}
-	for _, q := range bereaved { // last, so that dead letters find the room that was freed
-		q.buryAll()
-	}
+	later.run() // last, so that dead letters find the room that was freed
 }
 
-func byQueue(a, b claim) int { return cmp.Compare(a.holder.queue.name, b.holder.queue.name) }
+func byQueue(a, b pendingAck) int { return cmp.Compare(a.set.queue.name, b.set.queue.name) }
 
-func (c claim) consumerTag() string {
-	if c.holder.consumer == nil {
+func (c pendingAck) consumerTag() string {
+	if c.set.consumer == nil {
 		return ""
 	}
-	return c.holder.consumer.tag
+	return c.set.consumer.tag
 }
 
-// runs yields the stretches of claims that have the same key.
-func runs[K comparable](claims []claim, key func(claim) K) iter.Seq[[]claim] {
-	return func(yield func([]claim) bool) {
-		for start, end := 0, 1; start < len(claims); end++ {
-			if end == len(claims) || key(claims[end]) != key(claims[start]) {
-				if !yield(claims[start:end]) {
+// runs yields the stretches of acks that have the same key.
+func runs[K comparable](acks []pendingAck, key func(pendingAck) K) iter.Seq[[]pendingAck] {
+	return func(yield func([]pendingAck) bool) {
+		for start, end := 0, 1; start < len(acks); end++ {
+			if end == len(acks) || key(acks[end]) != key(acks[start]) {
+				if !yield(acks[start:end]) {
 					return
 				}
 				start = end
@@ -120,56 +117,57 @@ func runs[K comparable](claims []claim, key func(claim) K) iter.Seq[[]claim] {
 	}
 }
 
-// settleClaims takes a queue's lock once for each run of its claims.
-func settleClaims(claims []claim) {
-	for len(claims) > 0 {
-		q := claims[0].holder.queue
+// settleAll takes a queue's lock once for each run of its acks.
+func settleAll(acks []pendingAck) {
+	for len(acks) > 0 {
+		q := acks[0].set.queue
 		q.mu.Lock()
-		claims = q.settleRunLocked(claims)
+		acks = q.settleRunLocked(acks)
 		q.unlock()
 	}
 }
 
-// settleRunLocked settles the first claims, as long as they are the queue's, and
+// settleRunLocked settles the first acks, as long as they are the queue's, and
 // returns the rest.
-func (q *Queue) settleRunLocked(claims []claim) []claim {
-	for ; len(claims) > 0 && claims[0].holder.queue == q; claims = claims[1:] {
-		if c := &claims[0]; c.holder.holds(c.Delivery) {
-			c.holder.settleLocked(c.slot, c.how)
+func (q *Queue) settleRunLocked(acks []pendingAck) []pendingAck {
+	for ; len(acks) > 0 && acks[0].set.queue == q; acks = acks[1:] {
+		if c := &acks[0]; c.set.holds(c.Delivery) {
+			c.set.settleLocked(c.slot, c.how)
 		}
 	}
 	q.rebalanceLocked()
-	return claims
+	return acks
 }
 
 // tags are a channel's outstanding deliveries, in order of tag. Settling leaves
 // a hole, and the holes are squeezed out once they are the majority.
 type tags struct {
-	last   uint64
-	claims []claim
-	start  int // all before it are holes
-	holes  int
+	last  uint64
+	acks  []pendingAck
+	start int // all before it are holes
+	holes int
 }
 
 // issue returns the next tag.
 func (t *tags) issue(d Delivery) uint64 {
-	if t.last++; !d.holder.autoAck {
-		t.claims = append(t.claims, claim{Delivery: d, tag: t.last})
+	t.last++
+	if !d.set.autoAck {
+		t.acks = append(t.acks, pendingAck{Delivery: d, tag: t.last})
 	}
 	return t.last
 }
 
 func (t *tags) find(tag uint64) (int, bool) {
-	if t.start < len(t.claims) && t.claims[t.start].tag == tag {
+	if t.start < len(t.acks) && t.acks[t.start].tag == tag {
 		return t.start, true
 	}
-	i, found := slices.BinarySearchFunc(t.claims, tag, func(c claim, tag uint64) int { return cmp.Compare(c.tag, tag) })
-	return i, found && t.claims[i].holder != nil
+	i, found := slices.BinarySearchFunc(t.acks, tag, func(c pendingAck, tag uint64) int { return cmp.Compare(c.tag, tag) })
+	return i, found && t.acks[i].set != nil
 }
 
-// take moves claims to taken, as [Channel.Ack] chooses them.
-func (t *tags) take(taken []claim, tag uint64, multiple bool, how settlement) ([]claim, bool) {
-	first, last := t.start, len(t.claims)-1
+// take moves acks to taken, as [Channel.Ack] chooses them.
+func (t *tags) take(taken []pendingAck, tag uint64, multiple bool, how settlement) ([]pendingAck, bool) {
+	first, last := t.start, len(t.acks)-1
 	if tag != 0 || !multiple {
 		var found bool
 		if last, found = t.find(tag); !found {
@@ -181,16 +179,16 @@ func (t *tags) take(taken []claim, tag uint64, multiple bool, how settlement) ([
 	}
 	taken = slices.Grow(taken, last+1-first)
 	for i := first; i <= last; i++ {
-		if c := &t.claims[i]; c.holder != nil {
-			taken = append(taken, claim{c.Delivery, c.tag, how})
+		if c := &t.acks[i]; c.set != nil {
+			taken = append(taken, pendingAck{c.Delivery, c.tag, how})
 			c.Delivery = Delivery{}
 			t.holes++
 		}
 	}
-	for t.start < len(t.claims) && t.claims[t.start].holder == nil {
+	for t.start < len(t.acks) && t.acks[t.start].set == nil {
 		t.start++
 	}
-	if 2*t.holes > len(t.claims) {
+	if 2*t.holes > len(t.acks) {
 		t.squeeze()
 	}
 	return taken, true
@@ -198,8 +196,8 @@ func (t *tags) take(taken []claim, tag uint64, multiple bool, how settlement) ([
 
 // gets counts the outstanding deliveries that no consumer asked for.
 func (t *tags) gets() (count int) {
-	for _, c := range t.claims {
-		if c.holder != nil && c.holder.consumer == nil {
+	for _, c := range t.acks {
+		if c.set != nil && c.set.consumer == nil {
 			count++
 		}
 	}
@@ -207,18 +205,18 @@ func (t *tags) gets() (count int) {
 }
 
 func (t *tags) squeeze() {
-	t.claims = slices.DeleteFunc(t.claims, func(c claim) bool { return c.holder == nil })
+	t.acks = slices.DeleteFunc(t.acks, func(c pendingAck) bool { return c.set == nil })
 	t.start, t.holes = 0, 0
-	if cap(t.claims) > 4*max(len(t.claims), defaultPrefetch) {
-		t.claims = append([]claim(nil), t.claims...)
+	if cap(t.acks) > 4*max(len(t.acks), defaultPrefetch) {
+		t.acks = append([]pendingAck(nil), t.acks...)
 	}
 }
 
-// restore makes claims outstanding again.
-func (t *tags) restore(claims []claim) {
-	if len(claims) > 0 {
+// restore makes acks outstanding again.
+func (t *tags) restore(acks []pendingAck) {
+	if len(acks) > 0 {
 		t.squeeze()
-		t.claims = append(t.claims, claims...)
-		slices.SortFunc(t.claims, func(a, b claim) int { return cmp.Compare(a.tag, b.tag) })
+		t.acks = append(t.acks, acks...)
+		slices.SortFunc(t.acks, func(a, b pendingAck) int { return cmp.Compare(a.tag, b.tag) })
 	}
 }

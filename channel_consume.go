@@ -3,7 +3,6 @@ package warren
 import (
 	"cmp"
 
-	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -62,13 +61,13 @@ func (ch *Channel) register(c *Consumer) error {
 	return nil
 }
 
-func (ch *Channel) accept(c *Consumer, e backlog.Entry) bool {
+func (ch *Channel) accept(c *Consumer) bool {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.gone.err() != nil || !ch.shared.take(c) {
 		return false
 	}
-	ch.postLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.holdLocked(e)})
+	ch.postLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.addLocked(c.queue.ready.Pop())})
 	return true
 }
 
@@ -102,27 +101,28 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 	if err != nil {
 		return d, 0, false, err
 	}
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
 		return d, 0, false, err
 	}
-	h := &holder{queue: q, channel: ch, autoAck: autoAck, ended: true}
+	u := &unackedSet{queue: q, channel: ch, autoAck: autoAck, ended: true}
 	if !autoAck {
-		h.ackTimeout = q.ackTimeoutLocked(0, ch)
+		u.ackTimeout = q.ackTimeoutLocked(0, ch)
 	}
 	ch.mu.Lock()
 	if err = ch.gone.err(); err == nil {
-		q.holders.add(h)
-		d = h.holdLocked(q.popLocked())
-		d.ticket = ch.tags.issue(d)
+		q.consumers.unackedSets.add(u)
+		d = u.addLocked(q.ready.Pop())
+		d.generation = ch.tags.issue(d)
 	}
 	ch.mu.Unlock()
 	if err == nil && autoAck {
-		h.settleLocked(d.slot, ack)
+		u.settleLocked(d.slot, ack)
 	}
 	q.dispatchLocked()
-	return d, q.length, err == nil, err
+	q.collectLocked()
+	return d, q.ready.Len(), err == nil, err
 }
 
 // sharedPrefetch is a limit on the unacked messages of all a channel's consumers.
@@ -150,9 +150,9 @@ func (s *sharedPrefetch) take(c *Consumer) bool {
 	return true
 }
 
-func (s *sharedPrefetch) give(claims []claim) {
-	for _, c := range claims {
-		if c.holder.consumer != nil && !c.holder.queue.traits.NoSharedPrefetch {
+func (s *sharedPrefetch) give(acks []pendingAck) {
+	for _, c := range acks {
+		if c.set.consumer != nil && !c.set.queue.traits.NoSharedPrefetch {
 			s.used--
 		}
 	}
@@ -185,7 +185,7 @@ func (ch *Channel) feedStarvedAndUnlock() {
 			c.starved, fed = false, append(fed, c)
 		}
 		ch.mu.Unlock()
-		q.lock()
+		q.mu.Lock()
 		for _, c := range fed {
 			c.joinRotation()
 		}

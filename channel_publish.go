@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"unsafe"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
@@ -20,7 +22,8 @@ func (ch *Channel) enterMode(mode int32, otherwise string) error {
 	if err := ch.gone.err(); err != nil {
 		return err
 	}
-	if ch.mode.CompareAndSwap(plainMode, mode); ch.mode.Load() != mode {
+	ch.mode.CompareAndSwap(plainMode, mode)
+	if ch.mode.Load() != mode {
 		return conflict("%s", otherwise)
 	}
 	return nil
@@ -37,8 +40,9 @@ func (ch *Channel) Publish(ctx context.Context, exchange, key string, m Message)
 	if err != nil {
 		return 0, err
 	}
-	p, err := x.compose(key, &m)
-	if err != nil {
+	p := newPublication()
+	defer p.free()
+	if err := x.composeInto(&p.Contents, p.scratch[:0], key, &m); err != nil {
 		return 0, err
 	}
 	return ch.publish(ctx, x, p, m.Optional)
@@ -55,8 +59,10 @@ func (ch *Channel) PublishEncoded(ctx context.Context, exchange, key string, pro
 	if string(properties) == "\x00\x00" {
 		properties = nil
 	}
-	p, err := x.composeEncoded(key, properties, body)
-	if err != nil {
+	p := newPublication()
+	defer p.free()
+	p.overAMQP = true
+	if err := x.composeEncoded(&p.Contents, key, properties, body); err != nil {
 		return 0, err
 	}
 	return ch.publish(ctx, x, p, optional)
@@ -74,34 +80,32 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 	if err := ch.connection.mayPublish(x); err != nil {
 		return nil, err
 	}
-	return x, x.checkPublishable()
+	return x, x.checkTarget(nil)
 }
 
-func (ch *Channel) publish(ctx context.Context, x *Exchange, p *message.Packed, optional bool) (sequence uint64, err error) {
-	if p.Properties() != "" {
-		if p, err = ch.addressReplies(p); err == nil {
-			err = ch.connection.checkUserID(p)
-		}
-		if err != nil {
+func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, optional bool) (sequence uint64, err error) {
+	if p.Properties != "" {
+		if err := cmp.Or(ch.addressReplies(&p.Contents), ch.connection.checkUserID(p.Properties)); err != nil {
 			return 0, err
 		}
 	}
-	w := x.walk(p)
-	defer w.free()
-	r, b := w.route(), ch.vhost.broker
-	// Even with no queue, a notice or a transaction may come to hold the message.
-	reserved, err := b.admit(ctx, costOf(p, max(r.copies(), 1)), ch)
-	if err != nil {
+	if err := p.findRoute(x); err != nil {
 		return 0, err
 	}
-	defer b.memory.give(reserved)
-	mode := ch.mode.Load()
-	if mode == transactionMode {
-		return 0, ch.postpone(p, r, optional)
+	b, mode := ch.vhost.broker, ch.mode.Load()
+	if !b.memory.Fits(p.costOnChannel(mode)) {
+		reserved, err := ch.reserve(ctx, p, mode)
+		if err != nil {
+			return 0, err
+		}
+		defer b.memory.Give(reserved)
 	}
-	o := ch.vhost.send(p, r, optional, mode == confirmMode)
+	if mode == transactionMode {
+		return 0, ch.postpone(p, optional)
+	}
+	o := p.send(ch.vhost, optional, mode == confirmMode)
 	if o.err != nil {
-		o.err = unlessLateReply(p, o.err)
+		o.err = unlessLateReply(&p.Contents, o.err)
 	}
 	if mode == plainMode && o.err == nil {
 		return 0, nil
@@ -109,8 +113,26 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *message.Packed, 
 	return ch.report(p, o, mode == confirmMode), nil
 }
 
-func (c *Connection) checkUserID(p *message.Packed) error {
-	claimed, ok := p.Properties().Get(property.UserID)
+// costOnChannel allows for a transaction or, with no queue, a notice that holds the message.
+func (p *publication) costOnChannel(mode int32) int64 {
+	if mode == transactionMode || p.route.copies() == 0 {
+		return p.cost() + backlog.Cost(p.Size(), 1, false)
+	}
+	return p.cost()
+}
+
+func (ch *Channel) reserve(ctx context.Context, p *publication, mode int32) (int64, error) {
+	return ch.vhost.broker.reserve(ctx, ch, func() int64 { return p.costOnChannel(mode) }, func() error {
+		x, err := ch.target(p.Exchange)
+		if err != nil {
+			return err
+		}
+		return p.findRoute(x)
+	})
+}
+
+func (c *Connection) checkUserID(properties property.List) error {
+	claimed, ok := properties.Get(property.UserID)
 	if !ok || c.user == "" || c.user == claimed || c.impersonates {
 		return nil
 	}
@@ -118,43 +140,68 @@ func (c *Connection) checkUserID(p *message.Packed) error {
 }
 
 // lateOutcome is a notice that waits for its own receipts, or for those of an
-// earlier publish.
+// earlier publish. It counts towards the memory limit, so a disk that stalls holds
+// publishers back.
 type lateOutcome struct {
 	Notice
-	Message *message.Packed
+	message *message.Packed // for a refusal, if the store fails; or nil
 	outcome outcome
 }
 
+const lateOutcomeSize = int64(unsafe.Sizeof(lateOutcome{}))
+
 // report queues the notice of an outcome, and returns its sequence number.
-func (ch *Channel) report(p *message.Packed, o outcome, numbered bool) (sequence uint64) {
+func (ch *Channel) report(p *publication, o outcome, numbered bool) (sequence uint64) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if numbered {
 		ch.published++
 		sequence = ch.published
 	}
-	switch {
-	case ch.gone.err() != nil:
-	case ch.late.Len() == 0 && !o.late():
-		ch.postLocked(ch.notice(p, sequence, o.err))
-	default:
-		if ch.late.Push(lateOutcome{ch.notice(p, sequence, o.err), p, o}); ch.late.Len() == 1 {
-			ch.vhost.broker.workers.Go(ch.reportLate)
-		}
+	if ch.gone.err() != nil {
+		return sequence
+	}
+	n := Notice{Kind: NoticeAccepted, Sequence: sequence}
+	if o.err != nil {
+		n = ch.failure(p.pack(), sequence, o.err)
+	}
+	if ch.late.Len() == 0 && !o.late() {
+		ch.postLocked(n)
+		return sequence
+	}
+	b, l := ch.vhost.broker, lateOutcome{Notice: n, outcome: o}
+	if o.receipt != nil {
+		l.message = p.pack()
+		b.memory.Retain(l.message)
+	}
+	b.memory.Take(lateOutcomeSize)
+	ch.late.Push(l)
+	if ch.late.Len() == 1 {
+		b.workers.Go(ch.reportLate)
 	}
 	return sequence
 }
 
-func (ch *Channel) notice(p *message.Packed, sequence uint64, err error) Notice {
-	if err == nil {
-		return Notice{Kind: NoticeAccepted, Sequence: sequence}
-	}
+func (ch *Channel) failure(p *message.Packed, sequence uint64, err error) Notice {
 	n := Notice{Kind: NoticeRefused, Sequence: sequence, Delivery: Delivery{message: p}, Err: err}
 	if errors.Is(err, ErrUnroutable) {
 		n.Kind = NoticeUnroutable
 	}
-	ch.vhost.broker.memory.take(sizeOf(p))
+	ch.vhost.broker.memory.Retain(p)
+	ch.vhost.broker.memory.Take(failureSize)
 	return n
+}
+
+// failureSize is about what the notice of a failed publish takes, with its error.
+const failureSize = 256
+
+func (ch *Channel) popLateLocked() lateOutcome {
+	l, budget := ch.late.Pop(), ch.vhost.broker.memory
+	if l.message != nil {
+		budget.Release(l.message)
+	}
+	budget.Give(lateOutcomeSize)
+	return l
 }
 
 // reportLate runs while there are late outcomes, and posts them in order.
@@ -171,9 +218,9 @@ func (ch *Channel) reportLate() {
 			ch.mu.Lock()
 			continue
 		}
-		l := ch.late.Pop()
+		l := ch.popLateLocked()
 		if err := l.outcome.receipt.Wait(); err != nil && l.Kind == NoticeAccepted {
-			l.Notice = ch.notice(l.Message, l.Sequence, err)
+			l.Notice = ch.failure(l.message, l.Sequence, err)
 		}
 		ch.postLocked(l.Notice)
 	}

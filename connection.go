@@ -25,8 +25,9 @@ type ConnectOptions struct {
 	// WaitWithoutLimit makes its publishes ignore the broker's PublishTimeout.
 	WaitWithoutLimit bool
 	// OnBlocked is told when the connection's publishing starts to wait for
-	// memory, with the reason, and when it stops, with "". It runs on the
-	// publishing goroutine, with no lock held.
+	// memory, with the reason, and when it stops, with "". While the broker is
+	// nearly full, that is after half a second with no wait. It runs with no lock
+	// held, one call at a time.
 	OnBlocked func(reason string)
 }
 
@@ -44,7 +45,8 @@ type Connection struct {
 	grant        atomic.Pointer[grant]
 	gone         tombstone
 	done         chan struct{}
-	blocked      atomic.Int32 // publishes that wait for memory
+	blocked      blockedState
+	uncommitted  atomic.Int64 // the memory of its channels' transactions
 	notified     chan struct{}
 
 	mu         sync.Mutex // taken after a channel's
@@ -151,24 +153,11 @@ func (c *Connection) list(ch *Channel) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !ch.listed.Swap(true) {
-		c.pending = append(c.pending, ch)
+		ch.listedAt, c.pending = len(c.pending), append(c.pending, ch)
 	}
 	select {
 	case c.notified <- struct{}{}:
 	default:
-	}
-}
-
-// noteBlocked reports that a publish waits, until the function that it returns is called.
-func (c *Connection) noteBlocked(reason string) (unblocked func()) {
-	tell := c.options.OnBlocked
-	if c.blocked.Add(1) == 1 && tell != nil {
-		tell(reason)
-	}
-	return func() {
-		if c.blocked.Add(-1) == 0 && tell != nil {
-			tell("")
-		}
 	}
 }
 
@@ -221,6 +210,12 @@ func (c *Connection) Kick(reason string) {
 	closeConnections([]*Connection{c}, refusal(codeConnectionForced, ErrClosed, "%s", reason))
 }
 
+// DisconnectAll closes connections together, for a server that is shutting down.
+// Unlike closing them one by one, it loses nothing that a crash would keep: no
+// message passes from one of them to the next or meets its delivery limit, and a
+// durable auto-delete queue stays.
+func (b *Broker) DisconnectAll(connections []*Connection) { closeConnections(connections, errShutdown) }
+
 // closeConnections stops all their channels before any lets go of a message, so
 // that none is handed to a channel which is about to close.
 func closeConnections(connections []*Connection, cause error) {
@@ -248,6 +243,7 @@ func closeConnections(connections []*Connection, cause error) {
 		q.drop(nil)
 	}
 	for _, c := range closed {
+		c.blocked.stopAlarm()
 		b := c.vhost.broker
 		b.mu.Lock()
 		delete(b.connections, c)

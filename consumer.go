@@ -2,16 +2,16 @@ package warren
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"time"
 
-	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 )
 
 const (
 	defaultPrefetch = 256
-	largestBuffer   = 256 // of a consumer's Go channel
+	channelCapacity = 256 // of a consumer's Go channel
 )
 
 // ConsumeOptions configure a consumer. The zero value gives the defaults.
@@ -44,15 +44,20 @@ type ConsumeOptions struct {
 // queue's other consumers. It is safe for concurrent use, also from the
 // goroutine that reads that channel.
 type Consumer struct {
-	holder
-	prefetch   int
-	deliveries chan Delivery // nil if it belongs to a Channel
+	unackedSet
+	prefetch int
 
-	// Guarded by queue.mu, as is the holder.
+	// A consumer has one of these two, or belongs to a Channel.
+	deliveries chan Delivery
+	filled     chan struct{} // wakes Handle
+
+	// Guarded by queue.mu, as is the unackedSet.
 	served        bool // it may be in the rotation
-	rank          *rank
+	group         *priorityGroup
+	membership    *list.Element // in the group
 	before, after *Consumer
-	overflow      fifo.Queue[Delivery] // assigned, and waiting for room in deliveries
+	buffer        fifo.Queue[Delivery] // assigned, and waiting for the handler or for room in deliveries
+	wakeAt        int                  // the length of buffer that the handler waits for, or 0
 	feeder        *feeder
 	unread        unread
 	stopping      bool
@@ -71,7 +76,10 @@ type Consumer struct {
 // It returns [ErrAccessRefused] if an exclusive consumer is in the way, or this
 // one is exclusive and others are.
 func (q *Queue) Consume(ctx context.Context, options *ConsumeOptions) (*Consumer, error) {
-	o := orZero(options)
+	return q.consume(ctx, orZero(options), true)
+}
+
+func (q *Queue) consume(ctx context.Context, o ConsumeOptions, onGoChannel bool) (*Consumer, error) {
 	if o.Exclusive && q.traits.NoExclusiveConsumers {
 		return nil, notImplemented("quorum %s has no exclusive consumers: declare it with SingleActiveConsumer", q.resource())
 	}
@@ -79,7 +87,11 @@ func (q *Queue) Consume(ctx context.Context, options *ConsumeOptions) (*Consumer
 	if err := cmp.Or(q.gone.err(), err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	c.deliveries = make(chan Delivery, min(c.prefetch, largestBuffer))
+	if onGoChannel {
+		c.deliveries = make(chan Delivery, min(c.prefetch, channelCapacity))
+	} else {
+		c.filled = make(chan struct{}, 1)
+	}
 	if err := c.start(o); err != nil {
 		return nil, err
 	}
@@ -98,7 +110,7 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 		return nil, err
 	}
 	c := &Consumer{tag: o.Tag, prefetch: cmp.Or(o.Prefetch, defaultPrefetch)}
-	c.holder = holder{queue: q, consumer: c, channel: ch, autoAck: o.AutoAck}
+	c.unackedSet = unackedSet{queue: q, consumer: c, channel: ch, autoAck: o.AutoAck}
 	if given := args.Get("x-priority"); given != "" {
 		if problem := anyIntegerProblem(given); problem != "" {
 			return nil, invalid("invalid arg 'x-priority' for %s: %s", q.resource(), problem)
@@ -119,13 +131,13 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 
 func (c *Consumer) start(o ConsumeOptions) error {
 	q := c.queue
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
 		return err
 	}
 	exclusive := o.Exclusive && !q.traits.NoExclusiveConsumers
-	if q.exclusive != nil || exclusive && (q.consumers > 0 || q.singleActive) {
+	if q.consumers.exclusive != nil || exclusive && (q.consumers.count > 0 || q.singleActive) {
 		return forbidden("%s in exclusive use", q.resource())
 	}
 	if c.channel != nil {
@@ -133,21 +145,12 @@ func (c *Consumer) start(o ConsumeOptions) error {
 			return err
 		}
 	}
-	if exclusive {
-		q.exclusive = c
-	}
 	if !c.autoAck {
 		c.ackTimeout = q.ackTimeoutLocked(o.AckTimeout, c.channel)
 	}
-	q.consumers++
-	q.everConsumers++
-	c.serial = q.everConsumers
-	q.holders.add(&c.holder)
-	q.rotation.enrol(c)
-	if q.singleActive {
-		q.electLocked()
-	} else {
-		c.serve(true)
+	q.consumers.addLocked(c, exclusive)
+	if active := q.consumers.active; active != nil && active.autoAck {
+		active.ackReceivedLocked() // it may be due to make way
 	}
 	c.announce("consumer started")
 	q.dispatchLocked()
@@ -156,7 +159,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 
 func (c *Consumer) watch(ctx context.Context) {
 	stop := context.AfterFunc(ctx, func() { c.stop(ctx.Err(), false) })
-	c.queue.lock()
+	c.queue.mu.Lock()
 	c.stopWatching = stop
 	ended := c.ended
 	c.queue.mu.Unlock()
@@ -169,29 +172,22 @@ func (c *Consumer) announce(change string) {
 	c.queue.vhost.announce(Event{Change: change, Queue: c.queue.name, Consumer: c.tag})
 }
 
-// acceptLocked assigns e to the consumer, and reports false if it has no room.
-func (c *Consumer) acceptLocked(e backlog.Entry) bool {
-	if c.held >= c.prefetch {
-		return false
-	}
+// acceptLocked assigns the queue's front message to a consumer that is within its
+// prefetch. It reports false if the consumer's channel has no room.
+func (c *Consumer) acceptLocked() bool {
 	if c.channel != nil {
-		return c.channel.accept(c, e)
+		return c.channel.accept(c)
 	}
-	if d := c.holdLocked(e); c.overflow.Len() == 0 && c.trySend(d) {
-		c.sentLocked(d)
-	} else {
-		c.overflowLocked(d)
+	d := c.addLocked(c.queue.ready.Pop())
+	if c.deliveries != nil {
+		c.sendLocked(d)
+		return true
+	}
+	c.buffer.Push(d)
+	if c.buffer.Len() == c.wakeAt {
+		c.wakeHandlerLocked()
 	}
 	return true
-}
-
-func (c *Consumer) trySend(d Delivery) bool {
-	select {
-	case c.deliveries <- d:
-		return true
-	default:
-		return false
-	}
 }
 
 // Deliveries returns the channel on which messages arrive. It is closed when
@@ -202,7 +198,120 @@ func (c *Consumer) Deliveries() <-chan Delivery { return c.deliveries }
 // queue was deleted, [ErrAckTimeout], or [ErrClosed] from the broker. It is nil
 // while the consumer runs, and after its own Cancel or Close.
 func (c *Consumer) Err() error {
-	c.queue.lock()
+	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
 	return c.cause
+}
+
+// Cancel stops new deliveries and closes [Consumer.Deliveries]. What is in there
+// stays readable, in order, and all can still be settled. Cancelling again does
+// nothing.
+func (c *Consumer) Cancel() error {
+	c.stop(nil, false)
+	return nil
+}
+
+// Close cancels the consumer and requeues all that it has not settled: marked
+// as redelivered if it was received, and unmarked if not. Closing again does
+// nothing.
+func (c *Consumer) Close() error {
+	c.stop(nil, true)
+	return nil
+}
+
+func (c *Consumer) stop(cause error, release bool) {
+	q := c.queue
+	q.mu.Lock()
+	pending := c.stopLocked(cause, release)
+	q.unlock()
+	if pending != nil {
+		<-pending
+	}
+}
+
+var errConsumerClosed error = refusal(codeChannelError, ErrClosed, "its consumer was closed, and it was requeued")
+
+// stopLocked ends the consumer and, with release, takes back what it holds. A
+// Go channel cannot be closed under a sender, so if a feeder is at work, it
+// finishes the job, and closes the channel that stopLocked returns.
+func (c *Consumer) stopLocked(cause error, release bool) (pending <-chan struct{}) {
+	if release && c.revoked == nil {
+		c.revoked = cmp.Or(cause, errConsumerClosed)
+	}
+	if !c.stopping {
+		c.stopping, c.cause = true, cause
+		c.serve(false)
+		if c.feeder != nil {
+			close(c.feeder.interrupt)
+		}
+	}
+	if c.feeder != nil {
+		return c.feeder.done
+	}
+	c.finishLocked()
+	return nil
+}
+
+func (c *Consumer) finishLocked() {
+	q := c.queue
+	if !c.ended {
+		c.endLocked()
+	}
+	if c.revoked != nil {
+		c.takeBackLocked()
+	}
+	for c.deliveries != nil && c.buffer.Len() > 0 {
+		if d := c.buffer.Pop(); c.holds(d) {
+			c.settleLocked(d.slot, putBack)
+		}
+	}
+	if c.count == 0 {
+		c.emptiedLocked()
+	}
+	q.rebalanceLocked()
+}
+
+func (c *Consumer) endLocked() {
+	q := c.queue
+	c.ended = true
+	q.consumers.removeLocked(c)
+	if q.consumers.count == 0 {
+		q.touchLocked()
+		survives := q.survives() && (isStop(c.cause) || q.vhost.broker.closed.Load()) // as it would a crash
+		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !survives
+		q.hasDeferredWork = true
+	}
+	if c.stopWatching != nil {
+		c.stopWatching()
+	}
+	switch {
+	case c.channel != nil:
+		c.channel.consumerEnded(c)
+	case c.deliveries != nil:
+		close(c.deliveries)
+	default:
+		c.wakeHandlerLocked()
+	}
+	c.announce("consumer ended")
+}
+
+// takeBackLocked requeues all that an ended consumer holds.
+// The reader may still win some of what is in the channel; those count as received.
+func (c *Consumer) takeBackLocked() {
+	unseen := map[int32]bool{}
+	if c.deliveries != nil {
+		for d := range c.deliveries {
+			unseen[d.slot] = unseen[d.slot] || c.holds(d)
+		}
+	}
+	for c.buffer.Len() > 0 {
+		d := c.buffer.Pop()
+		unseen[d.slot] = unseen[d.slot] || c.holds(d)
+	}
+	for c.unread.sent.Len() > 0 {
+		if d := c.unread.sent.Pop(); c.holds(d) && !unseen[d.slot] {
+			c.settleLocked(d.slot, ack)
+		}
+	}
+	c.requeueAllLocked(unseen)
 }

@@ -1,9 +1,14 @@
 package warren
 
 import (
+	"strings"
+
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
 )
+
+const deliveryCountHeader = "x-delivery-count"
 
 // Delivery is a message that a queue has handed out, to be settled once with
 // Ack, Nack or Reject. It is a small value, safe to copy and for concurrent
@@ -11,9 +16,9 @@ import (
 //
 // The zero Delivery reads as an empty message, and cannot be settled.
 type Delivery struct {
-	message *message.Packed
-	holder  *holder // nil if there is nothing to settle
-	ticket  uint64  // the holder's or, once a channel hands it out, the delivery tag
+	message    *message.Packed
+	set        *unackedSet // nil if there is nothing to settle
+	generation uint64      // the set's or, once a channel hands it out, the delivery tag
 	place
 }
 
@@ -34,11 +39,16 @@ func (d Delivery) content() *message.Packed {
 // Body returns a copy of the body.
 func (d Delivery) Body() []byte { return []byte(d.content().Body()) }
 
-// BodyString returns the body without copying it.
+// BodyString returns the body without copying it. A small message shares up to
+// 32 KiB with its neighbours in the queue, and the result keeps all of that alive.
+// So clone one that is to be kept for long. The same goes for the Delivery itself,
+// and for the strings from Header, Exchange and RoutingKey.
 func (d Delivery) BodyString() string { return d.content().Body() }
 
 // Headers returns a copy of the headers, or nil if there are none.
-func (d Delivery) Headers() Table { return d.properties().Headers().Decode() }
+func (d Delivery) Headers() Table {
+	return field.Table(strings.Clone(string(d.properties().Headers()))).Decode()
+}
 
 // Header returns one header, without copying the others.
 func (d Delivery) Header(name string) (value any, ok bool) {
@@ -47,7 +57,9 @@ func (d Delivery) Header(name string) (value any, ok bool) {
 }
 
 // Message returns a copy of the body with all the properties.
-func (d Delivery) Message() Message { return decodeMessage(d.properties(), d.content().Body()) }
+func (d Delivery) Message() Message {
+	return decodeMessage(property.List(strings.Clone(string(d.properties()))), d.content().Body())
+}
 
 // EncodedProperties returns the properties as they stand in AMQP's content
 // header, for a front end to pass on. It is the reverse of [Channel.PublishEncoded].
@@ -59,7 +71,7 @@ func (d Delivery) EncodedProperties() string {
 }
 
 func (d Delivery) properties() property.List {
-	if d.requeues > 0 && d.holder != nil && d.holder.queue.traits.CountsDeliveries {
+	if d.requeues > 0 && d.set != nil && d.set.queue.traits.CountsDeliveries {
 		return withHeaders(d.message.Properties(), Table{deliveryCountHeader: int64(d.requeues)})
 	}
 	return d.content().Properties()
@@ -78,8 +90,8 @@ func (d Delivery) Redelivered() bool { return d.requeues > 0 || d.content().Has(
 
 // Tag returns the delivery tag if the delivery came through a [Channel], or else 0.
 func (d Delivery) Tag() uint64 {
-	if d.holder == nil || d.holder.channel == nil {
+	if d.set == nil || d.set.channel == nil {
 		return 0
 	}
-	return d.ticket
+	return d.generation
 }

@@ -2,138 +2,329 @@ package warren
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/internal/backlog"
-	"github.com/warren/warren/internal/message"
-	"github.com/warren/warren/internal/property"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/memory"
 )
 
-// deadLetter is a message that has died and is still to be routed. That needs
-// other queues' locks, so it happens once this queue's is released.
+const (
+	deadLetterBatch = 256
+	// Whoever routes a queue's dead letters also takes on so many that others add
+	// meanwhile, and leaves any more to a goroutine.
+	mostDeadLettersOfOthers = 1024
+
+	// These two are RabbitMQ's, for at-least-once dead-lettering.
+	mostHeldDeadLetters = 32
+	deadLetterRetry     = 3 * time.Minute
+)
+
+// deadLetter is a message that has died, and that its queue still answers for.
 type deadLetter struct {
 	backlog.Entry
-	reason   Reason
-	settings *settings
-	buried   bool // some queue has taken it
+	reason  Reason
+	takenBy *takers // in earlier attempts, or nil
 }
 
+// deadLetters are a queue's messages on their way to other queues. Routing them
+// needs those queues' locks, so it happens after this queue's is released. One
+// goroutine does it at a time, which keeps them in order.
+type deadLetters struct {
+	count     int // all of them, those being routed or replayed included
+	bodyBytes int64
+	bytes     int64
+
+	waiting  fifo.Queue[deadLetter]
+	held     []deadLetter // under at-least-once, those that were not taken
+	retry    clock.Alarm
+	retryDue bool
+
+	routing       bool          // somebody is
+	routed        chan struct{} // closed when that ends
+	awaitsMemory  bool
+	loggedNoRoute bool
+	replayTurn    chan struct{} // holds a value during a Replay
+}
+
+func (d *deadLetters) len() int {
+	if d == nil {
+		return 0
+	}
+	return d.count
+}
+
+func (d *deadLetters) tally(e backlog.Entry, change int) {
+	d.count += change
+	d.bodyBytes += int64(change * e.Message.BodySize())
+	d.bytes += int64(change) * (memory.Rounded(e.Message.Size()) + memory.Overhead)
+}
+
+// routable returns how many letters could be routed now.
+func (d *deadLetters) routable() int {
+	switch {
+	case d.awaitsMemory:
+		return 0
+	case d.retryDue:
+		return len(d.held) + d.waiting.Len()
+	case len(d.held) >= mostHeldDeadLetters:
+		return 0
+	}
+	return d.waiting.Len()
+}
+
+// take moves the next letters to batch, whose capacity is at least mostHeldDeadLetters.
+func (d *deadLetters) take(batch []deadLetter, atLeastOnce bool) []deadLetter {
+	if d.retryDue {
+		batch, d.held, d.retryDue = append(batch, d.held...), nil, false
+	}
+	most := cap(batch)
+	if atLeastOnce {
+		most = mostHeldDeadLetters - len(d.held)
+	}
+	for len(batch) < most && d.waiting.Len() > 0 {
+		batch = append(batch, d.waiting.Pop())
+	}
+	return batch
+}
+
+func (q *Queue) deadLettersLocked() *deadLetters {
+	if q.deadLetters == nil {
+		q.deadLetters = new(deadLetters)
+	}
+	return q.deadLetters
+}
+
+// deadLetterLocked disposes of a message that has died.
 func (q *Queue) deadLetterLocked(e backlog.Entry, reason Reason) {
 	if q.settings.deadLetterExchange == "" {
 		q.discardLocked(e, reason)
 		return
 	}
-	q.dead = append(q.dead, deadLetter{Entry: e, reason: reason, settings: q.settings})
-	q.dying++
-	q.chores = true
-}
-
-// buryAll routes the queue's dead letters, and those that they cause in turn. A
-// work list keeps a long chain off the stack, and one queue's locks apart from
-// the next one's.
-func (q *Queue) buryAll() {
-	work := []*Queue{q}
-	for len(work) > 0 {
-		next := work[0]
-		work = work[1:]
-		next.bury(&work)
+	// After a crash, an expired message dies again by itself.
+	if j := q.vhost.broker.journal; j != nil && q.settings.atLeastOnce && reason != ReasonExpired && q.stores(e.Message.Flags) {
+		j.MarkDead(e, uint8(reason))
 	}
+	d := q.deadLettersLocked()
+	d.waiting.Push(deadLetter{Entry: e, reason: reason})
+	d.tally(e, 1)
+	q.hasDeferredWork = true
 }
 
-func (q *Queue) bury(work *[]*Queue) {
-	q.burying.Lock()
-	defer q.burying.Unlock()
-	q.lock()
-	letters := q.dead
-	q.dead = nil
-	q.mu.Unlock()
+// claimDeadLettersLocked makes the caller the one who routes, and returns how many
+// letters there are. If somebody else routes, it returns 0 and perhaps a channel to
+// wait on, so that a call has had its whole effect when it returns. Nobody waits
+// behind a flood, or where a user's Router might be calling back from that routing.
+func (q *Queue) claimDeadLettersLocked() (claimed int, routedByOther <-chan struct{}) {
+	b, d := q.vhost.broker, q.deadLetters
+	switch {
+	case d == nil || d.routable() == 0:
+	case !d.routing:
+		d.routing, claimed = true, d.routable()
+		b.workers.Add(1)
+	case d.routable() <= mostDeadLettersOfOthers && len(b.options.ExchangeTypes) == 0:
+		routedByOther = await(&d.routed)
+	}
+	return claimed, routedByOther
+}
 
-	for batch := range slices.Chunk(letters, 256) { // memory comes back as a long run goes
-		for i := range batch {
-			q.forward(&batch[i], work)
+// routeDeadLetters is for the holder of a claim. It returns an error to log.
+func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) {
+	b, d := q.vhost.broker, q.deadLetters
+	p := newPublication()
+	defer p.free()
+	var room [mostHeldDeadLetters]deadLetter
+	batch := room[:0]
+	if claimed > len(room) {
+		batch = make([]deadLetter, 0, deadLetterBatch)
+	}
+	q.mu.Lock()
+	for left := claimed + mostDeadLettersOfOthers; left > 0 && d.routable() > 0; left -= max(len(batch), 1) {
+		s := q.settings
+		batch = d.take(batch[:0], s.atLeastOnce)
+		level := b.memory.Above(d.bytes)
+		q.mu.Unlock()
+
+		// Each letter grows by its history, and may go to many queues. So a flood of them
+		// pauses a little above the memory limit, not counting those that wait.
+		var failures [deadLetterBatch]Reason
+		done := 0
+		for ; done < len(batch) && b.memory.Used() <= level; done++ {
+			failures[done] = q.forward(p, &batch[done], s, later)
+			p.reset()
 		}
-		q.lock()
-		for _, l := range batch {
-			if q.dying--; l.buried {
-				q.counters.DeadLettered++
-				q.retireLocked(l.Entry, true)
-			} else {
-				q.discardLocked(l.Entry, l.reason)
+
+		q.mu.Lock()
+		for i, l := range batch[:done] {
+			if failures[i] == ReasonNoDeadLetterRoute && !d.loggedNoRoute {
+				d.loggedNoRoute, unrouted = true, q.noDeadLetterRoute(l, s)
 			}
+			q.concludeLocked(l, failures[i], s)
 		}
-		q.unlockLeavingDead() // whoever added more is waiting to bury them
+		if done < len(batch) {
+			q.awaitMemoryLocked(batch[done:], level)
+		}
 		clear(batch)
 	}
+	d.routing, q.hasDeferredWork = false, true
+	wake(&d.routed)
+	flooded := d.routable() > 0
+	q.dispatchLocked()
+	if flooded {
+		rest := new(workList)
+		q.unlockInto(rest)
+		go rest.run()
+	} else {
+		q.unlockInto(later)
+	}
+	b.workers.Done()
+	return unrouted
 }
 
 // forward records the death, routes the message, drops the routes that close a
-// cycle, and delivers it. If that fails, it leaves the reason in l.
-func (q *Queue) forward(l *deadLetter, work *[]*Queue) {
+// cycle, and delivers it. If that fails, it returns why.
+func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workList) (failure Reason) {
 	v := q.vhost
-	name, _ := l.settings.deadLetterExchange.Text()
+	name, ok := s.deadLetterExchange.Text()
+	if !ok {
+		return l.reason // a change of policy has taken the exchange away
+	}
+	noRoute := func() Reason { return cmp.Or(v.endReason(), ReasonNoDeadLetterRoute) }
 	x := v.exchanges.Get(name)
 	if x == nil {
-		l.reason = cmp.Or(v.endReason(), ReasonNoDeadLetterRoute)
+		return noRoute()
+	}
+	p.Contents, p.origin, p.later = l.Message.Unpack(), fromDeadLetter, later
+	history := recordDeath(&p.Contents, q.name, l.reason)
+	p.Exchange = x.name
+	if key, replaced := s.deadLetterKey.Text(); replaced {
+		p.Key, p.OtherKeys = key, ""
+	}
+	if s.atLeastOnce {
+		p.origin = fromHeldDeadLetter
+		l.takenBy = cmp.Or(l.takenBy, new(takers))
+		p.takenBy = l.takenBy
+	}
+	p.history = history
+	if p.findRoute(x) != nil {
+		return noRoute()
+	}
+	if p.route.copies() > 0 && v.broker.observers.want(EventDeadLettered) {
+		v.observe(Event{Kind: EventDeadLettered, Queue: q.name, Reason: l.reason, Queues: p.route.queueNames()}, p.pack())
+	}
+	switch r := p.distribute(); {
+	case r.full != nil && s.atLeastOnce:
+		return ReasonRefused
+	case !r.unroutable() || l.takenBy != nil && len(*l.takenBy) > 0:
+		return 0
+	case p.closesCycle:
+		return ReasonCycle
+	}
+	return noRoute()
+}
+
+// concludeLocked ends one attempt to route a letter.
+func (q *Queue) concludeLocked(l deadLetter, failure Reason, s *settings) {
+	b, d := q.vhost.broker, q.deadLetters
+	if failure != 0 && s.atLeastOnce && s.deadLetterExchange != "" && q.gone.err() == nil {
+		l.Entry = q.ready.Detach(l.Entry)
+		d.held = append(d.held, l)
+		d.retry.Set(&b.clock, b.now().Add(deadLetterRetry), q.retryDeadLetters)
 		return
 	}
-	deaths := recordDeath(l.Message, q.name, l.reason)
-	p := l.rewrite(x, deaths)
-	w := x.walk(p)
-	defer w.free()
-	r := w.route()
-	matched := r.copies()
-	r.queues = slices.DeleteFunc(slices.Clone(r.queues), func(to *Queue) bool { return isCycle(deaths, to.name) })
-	if matched > 0 && r.copies() == 0 {
-		l.reason = ReasonCycle
-		return
-	}
-	if r.copies() > 0 && v.broker.observers.want(EventDeadLettered) {
-		v.observe(Event{Kind: EventDeadLettered, Queue: q.name, Reason: l.reason, Queues: r.queueNames()}, p)
-	}
-	if l.buried = !v.distribute(p, r, work).unroutable(); !l.buried {
-		l.reason = cmp.Or(v.endReason(), ReasonNoDeadLetterRoute)
+	d.tally(l.Entry, -1)
+	if failure == 0 {
+		q.counters.DeadLettered++
+		q.retireLocked(l.Entry, true)
+	} else {
+		q.discardLocked(l.Entry, failure)
 	}
 }
 
-// rewrite returns the message as it goes to the dead-letter exchange.
-func (l *deadLetter) rewrite(x *Exchange, deaths []Death) *message.Packed {
-	tables := make([]any, len(deaths))
-	for i, death := range deaths {
-		tables[i] = death.table()
-	}
-	last := deaths[0]
-	headers := Table{
-		deathHeader:             tables,
-		"x-last-death-queue":    last.Queue,
-		"x-last-death-reason":   last.Reason,
-		"x-last-death-exchange": l.Message.Exchange(),
-	}
-	if !l.Message.Has(message.Died) {
-		headers["x-first-death-queue"] = last.Queue
-		headers["x-first-death-reason"] = last.Reason
-		headers["x-first-death-exchange"] = last.Exchange
-	}
-	c := l.Message.Unpack()
-	if l.Message.Has(message.Expires) {
-		c.Properties = c.Properties.Without(property.Expiration)
-	}
-	c.Exchange, c.Properties, c.Flags = x.name, withHeaders(c.Properties, headers), c.Flags&^(message.Expires|message.Recovered)|message.Died
-	if key, replaced := l.settings.deadLetterKey.Text(); replaced {
-		c.Key, c.OtherKeys = key, ""
-	}
-	return c.Pack()
+func (q *Queue) retryDeadLetters() {
+	q.mu.Lock()
+	defer q.unlock()
+	q.retryDeadLettersLocked()
 }
 
-// isCycle reports whether a message has died in queue before, and no consumer
-// has rejected it since. Such a loop would never end.
-func isCycle(deaths []Death, queue string) bool {
-	for _, death := range deaths {
-		if death.Reason == ReasonRejected.String() {
-			return false
-		}
-		if death.Queue == queue {
-			return true
-		}
+func (q *Queue) retryDeadLettersLocked() {
+	if d := q.deadLetters; d != nil {
+		d.retry.Clear()
+		d.retryDue, q.hasDeferredWork = len(d.held) > 0, true
 	}
-	return false
+}
+
+// awaitMemoryLocked puts letters back at the front, until the memory is down to level.
+func (q *Queue) awaitMemoryLocked(letters []deadLetter, level int64) {
+	d := q.deadLetters
+	var front fifo.Queue[deadLetter]
+	for _, l := range letters {
+		front.Push(l)
+	}
+	front.Append(&d.waiting)
+	d.waiting, d.awaitsMemory = front, true
+	if q.gone.err() != nil {
+		q.discardDeadLettersLocked()
+		return
+	}
+	q.vhost.broker.memory.WhenDownTo(level, func() {
+		go func() {
+			q.mu.Lock()
+			defer q.unlock()
+			d.awaitsMemory, q.hasDeferredWork = false, true
+		}()
+	})
+}
+
+// discardDeadLettersLocked is for a queue that has gone. Letters that died before
+// it, and need not wait, still go their way unless their virtual host has gone too.
+func (q *Queue) discardDeadLettersLocked() {
+	d := q.deadLetters
+	if d == nil || len(d.held) == 0 && !d.awaitsMemory && q.vhost.endReason() == 0 {
+		return
+	}
+	d.retry.Clear()
+	for _, l := range slices.AppendSeq(d.held, d.waiting.All()) {
+		d.tally(l.Entry, -1)
+		q.discardLocked(l.Entry, q.endReason)
+	}
+	d.held, d.waiting, d.retryDue = nil, fifo.Queue[deadLetter]{}, false
+}
+
+// checkDeadLetterExchangeLocked returns an error if a rejected message would be
+// dropped for want of it.
+func (q *Queue) checkDeadLetterExchangeLocked() error {
+	name, named := q.settings.deadLetterExchange.Text()
+	if !named || q.settings.atLeastOnce || q.gone.err() != nil || q.vhost.exchanges.Get(name) != nil {
+		return nil
+	}
+	return refusal(codeNotFound, ErrNotFound, "cannot reject, and the message stays unacked: %s dead-letters to %s, which does not exist",
+		q.resource(), q.vhost.exchangeNamed(name))
+}
+
+// canDeadLetter reports whether rejecting d would now do what the settings ask for.
+func (q *Queue) canDeadLetter(d Delivery, s *settings) bool {
+	name, named := s.deadLetterExchange.Text()
+	x := q.vhost.exchanges.Get(name)
+	key, replaced := s.deadLetterKey.Text()
+	if !replaced {
+		key = d.RoutingKey()
+	}
+	return !named || x != nil && len(x.Route(key, d.Headers())) > 0
+}
+
+func (q *Queue) noDeadLetterRoute(l deadLetter, s *settings) error {
+	name, _ := s.deadLetterExchange.Text()
+	key, replaced := s.deadLetterKey.Text()
+	if !replaced {
+		key = l.Message.Key()
+	}
+	fate := "dropped"
+	if s.atLeastOnce {
+		fate = "kept"
+	}
+	return fmt.Errorf("it is %s, as %s is missing or routes the key '%s' to no queue", fate, q.vhost.exchangeNamed(name), key)
 }

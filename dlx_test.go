@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -113,7 +114,9 @@ func TestDeadLettersWithNowhereToGoAreCounted(t *testing.T) {
 	publish(t, plain, "no exchange named")
 	publish(t, work, "no exchange", "no binding", "kept")
 	require.NoError(t, get(t, plain).Reject())
-	require.NoError(t, get(t, work).Reject())
+	ch := trustedChannel(w.Broker)
+	d, _, _, err := ch.Get("work", false)
+	require.NoError(t, errors.Join(err, d.Reject()))
 	dlx := w.exchange("dlx", warren.Fanout)
 	require.NoError(t, get(t, work).Reject())
 	dead := w.bound("dead", dlx, "")

@@ -132,8 +132,8 @@ func ExampleBroker_Restart() {
 	ctx := context.Background()
 	q := must(b.DeclareQueue("jobs", &warren.QueueOptions{Durable: true}))
 	if err := errors.Join(
-		q.Publish(ctx, warren.Message{Body: []byte("lost")}),
-		q.Publish(ctx, warren.Message{Body: []byte("kept"), DeliveryMode: warren.Persistent}),
+		q.Publish(ctx, warren.Message{Body: []byte("lost"), DeliveryMode: warren.Transient}),
+		q.Publish(ctx, warren.Message{Body: []byte("kept")}),
 		b.Restart(),
 	); err != nil {
 		log.Panic(err)

@@ -1,26 +1,28 @@
 package warren
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/google/btree"
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/memory"
 	"github.com/warren/warren/internal/message"
 )
 
 // delayer holds a delaying exchange's messages until they are due.
 type delayer struct {
-	exchange  *Exchange
-	releasing sync.Mutex // keeps due messages in order on their way out
+	exchange *Exchange
 
-	mu       sync.Mutex
-	waiting  *btree.BTreeG[backlog.Entry] // by deadline
-	sequence uint64
-	count    int // of those, and of one on its way out
-	bytes    int64
-	alarm    clock.Alarm
+	mu        sync.Mutex
+	waiting   *btree.BTreeG[backlog.Entry] // by deadline
+	sequence  uint64
+	count     int // of those, and of one on its way out
+	bytes     int64
+	alarm     clock.Alarm
+	releasing bool // one goroutine does that at a time, which keeps the messages in order
 }
 
 func newDelayer(x *Exchange) *delayer {
@@ -29,8 +31,8 @@ func newDelayer(x *Exchange) *delayer {
 	})}
 }
 
-// hold takes p in, unless the exchange is gone.
-func (d *delayer) hold(p *message.Packed, shared bool) bool {
+// add takes p in, unless the exchange is gone. shared is true if others store p too.
+func (d *delayer) add(p *message.Packed, shared bool) bool {
 	b := d.exchange.vhost.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -50,8 +52,8 @@ func (d *delayer) addLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.waiting.ReplaceOrInsert(e)
 	d.count++
-	d.bytes += sizeOf(e.Message)
-	b.memory.take(sizeOf(e.Message))
+	d.bytes += memory.Rounded(e.Message.Size()) + memory.Overhead
+	b.memory.Retain(e.Message)
 	if !d.alarm.Covers(e.Deadline) {
 		d.alarm.Set(&b.clock, e.Deadline, d.release)
 	}
@@ -60,8 +62,8 @@ func (d *delayer) addLocked(e backlog.Entry) {
 func (d *delayer) forgetLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.count--
-	d.bytes -= sizeOf(e.Message)
-	b.memory.give(sizeOf(e.Message))
+	d.bytes -= memory.Rounded(e.Message.Size()) + memory.Overhead
+	b.memory.Release(e.Message)
 	if b.journal != nil {
 		b.journal.Remove(e, true)
 	}
@@ -69,37 +71,49 @@ func (d *delayer) forgetLocked(e backlog.Entry) {
 
 // release routes the messages that are due.
 func (d *delayer) release() {
-	d.releasing.Lock()
-	defer d.releasing.Unlock()
-	x := d.exchange
-	now := x.vhost.broker.now()
-	for e, ok := d.takeDue(now); ok; e, ok = d.takeDue(now) {
-		c := e.Message.Unpack()
-		markDelayServed(&c)
-		p := c.Pack()
-		w := x.walk(p)
-		t := x.vhost.distribute(p, w.route(), nil)
-		w.free()
-		if t.unroutable() {
-			x.vhost.discard(p, "", ReasonUnroutable)
-		}
-		d.mu.Lock()
-		d.forgetLocked(e)
-		d.mu.Unlock()
-	}
-}
-
-// takeDue removes the first message if it is due, and else waits for it.
-func (d *delayer) takeDue(now clock.Instant) (backlog.Entry, bool) {
+	b := d.exchange.vhost.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	first, _ := d.waiting.Min()
-	if first.Deadline.Passed(now) {
-		return d.waiting.DeleteMin()
-	}
 	d.alarm.Clear()
-	d.alarm.Set(&d.exchange.vhost.broker.clock, first.Deadline, d.release)
-	return backlog.Entry{}, false
+	if d.releasing || d.exchange.gone.err() != nil {
+		return
+	}
+	d.releasing = true
+	b.workers.Add(1)
+	defer b.workers.Done()
+	for e, _ := d.waiting.Min(); e.Deadline.Passed(b.now()); e, _ = d.waiting.Min() {
+		// A message may go to many queues, so a flood of them pauses as dead letters do.
+		if level := b.memory.Above(d.bytes); b.memory.Used() > level {
+			b.memory.WhenDownTo(level, func() { go d.resume() })
+			return
+		}
+		d.waiting.DeleteMin()
+		d.mu.Unlock()
+		d.route(e.Message)
+		d.mu.Lock()
+		d.forgetLocked(e)
+	}
+	d.releasing = false
+	next, _ := d.waiting.Min()
+	d.alarm.Clear()
+	d.alarm.Set(&b.clock, next.Deadline, d.release)
+}
+
+func (d *delayer) resume() {
+	d.mu.Lock()
+	d.releasing = false
+	d.mu.Unlock()
+	d.release()
+}
+
+func (d *delayer) route(due *message.Packed) {
+	p := newPublication()
+	defer p.free()
+	p.Contents, p.origin = due.Unpack(), fromDelay
+	markDelayServed(&p.Contents)
+	if v := d.exchange.vhost; p.findRoute(d.exchange) != nil || p.distribute().unroutable() {
+		v.discard(p.pack(), "", cmp.Or(v.endReason(), ReasonUnroutable))
+	}
 }
 
 func (d *delayer) discardAll(reason Reason) {
@@ -107,7 +121,8 @@ func (d *delayer) discardAll(reason Reason) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.waiting.Ascend(func(e backlog.Entry) bool {
-		if d.forgetLocked(e); reason != ReasonBrokerClosed || v.broker.journal == nil {
+		d.forgetLocked(e)
+		if reason != ReasonBrokerClosed || v.broker.journal == nil {
 			v.discard(e.Message, "", reason)
 		}
 		return true

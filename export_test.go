@@ -5,44 +5,59 @@ import (
 	"fmt"
 )
 
-// CheckInvariants compares each queue's books with what it really holds.
+// CheckInvariants compares each queue's books, and the broker's count of memory,
+// with what they really hold.
 func (b *Broker) CheckInvariants() (err error) {
 	for q := range b.queues {
-		q.lock()
+		q.lockBothEnds()
 		if problem := q.checkInvariantsLocked(); problem != "" {
 			err = errors.Join(err, fmt.Errorf("%s: %s", q.resource(), problem))
 		}
 		q.mu.Unlock()
 	}
+	if used := b.memory.Used(); used < 0 {
+		err = errors.Join(err, fmt.Errorf("the broker counts %d bytes", used))
+	}
 	return err
 }
 
 func (q *Queue) checkInvariantsLocked() string {
-	ready := q.ready.first(q.length + 1)
+	length := q.ready.Len()
+	ready := q.ready.First(length + 1)
 	var held, unacked, consumers int
-	var bodyBytes int64
+	var bodyBytes, least int64
 	for _, e := range ready {
 		bodyBytes += int64(e.Message.BodySize())
+		least += int64(e.Message.Size())
 	}
-	for h := range q.holders.all {
-		if held += h.held; !h.autoAck {
-			unacked += h.held
+	for u := range q.consumers.unackedSets.all {
+		held += u.count
+		if !u.autoAck {
+			unacked += u.count
 		}
-		if c := h.consumer; c != nil && !c.ended {
-			if consumers++; c.served && c.channel == nil && c.held < c.prefetch && q.length > 0 {
+		for _, s := range u.slots {
+			if s.generation != 0 {
+				least += int64(s.Message.Size())
+			}
+		}
+		if c := u.consumer; c != nil && !c.ended {
+			consumers++
+			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 {
 				return "a message is ready while a consumer has room"
 			}
 		}
 	}
-	switch {
-	case len(ready) != q.length || bodyBytes != q.bodyBytes:
-		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", q.length, q.bodyBytes, len(ready), bodyBytes)
-	case unacked != q.unacked || consumers != q.consumers:
-		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.unacked, q.consumers, unacked, consumers)
-	case q.settings.overflow == DropHead && q.settings.exceeds(q.length, q.bodyBytes):
-		return fmt.Sprintf("is over its limit with %d ready of %d bytes", q.length, q.bodyBytes)
-	case q.unsettledLocked() != q.length+held+q.dying:
-		return fmt.Sprintf("%+v do not leave %d ready, %d held and %d dying", q.counters, q.length, held, q.dying)
+	switch unsettled := q.counters.unsettled(); {
+	case len(ready) != length || bodyBytes != q.ready.BodyBytes():
+		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", length, q.ready.BodyBytes(), len(ready), bodyBytes)
+	case unacked != q.consumers.unacked || consumers != q.consumers.count:
+		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.consumers.unacked, q.consumers.count, unacked, consumers)
+	case q.settings.overflow == DropHead && q.settings.exceeds(length, bodyBytes):
+		return fmt.Sprintf("is over its limit with %d ready of %d bytes", length, bodyBytes)
+	case unsettled != length+held+q.deadLetters.len():
+		return fmt.Sprintf("%+v do not leave %d ready, %d held and %d dead letters", q.counters, length, held, q.deadLetters.len())
+	case q.ready.Bytes() < least || unsettled == 0 && q.ready.Bytes() != 0 || q.vhost.broker.memory.Used() < least:
+		return fmt.Sprintf("counts %d bytes of the broker's %d, for %d messages of %d", q.ready.Bytes(), q.vhost.broker.memory.Used(), unsettled, least)
 	}
 	return ""
 }

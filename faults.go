@@ -13,13 +13,13 @@ type Faults struct {
 	broker *Broker
 	armed  atomic.Bool // there is something to do to a publish
 
-	mu       sync.Mutex
-	refusals int
-	holds    []*hold
+	mu           sync.Mutex
+	refusals     int
+	withholdings []*withholding
 }
 
-// hold withholds the outcomes of some publishes until it is released.
-type hold struct {
+// withholding withholds the outcomes of some publishes until it is released.
+type withholding struct {
 	remaining int
 	released  chan struct{}
 }
@@ -29,19 +29,7 @@ func (b *Broker) Faults() *Faults { return &b.faults }
 
 // Block stops all publishers as if memory had run out, until unblock is called.
 func (f *Faults) Block(reason string) (unblock func()) {
-	reason = cmp.Or(reason, "blocked on purpose")
-	m := &f.broker.memory
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.blocks = append(m.blocks, &reason)
-	m.setBatchLocked()
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.blocks = slices.DeleteFunc(m.blocks, func(other *string) bool { return other == &reason })
-		m.setBatchLocked()
-		m.grantLocked()
-	}
+	return f.broker.memory.Block(cmp.Or(reason, "blocked on purpose"))
 }
 
 // NackNext makes the next n publishes whose outcome is reported fail with
@@ -57,10 +45,10 @@ func (f *Faults) NackNext(n int) {
 // queues, but holds back their outcomes, and all later ones of the same
 // channels, until release is called.
 func (f *Faults) WithholdConfirms(n int) (release func()) {
-	h := &hold{remaining: n, released: make(chan struct{})}
+	h := &withholding{remaining: n, released: make(chan struct{})}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.holds = append(f.holds, h)
+	f.withholdings = append(f.withholdings, h)
 	f.armLocked()
 	return func() {
 		f.mu.Lock()
@@ -69,9 +57,9 @@ func (f *Faults) WithholdConfirms(n int) (release func()) {
 	}
 }
 
-func (f *Faults) releaseLocked(h *hold) {
-	if i := slices.Index(f.holds, h); i >= 0 {
-		f.holds = slices.Delete(f.holds, i, i+1)
+func (f *Faults) releaseLocked(h *withholding) {
+	if i := slices.Index(f.withholdings, h); i >= 0 {
+		f.withholdings = slices.Delete(f.withholdings, i, i+1)
 		close(h.released)
 	}
 	f.armLocked()
@@ -79,23 +67,17 @@ func (f *Faults) releaseLocked(h *hold) {
 
 // Clear lifts all that Block, NackNext and WithholdConfirms have set.
 func (f *Faults) Clear() {
-	m := &f.broker.memory
-	m.mu.Lock()
-	m.blocks = nil
-	m.setBatchLocked()
-	m.grantLocked()
-	m.mu.Unlock()
-
+	f.broker.memory.UnblockAll()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.refusals = 0
-	for len(f.holds) > 0 {
-		f.releaseLocked(f.holds[0])
+	for len(f.withholdings) > 0 {
+		f.releaseLocked(f.withholdings[0])
 	}
 	f.armLocked()
 }
 
-func (f *Faults) armLocked() { f.armed.Store(f.refusals > 0 || len(f.holds) > 0) }
+func (f *Faults) armLocked() { f.armed.Store(f.refusals > 0 || len(f.withholdings) > 0) }
 
 // next returns what the faults do to one publish.
 func (f *Faults) next() outcome {
@@ -106,7 +88,7 @@ func (f *Faults) next() outcome {
 		f.armLocked()
 		return outcome{err: refusal(codeInternalError, ErrRefused, "the publish was refused on purpose")}
 	}
-	for _, h := range f.holds {
+	for _, h := range f.withholdings {
 		if h.remaining > 0 {
 			h.remaining--
 			return outcome{withheld: h.released}
@@ -122,12 +104,12 @@ func (f *Faults) Redeliver(q *Queue) int {
 	if q == nil {
 		return 0
 	}
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
-	count := q.unacked
-	for h := range q.holders.all {
-		if !h.autoAck {
-			h.releaseLocked(nil)
+	count := q.consumers.unacked
+	for u := range q.consumers.unackedSets.all {
+		if !u.autoAck {
+			u.requeueAllLocked(nil)
 		}
 	}
 	q.rebalanceLocked()
@@ -141,9 +123,9 @@ func (f *Faults) CancelConsumer(q *Queue, tag string) int {
 		return 0
 	}
 	var chosen []*Consumer
-	q.lock()
-	for h := range q.holders.all {
-		if c := h.consumer; c != nil && !c.stopping && cmp.Or(tag, c.tag) == c.tag {
+	q.mu.Lock()
+	for u := range q.consumers.unackedSets.all {
+		if c := u.consumer; c != nil && !c.stopping && cmp.Or(tag, c.tag) == c.tag {
 			chosen = append(chosen, c)
 		}
 	}

@@ -48,6 +48,11 @@ func publish(t testing.TB, q *warren.Queue, bodies ...string) {
 	}
 }
 
+func publishTransient(t testing.TB, q *warren.Queue, body string) {
+	t.Helper()
+	require.NoError(t, q.Publish(t.Context(), warren.Message{Body: []byte(body), DeliveryMode: warren.Transient}))
+}
+
 // get returns the next ready message, unsettled.
 func get(t testing.TB, q *warren.Queue) warren.Delivery {
 	t.Helper()

@@ -18,8 +18,8 @@ type recordID = journal.ID
 func (b *Broker) newJournal(s Store) *journal.Journal {
 	return journal.New(journal.Env{
 		Store: s, Clock: &b.clock, Logger: b.logger, ErrClosed: errBrokerClosed,
-		Retain:  func(*message.Packed) {},
-		Release: func(*message.Packed) {},
+		Retain:  b.memory.Retain,
+		Release: b.memory.Release,
 		WriteError: func(err error) error {
 			return refusal(codeInternalError, ErrStore, "the store cannot be written: %v", err).and(err)
 		},
@@ -29,24 +29,24 @@ func (b *Broker) newJournal(s Store) *journal.Journal {
 	})
 }
 
-// stores reports whether the queue's copy of p belongs on the disk. The sequence
+// stores reports whether the queue's copy of a message belongs on the disk. The sequence
 // number of such a copy is the id of its record.
-func (q *Queue) stores(p *message.Packed) bool { return q.storedAs != 0 && q.keeps(p) }
+func (q *Queue) stores(flags message.Flags) bool { return q.storedAs != 0 && q.keeps(flags) }
 
-// storeLocked returns a sequence number that sorts with the ids of the records.
-func (q *Queue) storeLocked(e backlog.Entry, shared bool) uint64 {
+// store returns a sequence number that sorts with the ids of the records.
+func (q *Queue) store(e backlog.Entry, flags message.Flags, shared bool) uint64 {
 	j := q.vhost.broker.journal
-	if q.keeps(e.Message) {
+	if q.keeps(flags) {
 		return j.Add(q.storedAs, e, shared)
 	}
 	return j.NextID()
 }
 
-// storedCopies counts the copies of p that are to go on the disk.
-func (r *route) storedCopies(p *message.Packed) int {
+// storedCopies counts the copies of a message that are to go on the disk.
+func (r *route) storedCopies(flags message.Flags) int {
 	count := len(r.delayers)
 	for _, q := range r.queues {
-		if q.stores(p) {
+		if q.stores(flags) {
 			count++
 		}
 	}

@@ -41,7 +41,7 @@ func TestPublishAndCommitWaitForTheDiskAndNothingElseDoes(t *testing.T) {
 		go func() { results <- ch.Commit(ended) }()
 		synctest.Wait()
 
-		publish(t, q, "transient")
+		publishTransient(t, q, "transient")
 		publishPersistent(t, must(b.DeclareQueue("not durable", nil)), "elsewhere")
 		require.NoError(t, get(t, q).Nack())
 		assert.Empty(t, results)
@@ -103,7 +103,7 @@ func TestAFailedWriteFailsThePublishAndLosesNothing(t *testing.T) {
 		err = q.Publish(t.Context(), persistent("refused"))
 		assert.ErrorIs(t, err, warren.ErrStore)
 		assert.NotErrorIs(t, err, warren.ErrUnconfirmed)
-		publish(t, q, "transient")
+		publishTransient(t, q, "transient")
 		assert.Equal(t, []string{"confirmed"}, waitingIn(d.crash().open(t), "q"))
 
 		d.fail(nil)
@@ -183,7 +183,7 @@ func TestCloseReportsWhatItCouldNotWriteAndOnlyWhatItDrops(t *testing.T) {
 	b := must(warren.Open(&warren.Options{Store: d, Logger: slog.New(slog.NewTextHandler(&log, nil))}))
 	q := must(b.DeclareQueue("q", durable))
 	publishPersistent(t, q, "acked", "kept")
-	publish(t, q, "dropped")
+	publishTransient(t, q, "dropped")
 	d.fail(errDiskFull)
 	require.NoError(t, get(t, q).Ack())
 

@@ -35,10 +35,13 @@ type Message struct {
 
 	ContentType     string
 	ContentEncoding string
-	DeliveryMode    uint8 // a Persistent message in a durable queue survives a restart
-	Priority        uint8 // counts in priority and quorum queues
-	CorrelationID   string
-	ReplyTo         string
+	// DeliveryMode says whether the message survives a restart in a durable queue.
+	// Through a plain handle it does unless it is [Transient]. Through a [Channel],
+	// as over AMQP, it does only if it is [Persistent].
+	DeliveryMode  uint8
+	Priority      uint8 // counts in priority and quorum queues
+	CorrelationID string
+	ReplyTo       string
 	// Expiration is how long the message may wait in a queue, rounded up to
 	// milliseconds. Zero is for ever; see also [Immediately]. A message expires
 	// only at the head of its queue, and never once it is prefetched.

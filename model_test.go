@@ -299,6 +299,7 @@ func (r *modelRun) publishOne(route modelRoute, ch *modelChannel) {
 		p.delay = modelPick[time.Duration](r, "delay", 0, 53, 211) * time.Millisecond
 	}
 	m := warren.Message{Body: []byte(p.body), Priority: uint8(p.priority), Expiration: max(p.ttl, 0), Delay: p.delay}
+	m.DeliveryMode = warren.Transient
 	if p.persistent {
 		m.DeliveryMode = warren.Persistent
 	}

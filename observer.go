@@ -166,6 +166,7 @@ func (all *observers) haveRoom(kind EventKind) bool {
 func (v *VirtualHost) observe(e Event, p *message.Packed) {
 	e.Time, e.VirtualHost = time.Now(), v.name
 	if p != nil {
+		p = p.Detached()
 		e.Exchange, e.RoutingKey, e.Delivery.message = p.Exchange(), p.Key(), p
 	}
 	for _, o := range v.broker.observers.current() {
@@ -183,12 +184,12 @@ func (v *VirtualHost) announce(e Event) {
 	}
 }
 
-func (h *holder) observe(kind EventKind, held backlog.Entry) {
-	e := Event{Kind: kind, Queue: h.queue.name, Delivery: Delivery{place: place{requeues: held.Requeues}}}
-	if h.consumer != nil {
-		e.Consumer = h.consumer.tag
+func (u *unackedSet) observe(kind EventKind, held backlog.Entry) {
+	e := Event{Kind: kind, Queue: u.queue.name, Delivery: Delivery{place: place{requeues: held.Requeues}}}
+	if u.consumer != nil {
+		e.Consumer = u.consumer.tag
 	}
-	h.queue.vhost.observe(e, held.Message)
+	u.queue.vhost.observe(e, held.Message)
 }
 
 func (o *Observer) record(e Event) {

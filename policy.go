@@ -100,6 +100,7 @@ func (v *VirtualHost) DeleteOperatorPolicy(name string) error {
 func (v *VirtualHost) replacePolicy(name string, operator bool, next *policy) (err error) {
 	j := v.broker.journal
 	defer j.AwaitDefinitions(&err)
+	defer v.runDeferredWork()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	old := v.policies.byID[policyID{name, operator}]

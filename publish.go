@@ -3,9 +3,13 @@ package warren
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
-	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
 )
 
 // Publish routes a message with the given routing key. If it returns nil, at
@@ -23,188 +27,335 @@ import (
 // With a [Store], a message that is to be kept is on the disk by the time that
 // Publish returns nil. That wait is not cut short by ctx.
 func (x *Exchange) Publish(ctx context.Context, key string, m Message) error {
-	if err := x.checkPublishable(); err != nil {
-		return err
-	}
-	p, err := x.compose(key, &m)
-	if err != nil {
-		return err
-	}
-	w := x.walk(p)
-	err = x.vhost.publish(ctx, p, w.route(), &m)
-	w.free()
-	return err
+	return x.publish(ctx, nil, key, &m)
 }
 
 // Publish is [Exchange.Publish] through the default exchange, with the queue's
 // name as the key.
 func (q *Queue) Publish(ctx context.Context, m Message) error {
-	if err := q.gone.err(); err != nil {
-		return err
-	}
-	x := q.vhost.defaultExchange
-	p, err := x.compose(q.name, &m)
-	if err != nil {
-		return err
-	}
-	if p.Has(message.HasOtherKeys) {
-		return x.Publish(ctx, q.name, m)
-	}
-	return q.vhost.publish(ctx, p, &route{queues: []*Queue{q}}, &m)
+	return q.vhost.defaultExchange.publish(ctx, q, q.name, &m)
 }
 
-func (x *Exchange) checkPublishable() error {
+// PublishBatch publishes messages in order, as [Exchange.Publish] does each, and
+// waits for the [Store] only once. It is no transaction: consumers see each message
+// as it arrives, and other publishers' may come between.
+//
+// It stops at the first failure, and returns how many messages before that were
+// published. The error is what Publish would have returned for messages[n], and
+// the later ones were not tried. The exception is [ErrUnconfirmed]: then n is 0,
+// and any of the messages may have been published.
+func (x *Exchange) PublishBatch(ctx context.Context, key string, messages []Message) (n int, err error) {
+	return x.publishBatch(ctx, nil, key, messages)
+}
+
+// PublishBatch is [Exchange.PublishBatch] through the default exchange, with the
+// queue's name as the key.
+func (q *Queue) PublishBatch(ctx context.Context, messages []Message) (n int, err error) {
+	return q.vhost.defaultExchange.publishBatch(ctx, q, q.name, messages)
+}
+
+// publish goes to the queue if that is not nil, and otherwise by the key.
+func (x *Exchange) publish(ctx context.Context, to *Queue, key string, m *Message) error {
+	p := newPublication()
+	o := p.publish(ctx, x, to, key, m)
+	p.free()
+	if o.late() {
+		return o.wait(ctx, x.vhost.broker)
+	}
+	return o.err
+}
+
+func (x *Exchange) publishBatch(ctx context.Context, to *Queue, key string, messages []Message) (n int, err error) {
+	p := newPublication()
+	var late []outcome
+	for err == nil && n < len(messages) {
+		o := p.publish(ctx, x, to, key, &messages[n])
+		p.reset()
+		err, o.err = o.err, nil
+		if err == nil {
+			n++
+		}
+		if o.late() && (len(late) == 0 || o != late[len(late)-1]) {
+			late = append(late, o)
+		}
+	}
+	p.free()
+	for _, o := range late {
+		if err := o.wait(ctx, x.vhost.broker); err != nil {
+			return 0, err
+		}
+	}
+	return n, err
+}
+
+// origin is who sends a message to its queues. It decides how a full queue answers.
+type origin uint8
+
+const (
+	fromPublisher      origin = iota
+	fromDeadLetter            // which is not told of a refusal
+	fromHeldDeadLetter        // which is tried again after one
+	fromDelay
+	fromReplay
+)
+
+// publication is one message on its way to its queues. Publications are pooled, and
+// a small message is copied straight into each queue's log, so it costs no allocation.
+type publication struct {
+	message.Contents
+	packed   *message.Packed // made on demand
+	origin   origin
+	overAMQP bool
+	later    *workList // takes the work that queues defer; if it is nil, they do that at once
+
+	source       *Exchange // or nil if the route is fixed
+	route        route
+	embedded     bool // each queue gets a copy, and not a reference
+	storedCopies int
+
+	// For a dead letter.
+	history     deathHistory
+	closesCycle bool    // some queue was left out for that
+	takenBy     *takers // or nil
+
+	only    [1]*Queue
+	walk    walk
+	scratch [512]byte // for the properties
+}
+
+// takers are the queues and delaying exchanges that have a copy of a message.
+type takers map[destination]struct{}
+
+var publications = sync.Pool{New: func() any { return new(publication) }}
+
+func newPublication() *publication { return publications.Get().(*publication) }
+
+// reset makes p ready for another message.
+func (p *publication) reset() {
+	if p.origin != fromPublisher {
+		p.origin, p.later, p.history, p.closesCycle, p.takenBy = fromPublisher, nil, "", false, nil
+	}
+	if p.source != nil {
+		p.walk.reset()
+	}
+	p.overAMQP = false
+	p.Contents, p.packed, p.source, p.route, p.only[0] = message.Contents{}, nil, nil, route{}, nil
+}
+
+func (p *publication) free() {
+	p.reset()
+	publications.Put(p)
+}
+
+func (p *publication) pack() *message.Packed {
+	if p.packed == nil {
+		p.packed = p.Pack()
+	}
+	return p.packed
+}
+
+// publish is a plain handle's, up to the wait for the outcome.
+func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key string, m *Message) outcome {
+	if err := x.composeInto(&p.Contents, p.scratch[:0], key, m); err != nil {
+		return outcome{err: cmp.Or(x.checkTarget(to), err)}
+	}
+	if m.DeliveryMode == 0 {
+		p.Flags |= message.Persistent
+	}
+	err := p.routeFrom(x, to)
+	switch {
+	case err != nil:
+		return outcome{err: err}
+	case m.ReplyTo == DirectReplyTo:
+		return outcome{err: errNoReplyConsumer}
+	}
+	b := x.vhost.broker
+	if p.storedCopies > 0 && b.journal.Err() != nil {
+		_ = b.journal.Flush().Wait() // the disk may have recovered; send sees the result
+		if err := p.routeFrom(x, to); err != nil {
+			return outcome{err: err}
+		}
+	}
+	if b.memory.Fits(p.cost()) || m.IgnoreMemoryLimit || ctx == private.IgnoreMemoryLimit {
+		return p.send(x.vhost, m.Optional, true)
+	}
+	reserved, err := b.reserve(ctx, nil, p.cost, func() error { return p.routeFrom(x, to) })
+	if err != nil {
+		return outcome{err: err}
+	}
+	defer b.memory.Give(reserved)
+	return p.send(x.vhost, m.Optional, true)
+}
+
+// checkTarget refuses a publish to x or, if that is not nil, to the queue.
+func (x *Exchange) checkTarget(to *Queue) error {
+	if to != nil {
+		return to.gone.err()
+	}
 	if err := x.gone.err(); err != nil || !x.internal {
 		return err
 	}
 	return forbidden("cannot publish to internal %s", x.resource())
 }
 
-// publish is the blocking publish: send, and wait for the outcome.
-func (v *VirtualHost) publish(ctx context.Context, p *message.Packed, r *route, m *Message) (err error) {
-	if m.ReplyTo == DirectReplyTo {
-		return errNoReplyConsumer
+func (p *publication) routeFrom(x *Exchange, to *Queue) error {
+	if err := x.checkTarget(to); err != nil {
+		return err
 	}
-	b := v.broker
-	if b.journal.Err() != nil && r.storedCopies(p) > 0 {
-		_ = b.journal.Flush().Wait() // the disk may have recovered; send sees the result
+	if to == nil || p.OtherKeys != "" {
+		return p.findRoute(x)
 	}
-	var reserved int64
-	if !m.IgnoreMemoryLimit {
-		if reserved, err = b.admit(ctx, costOf(p, r.copies()), nil); err != nil {
-			return err
-		}
-	}
-	o := v.send(p, r, m.Optional, true)
-	b.memory.give(reserved)
-	if o.late() {
-		return o.wait(ctx, b)
-	}
-	return o.err
-}
-
-// outcome is what became of a publish. It is not to be reported until its
-// receipts are in.
-type outcome struct {
-	err      error
-	withheld <-chan struct{}  // or nil
-	receipt  *journal.Receipt // or nil
-}
-
-func (o outcome) late() bool { return o.withheld != nil || o.receipt != nil }
-
-func (o outcome) wait(ctx context.Context, b *Broker) error {
-	if o.withheld != nil {
-		select {
-		case <-o.withheld:
-		case <-b.done:
-			return refusal(codeConnectionForced, ErrUnconfirmed, "the broker closed while it withheld the outcome of a publish").and(ErrClosed)
-		case <-ctx.Done():
-			return refusal(codeInternalError, ErrUnconfirmed, "the outcome of the publish is withheld: %v", ctx.Err()).and(ctx.Err())
-		}
-	}
-	return cmp.Or(o.receipt.Wait(), o.err)
-}
-
-// pending returns something that the outcome still waits for, or nil.
-func (o outcome) pending() <-chan struct{} {
-	switch {
-	case o.withheld != nil && !isClosed(o.withheld):
-		return o.withheld
-	case o.receipt != nil && !isClosed(o.receipt.Done()):
-		return o.receipt.Done()
-	}
+	p.routeTo(to)
 	return nil
 }
 
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
+func (p *publication) routeTo(q *Queue) {
+	p.only[0] = q
+	p.route.queues = p.only[:]
+	p.plan(q.vhost.broker)
 }
 
-// send puts a publisher's message, which has been admitted, in its queues. It
-// never waits. Faults, and a store that fails, refuse it only if somebody is to
-// hear the outcome.
-func (v *VirtualHost) send(p *message.Packed, r *route, optional, confirmed bool) (o outcome) {
+// findRoute asks x where p goes now, and leaves out where it has been.
+func (p *publication) findRoute(x *Exchange) error {
+	if p.source != nil {
+		p.walk.reset()
+	}
+	p.source, p.walk.overAMQP = x, p.overAMQP
+	err := p.walk.run(x, &p.Contents)
+	p.route = *p.walk.route()
+	if p.history != "" || p.takenBy != nil {
+		p.narrowRoute()
+	}
+	p.plan(x.vhost.broker)
+	return err
+}
+
+func (p *publication) narrowRoute() {
+	has := func(d destination) bool {
+		_, found := orZero(p.takenBy)[d]
+		return found
+	}
+	leftOut := func(q *Queue) bool {
+		isCycle := p.history.isCycle(q.name)
+		p.closesCycle = p.closesCycle || isCycle
+		return isCycle || has(destination{queue: q})
+	}
+	if slices.ContainsFunc(p.route.queues, leftOut) {
+		p.route.queues = slices.DeleteFunc(slices.Clone(p.route.queues), leftOut)
+	}
+	p.route.delayers = slices.DeleteFunc(slices.Clone(p.route.delayers), func(d *delayer) bool { return has(destination{exchange: d.exchange}) })
+}
+
+// plan decides the form in which the queues on the route get the message.
+func (p *publication) plan(b *Broker) {
+	p.storedCopies = 0
+	if b.journal != nil {
+		p.storedCopies = p.route.storedCopies(p.Flags)
+	}
+	p.embedded = p.storedCopies+len(p.route.delayers) == 0 && backlog.Embeds(p.Size(), len(p.route.queues))
+}
+
+// cost returns what p will add to the broker's memory.
+func (p *publication) cost() int64 { return backlog.Cost(p.Size(), p.route.copies(), p.embedded) }
+
+// send puts a publisher's message, which has room, in its queues. It never waits.
+// Faults, and a store that fails, refuse it only if somebody is to hear the outcome.
+func (p *publication) send(v *VirtualHost, optional, confirmed bool) (o outcome) {
 	b := v.broker
 	if confirmed && b.faults.armed.Load() {
 		o = b.faults.next()
 	}
-	awaitsDisk := confirmed && b.journal != nil && r.storedCopies(p) > 0
-	if awaitsDisk {
+	if confirmed && p.storedCopies > 0 {
 		o.err = cmp.Or(o.err, b.journal.Err())
 	}
 	if o.err != nil {
-		v.discard(p, "", ReasonRefused)
+		v.discard(p.pack(), "", ReasonRefused)
 		return o
 	}
 	if b.observers.want(EventPublished) {
-		v.observe(Event{Kind: EventPublished, Queues: r.queueNames()}, p)
+		v.observe(Event{Kind: EventPublished, Queues: p.route.queueNames()}, p.pack())
 	}
-	t := v.distribute(p, r, nil)
-	if awaitsDisk && t.accepted > 0 {
+	r := p.distribute()
+	if confirmed && r.stored && r.accepted > 0 {
 		o.receipt = b.journal.Flush()
 	}
 	switch {
-	case t.full != nil:
-		o.err = &QueueFullError{Queues: t.full}
-	case t.accepted > 0:
+	case r.full != nil:
+		o.err = &QueueFullError{Queues: r.full}
+	case r.accepted > 0:
 	case v.gone.err() != nil:
 		o.err = v.gone.err()
 	default:
-		v.discard(p, "", ReasonUnroutable)
+		v.discard(p.pack(), "", ReasonUnroutable)
 		if !optional {
-			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange()), p.Key())
+			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange), p.Key)
 		}
 	}
 	return o
 }
 
-// tally is what the queues on a route said.
-type tally struct {
+// reach is what the queues on a route said.
+type reach struct {
 	accepted int
 	full     []string
+	stored   bool
 }
 
-func (t tally) unroutable() bool { return t.accepted == 0 && t.full == nil }
+func (r reach) unroutable() bool { return r.accepted == 0 && r.full == nil }
 
-// distribute gives p to each queue on its route, one lock at a time. Where that
-// makes dead letters, they are routed at once or, if there is a work list,
-// their queues are added to it.
-func (v *VirtualHost) distribute(p *message.Packed, r *route, later *[]*Queue) (t tally) {
-	shared := v.broker.journal != nil && r.storedCopies(p) > 1
-	for _, q := range r.queues {
-		firstCopy := t.accepted == 0 && later == nil
-		if q.post(p, firstCopy) {
-			t.accepted++
-			continue
+// distribute gives p to each queue on its route, one lock at a time. If one has
+// been deleted since, another may have been bound in its place, so it routes again.
+func (p *publication) distribute() (r reach) {
+	if p.distributeOnce(&r) && p.source != nil {
+		p.distributeAgain(&r)
+	}
+	return r
+}
+
+func (p *publication) distributeAgain(r *reach) {
+	kept := p.takenBy
+	tried := maps.Clone(orZero(kept))
+	for stale := true; stale; stale = p.distributeOnce(r) {
+		for _, q := range p.route.queues {
+			insert(&tried, destination{queue: q}, struct{}{})
 		}
-		q.mu.Lock()
-		switch {
-		case q.post(p, firstCopy): // another publisher has just opened the inbox
-			t.accepted++
-		case q.gone.err() != nil:
-		case q.enqueueLocked(p, shared):
-			if t.accepted++; firstCopy {
-				q.firstCopies++
-			}
-		default:
-			t.full = append(t.full, q.name)
+		for _, d := range p.route.delayers {
+			insert(&tried, destination{exchange: d.exchange}, struct{}{})
 		}
-		if later == nil {
-			q.unlock()
-		} else if q.unlockLeavingDead() {
-			*later = append(*later, q)
+		p.takenBy, p.packed = &tried, nil // the store tells a shared message by its address
+		_ = p.findRoute(p.source)         // which leaves no route if it fails
+		p.takenBy = kept
+	}
+}
+
+// distributeOnce reports whether part of the route had gone.
+func (p *publication) distributeOnce(r *reach) (stale bool) {
+	r.stored = r.stored || p.storedCopies > 0
+	for _, q := range p.route.queues {
+		switch q.enqueue(p, r.accepted == 0 && (p.origin == fromPublisher || p.origin == fromDelay)) {
+		case accepted:
+			r.accepted++
+			p.takenBy.add(destination{queue: q})
+		case refusedAsFull:
+			r.full = append(r.full, q.name)
+		case deleted:
+			stale = true
 		}
 	}
-	for _, d := range r.delayers {
-		if d.hold(p, shared) {
-			t.accepted++
+	for _, d := range p.route.delayers {
+		if d.add(p.pack(), p.storedCopies > 1) {
+			r.accepted++
+			p.takenBy.add(destination{exchange: d.exchange})
+		} else {
+			stale = true
 		}
 	}
-	return t
+	return stale
+}
+
+// add does nothing to a nil set.
+func (t *takers) add(d destination) {
+	if t != nil {
+		insert(t, d, struct{}{})
+	}
 }

@@ -5,8 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warren/warren/internal/backoff"
-	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/backlog"
 )
 
 // Queue holds messages until they are consumed and settled. It is safe for
@@ -14,44 +13,38 @@ import (
 //
 // A queue has no goroutine: whoever publishes or settles does the dispatch.
 type Queue struct {
-	mu        backoff.Mutex
-	chores    bool // unlock has more to do than unlock
-	settings  *settings
-	ready     readyList
-	length    int   // of ready
-	bodyBytes int64 // in ready
-	sequence  uint64
-	storedAs  recordID // never changes
-	rotation  rotation
-	waiters   waiters
-	unacked   int
-	tab
-	counters    Counters
-	firstCopies uint64 // publishes of which this queue was the first to take a copy
+	// mu is the lock of the queue's head, and guards all that has no other comment.
+	// While messages are waiting, publishers append at the tail without it: see
+	// queue_dispatch.go. There are two ways to take it:
+	//
+	//   - mu.Lock is enough to settle, dispatch and change the consumers.
+	//   - lockBothEnds also closes the tail, so that the backlog is all there is
+	//     and the settings may change.
+	//
+	// A change can leave work that needs other locks. So there are three ways to let go:
+	//
+	//   - unlock then does that work.
+	//   - unlockInto adds it to a list, for a caller that has more to do first.
+	//   - mu.Unlock is for a caller that has changed nothing.
+	mu              sync.Mutex
+	hasDeferredWork bool
+	autoDeleteDue   bool   // an auto-delete queue has lost its last consumer
+	refusing        bool   // a queue with a soft limit has gone over it
+	endReason       Reason // for the messages of a queue that is gone
+	ready           backlog.Backlog
+	consumers       consumerSet
+	counters        queueCounters
+	deadLetters     *deadLetters // made on first use
+	timers          queueTimers
+	drained         chan struct{} // closed to wake Drain
 
-	holders       holderList
-	getter        *holder // of the deliveries from Get and Next
-	consumers     int
-	everConsumers uint64
-	exclusive     *Consumer // the only one allowed
-	active        *Consumer // the only one served, with singleActive
-	orphaned      bool      // an auto-delete queue has lost its last consumer
-	refusing      bool      // a quorum queue is over its limit
-	endReason     Reason
-	dead          []deadLetter
-	dying         int // dead letters that are not yet in their next queues
-	drained       chan struct{}
-	expiry        clock.Alarm
-	lease         clock.Alarm
-	usedAt        clock.Instant
-	absorbed      Counters // the part that is in the broker's totals
-
-	burying sync.Mutex // keeps dead letters in order; taken before mu
-	gone    tombstone
-	inbox   atomic.Pointer[inbox] // nil while it is closed; set under mu
-
-	vhost *VirtualHost
-	name  string
+	// Publishers read the rest, so it is apart from what each ack writes.
+	tail     atomic.Pointer[backlog.Tail] // nil or closed unless messages are waiting
+	settings *settings                    // changes only under lockBothEnds
+	gone     tombstone
+	storedAs recordID // never changes, and neither do the next three
+	vhost    *VirtualHost
+	name     string
 	queueSpec
 
 	// Guarded by vhost.mu.
@@ -59,8 +52,18 @@ type Queue struct {
 	policy, operatorPolicy *policy
 }
 
+func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
+	q := &Queue{vhost: v, name: name, queueSpec: spec, settings: &defaultSettings}
+	order := backlog.Order{TwoPriorities: spec.traits.TwoPriorities}
+	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok {
+		order.MaxPriority = uint8(max(highest, 1)) // RabbitMQ reads 0 as 1
+	}
+	q.ready.Init(v.broker.memory, order)
+	return q
+}
+
 func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error) {
-	q := &Queue{vhost: v, name: name, queueSpec: spec, ready: newBacklog(spec)}
+	q := newQueue(v, name, spec)
 	if err := spec.owner.adopt(q); err != nil {
 		return nil, err
 	}
@@ -68,7 +71,7 @@ func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error
 		v.broker.save(&q.storedAs, q)
 	}
 	q.choosePoliciesLocked()
-	v.broker.memory.countQueues(1)
+	v.broker.memory.AddAccounts(1)
 	v.queues.Set(name, q)
 	q.announce("queue declared")
 	return q, nil
@@ -85,6 +88,17 @@ func (q *Queue) announce(change string) {
 	}
 }
 
+// configure puts new settings in force. Messages keep the deadlines they have. The
+// caller holds the virtual host's lock, and afterwards calls its runDeferredWork.
+func (q *Queue) configure(s *settings) {
+	q.lockBothEnds()
+	defer q.unlockInto(&q.vhost.deferred)
+	q.settings = s
+	q.touchLocked()
+	q.retryDeadLettersLocked()
+	q.rebalanceLocked()
+}
+
 // Purge discards the ready messages, and returns how many there were. Unacked
 // ones are not affected.
 func (q *Queue) Purge() (int, error) {
@@ -96,23 +110,22 @@ func (q *Queue) Purge() (int, error) {
 }
 
 func (q *Queue) purge() (int, error) {
-	q.lock()
+	q.lockBothEnds()
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
 		return 0, err
 	}
-	count := q.discardReadyLocked(ReasonPurged)
-	q.ready = newBacklog(q.queueSpec) // a quorum queue starts counting its turns afresh
-	return count, nil
+	defer q.ready.ResetTurns()
+	return q.discardReadyLocked(ReasonPurged), nil
 }
 
 func (q *Queue) discardReadyLocked(reason Reason) int {
-	count := q.length
-	for q.length > 0 {
-		q.discardLocked(q.popLocked(), reason)
+	count := q.ready.Len()
+	for range count {
+		q.discardLocked(q.ready.Pop(), reason)
 	}
-	q.expiry.Clear()
-	q.relentLocked()
+	q.timers.messageExpiry.Clear()
+	q.resumeBelowLowWaterLocked()
 	return count
 }
 
@@ -129,28 +142,34 @@ func (q *Queue) Delete(options *DeleteOptions) (ready int, err error) {
 			return q.noConditionalDelete("if-unused")
 		case q.traits.NoConditionalDelete && o.IfEmpty:
 			return q.noConditionalDelete("if-empty")
-		case o.IfEmpty && q.length > 0:
+		case o.IfEmpty && q.ready.Len() > 0:
 			return conflict("%s not empty", q.resource())
-		case o.IfUnused && q.consumers > 0:
+		case o.IfUnused && q.consumers.count > 0:
 			return conflict("%s in use", q.resource())
 		}
 		return nil
 	})
 }
 
-// deleteIf deletes the queue unless check, which runs under its lock, objects.
+func (q *Queue) noConditionalDelete(flag string) error {
+	return notImplemented("cannot delete %s. queue.delete operations with %s flag set are not supported by quorum queues", q.resource(), flag)
+}
+
+// deleteIf deletes the queue unless check, which runs under its lock, returns an error.
 func (q *Queue) deleteIf(check func() error) (int, error) {
 	v := q.vhost
+	var later workList
+	defer later.run()
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	q.lock()
+	q.lockBothEnds()
 	if err := cmp.Or(q.gone.err(), check()); err != nil {
 		q.mu.Unlock()
 		return 0, err
 	}
 	v.broker.journal.DeleteDefinition(q.storedAs)
 	count := q.shutLocked(notFound(q.resource()), ReasonQueueDeleted)
-	q.unlock()
+	q.unlockInto(&later)
 	v.queues.Delete(q.name)
 	q.incoming.removeAllLocked()
 	q.owner.disown(q)
@@ -158,8 +177,8 @@ func (q *Queue) deleteIf(check func() error) (int, error) {
 	return count, nil
 }
 
-// drop is the broker's own delete, which is content if the queue is gone or if
-// unwanted, which runs under its lock, finds that it is wanted after all.
+// drop is the broker's own delete. It does nothing if the queue is gone, or if
+// unwanted, which may be nil and runs under the queue's lock, returns false.
 func (q *Queue) drop(unwanted func() bool) {
 	_, _ = q.deleteIf(func() error {
 		if unwanted != nil && !unwanted() {
@@ -173,81 +192,73 @@ func (q *Queue) drop(unwanted func() bool) {
 func (q *Queue) shutLocked(cause error, reason Reason) int {
 	// Cancel promises that what was delivered can still be settled, even if it
 	// takes an auto-delete queue with it.
-	spareHolders := q.autoDelete && q.everConsumers > 0 && q.consumers == 0 && reason == ReasonQueueDeleted
+	spareUnacked := q.autoDelete && q.consumers.ever > 0 && q.consumers.count == 0 && reason == ReasonQueueDeleted
 	q.gone.set(cause)
-	q.endReason, q.chores = reason, true
+	q.endReason, q.hasDeferredWork = reason, true
 	count := q.discardReadyLocked(reason)
-	q.lease.Clear()
-	q.waiters.failAll(cause)
-	if !spareHolders {
+	q.discardDeadLettersLocked()
+	q.timers.queueExpiry.Clear()
+	q.consumers.waiters.failAll(cause)
+	if !spareUnacked {
 		q.evictLocked(cause)
 	}
-	q.vhost.broker.memory.countQueues(-1)
+	q.vhost.broker.memory.AddAccounts(-1)
 	return count
 }
 
 // evictLocked ends the consumers and takes back what plain handles hold. What a
 // channel holds comes back when the channel settles it.
 func (q *Queue) evictLocked(cause error) (pending []<-chan struct{}) {
-	for h := range q.holders.all {
+	for u := range q.consumers.unackedSets.all {
 		switch {
-		case h.consumer != nil:
-			if done := h.consumer.stopLocked(cause, h.channel == nil); done != nil {
+		case u.consumer != nil:
+			if done := u.consumer.stopLocked(cause, u.channel == nil); done != nil {
 				pending = append(pending, done)
 			}
-		case h.channel == nil:
-			h.ended, h.revoked, q.getter = true, cause, nil
-			h.releaseLocked(nil)
+		case u.channel == nil:
+			u.ended, u.revoked, q.consumers.gets = true, cause, nil
+			u.requeueAllLocked(nil)
 			q.rebalanceLocked()
 		}
 	}
 	return pending
 }
 
-// unlock releases the queue's lock, and then does what the work under it left
-// to be done without it.
+func (q *Queue) lockBothEnds() {
+	q.mu.Lock()
+	q.closeTailLocked()
+}
+
 func (q *Queue) unlock() {
-	if !q.chores {
+	if !q.hasDeferredWork {
 		q.mu.Unlock()
 		return
 	}
-	q.unlockAndTidy()
+	q.unlockAndWork()
 }
 
-func (q *Queue) unlockAndTidy() {
-	orphaned := q.orphaned
-	q.orphaned = false
-	if q.unlockLeavingDead() {
-		q.buryAll()
-	}
-	if orphaned {
-		q.drop(func() bool { return q.consumers == 0 })
-	}
+func (q *Queue) unlockAndWork() {
+	var later workList
+	q.unlockInto(&later)
+	later.run()
 }
 
-// unlockLeavingDead is unlock for a caller that will itself bury the queue's
-// dead letters, if it reports that there are any.
-func (q *Queue) unlockLeavingDead() bool {
+func (q *Queue) unlockInto(later *workList) {
+	defer q.mu.Unlock()
+	if !q.hasDeferredWork {
+		return
+	}
 	if q.drained != nil && !q.busyLocked() {
 		wake(&q.drained)
 	}
 	gone := q.gone.err() != nil
 	if gone {
-		q.release(&q.vhost.broker.memory, 0)
-		q.vhost.broker.totals.absorbLocked(q)
+		q.vhost.broker.totals.add(&q.counters)
 	}
-	q.chores = gone || q.drained != nil
-	// The end of a queue waits for those that a timer is still burying.
-	hasDead := len(q.dead) > 0 || gone && q.dying > 0
-	q.mu.Unlock()
-	return hasDead
-}
-
-// configure puts new settings in force. Messages keep the deadlines they have.
-func (q *Queue) configure(s *settings) {
-	q.lock()
-	defer q.unlock()
-	q.settings = s
-	q.touchLocked()
-	q.rebalanceLocked()
+	work := deferredWork{queue: q, autoDelete: q.autoDeleteDue}
+	work.deadLetters, work.routedByOther = q.claimDeadLettersLocked()
+	if work != (deferredWork{queue: q}) {
+		*later = append(*later, work)
+	}
+	q.hasDeferredWork, q.autoDeleteDue = gone || q.drained != nil, false
 }

@@ -24,7 +24,7 @@ type recovery struct {
 }
 
 type requeued struct {
-	into readyList
+	into *Queue
 	backlog.Entry
 }
 
@@ -36,22 +36,26 @@ func (b *Broker) recover(s Store) error {
 		return loadError(err)
 	}
 	for _, turn := range slices.Sorted(maps.Keys(r.requeues)) {
-		r.requeues[turn].into.requeue(r.requeues[turn].Entry)
+		r.requeues[turn].into.ready.Requeue(r.requeues[turn].Entry)
 	}
 	b.journal = j
 	if isNew {
 		b.saveDefaults() // while no alarm can start a write, so that they are written together
 	}
 	b.clock.Muted = false
+	var later workList
 	for q := range b.queues { // all make room before any dead letter moves
-		q.lock()
+		q.lockBothEnds()
 		q.expireLocked()
-		q.unlockLeavingDead()
+		q.unlockInto(&later)
 	}
+	later.run()
 	for v := range b.vhosts.All() {
 		for q := range v.queues.All() {
-			q.buryAll()
-			q.configure(q.settings)
+			q.lockBothEnds()
+			q.touchLocked()
+			q.rebalanceLocked()
+			q.unlock()
 		}
 		for x := range v.exchanges.All() {
 			if x.delayer != nil {
@@ -198,20 +202,19 @@ func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
 	if e.Deadline != 0 {
 		e.Deadline = clock.Earlier(e.Deadline, cmp.Or(s.Latest, r.latestDeadline(q, e.Message)))
 	}
-	if s.DeadReason != 0 {
-		q.restoreDeadLetter(e, Reason(s.DeadReason))
-		return
-	}
 	q.counters.Enqueued++
-	q.charge(&q.vhost.broker.memory, e.Message)
-	q.enteredLocked(e)
-	switch lanes, _ := q.ready.(*quorumLanes); {
-	case e.Requeues == 0 || lanes == nil:
-		q.ready.push(e)
+	switch {
+	case s.DeadReason != 0:
+		q.ready.Adopt(e)
+		q.deadLetterLocked(e, Reason(s.DeadReason))
+	case e.Requeues == 0 || !q.traits.CountsDeliveries:
+		q.ready.Append(nil, e)
 	case s.Turn == 0:
-		lanes.normal.Push(e)
+		q.ready.Adopt(e)
+		q.ready.RequeueAtBack(e)
 	default:
-		insert(&r.requeues, s.Turn, requeued{lanes, e})
+		q.ready.Adopt(e)
+		insert(&r.requeues, s.Turn, requeued{q, e})
 	}
 }
 
@@ -225,11 +228,4 @@ func (r *recovery) latestDeadline(q *Queue, p *message.Packed) (latest clock.Ins
 		latest = clock.Earlier(latest, r.startedAt.Add(ttl))
 	}
 	return latest
-}
-
-// restoreDeadLetter takes back a message that had died, and had not yet reached its target.
-func (q *Queue) restoreDeadLetter(e backlog.Entry, reason Reason) {
-	q.counters.Enqueued++
-	q.charge(&q.vhost.broker.memory, e.Message)
-	q.deadLetterLocked(e, reason)
 }

@@ -31,7 +31,7 @@ func survivorsOf(b *warren.Broker) survivors {
 	s := survivors{b.Snapshot().VirtualHosts, b.Users(), b.Permissions(), map[string][]string{}}
 	for _, v := range s.VirtualHosts {
 		for i, info := range v.Queues {
-			v.Queues[i].Counters = warren.Counters{}
+			v.Queues[i].Counters, v.Queues[i].Bytes = warren.Counters{}, 0
 			q := must(must(b.VirtualHost(v.Name)).Queue(info.Name))
 			for d, ok, _ := q.Get(); ok; d, ok, _ = q.Get() {
 				s.Messages[v.Name+" "+info.Name] = append(s.Messages[v.Name+" "+info.Name], fmt.Sprintf("%s %s %+v", d.Exchange(), d.RoutingKey(), d.Message()))
@@ -242,7 +242,7 @@ func useAtRandom(t *rapid.T, d *disk, b *warren.Broker) map[string]span {
 			require.NoError(t, q.Publish(t.Context(), m))
 			safe[string(m.Body)] = span{len(d.crash().log), math.MaxInt}
 		case step == 2:
-			require.NoError(t, q.Publish(t.Context(), text("transient")))
+			require.NoError(t, q.Publish(t.Context(), warren.Message{Body: []byte("transient"), DeliveryMode: warren.Transient}))
 		case step == 3:
 			d.fail(errDiskFull)
 			time.Sleep(time.Second)

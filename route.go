@@ -31,14 +31,6 @@ type walk struct {
 
 var walks = sync.Pool{New: func() any { return new(walk) }}
 
-// walk finds where p goes from x. The caller frees the result.
-func (x *Exchange) walk(p *message.Packed) *walk {
-	w := walks.Get().(*walk)
-	w.own = p.Unpack()
-	_ = w.run(x, &w.own)
-	return w
-}
-
 // run finds where c goes from x. It may call a user's [Router], so the caller
 // holds no lock. After an error the route is empty, and a Router's is logged.
 func (w *walk) run(x *Exchange, c *message.Contents) error {

@@ -32,7 +32,10 @@ type delayedRetry struct {
 	least, most      time.Duration
 }
 
-const noLimit = -1
+const (
+	noLimit              = -1
+	defaultDeliveryLimit = 20
+)
 
 var defaultSettings = settings{
 	maxLength: noLimit, maxBytes: noLimit, overflow: DropHead, deliveryLimit: noLimit,

@@ -26,7 +26,7 @@ type Totals struct {
 	// Discards counts all that the broker dropped, in a queue or before any.
 	Discards map[Reason]uint64
 	// Memory is what counts towards the memory limit. Far below the limit it
-	// includes a little that queues have set aside.
+	// includes a little room that queues with messages have set aside.
 	Memory int64
 	// Blocked reports whether publishers are waiting for memory, or would have to.
 	Blocked bool
@@ -119,12 +119,12 @@ func (b *Broker) Snapshot() Snapshot {
 func (b *Broker) Totals() Totals {
 	var t Totals
 	for q := range b.queues {
-		q.lock()
+		q.mu.Lock()
 		s := q.statsLocked()
-		b.totals.absorbLocked(q)
+		b.totals.add(&q.counters)
 		q.unlock()
 		t.Ready, t.Unacked, t.Consumers = t.Ready+s.Ready, t.Unacked+s.Unacked, t.Consumers+s.Consumers
-		t.Bytes += s.Bytes
+		t.DeadLetters, t.Bytes = t.DeadLetters+s.DeadLetters, t.Bytes+s.Bytes
 	}
 	t.Counters, t.Published = b.totals.read()
 	for reason := range b.totals.discarded {
@@ -132,7 +132,8 @@ func (b *Broker) Totals() Totals {
 			insert(&t.Discards, Reason(reason), count)
 		}
 	}
-	t.Memory, t.Blocked = b.memory.state()
+	t.Memory = b.memory.Used()
+	t.Blocked, _ = b.memory.Blocked()
 	return t
 }
 
@@ -211,14 +212,14 @@ func (q *Queue) Info() QueueInfo {
 	info.EffectivePolicy = q.effectivePolicyLocked().Decode()
 	q.vhost.mu.Unlock()
 
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
-	info.QueueStats, info.ReadyBodyBytes = q.statsLocked(), q.bodyBytes
+	info.QueueStats, info.ReadyBodyBytes = q.statsLocked(), q.ready.BodyBytes()
 	info.DeadLetterExchange = optionalText(q.settings.deadLetterExchange)
 	info.DeadLetterRoutingKey = optionalText(q.settings.deadLetterKey)
-	for h := range q.holders.all {
-		if h.consumer != nil || h.held > 0 {
-			info.Holders = append(info.Holders, h.describeLocked())
+	for u := range q.consumers.unackedSets.all {
+		if u.consumer != nil || u.count > 0 {
+			info.Holders = append(info.Holders, u.describeLocked())
 		}
 	}
 	return info
@@ -232,41 +233,26 @@ func optionalText(v field.Value) *string {
 	return &text
 }
 
-func (h *holder) describeLocked() HolderInfo {
-	info := HolderInfo{AutoAck: h.autoAck}
-	if !h.autoAck {
-		info.Unacked = h.held
+func (u *unackedSet) describeLocked() HolderInfo {
+	info := HolderInfo{AutoAck: u.autoAck}
+	if !u.autoAck {
+		info.Unacked = u.count
 	}
-	if ch := h.channel; ch != nil {
+	if ch := u.channel; ch != nil {
 		info.Connection, info.Channel = ch.connection.options.Label, ch.number
 	}
-	if c := h.consumer; c != nil {
+	if c := u.consumer; c != nil {
 		info.Tag, info.Prefetch, info.Priority = c.tag, c.prefetch, int(c.priority)
-		info.Consuming, info.Active, info.Exclusive = !c.ended, c.served, h.queue.exclusive == c
+		info.Consuming, info.Active, info.Exclusive = !c.ended, c.served, u.queue.consumers.exclusive == c
 	}
 	return info
-}
-
-// Peek returns up to n ready messages, the next to leave first, and disturbs
-// nothing. They can be read, but not settled.
-func (q *Queue) Peek(n int) ([]Delivery, error) {
-	q.lock()
-	defer q.mu.Unlock()
-	if err := cmp.Or(q.gone.err(), checkNotNegative("n", n)); err != nil {
-		return nil, err
-	}
-	var peeked []Delivery
-	for _, e := range q.ready.first(n) {
-		peeked = append(peeked, Delivery{message: e.Message, place: place{requeues: e.Requeues}})
-	}
-	return peeked, nil
 }
 
 // Info describes the connection and its channels.
 func (c *Connection) Info() ConnectionInfo {
 	info := ConnectionInfo{
 		Label: c.options.Label, VirtualHost: c.vhost.name, User: c.user,
-		Properties: c.properties.Decode(), Opened: c.opened, Blocked: c.blocked.Load() > 0,
+		Properties: c.properties.Decode(), Opened: c.opened, Blocked: c.blocked.isBlocked(),
 	}
 	c.mu.Lock()
 	channels := c.channelsLocked()
@@ -283,7 +269,7 @@ func (ch *Channel) describe() ChannelInfo {
 	mode := ch.mode.Load()
 	return ChannelInfo{
 		Number: ch.number, Confirm: mode == confirmMode, Transactional: mode == transactionMode,
-		Consumers: len(ch.consumers), Unacked: len(ch.tags.claims) - ch.tags.holes + len(ch.tx.claims),
+		Consumers: len(ch.consumers), Unacked: len(ch.tags.acks) - ch.tags.holes + len(ch.tx.acks),
 		Unconfirmed: int(ch.published - ch.reported), Uncommitted: len(ch.tx.publishes), SharedPrefetch: ch.shared.limit,
 	}
 }

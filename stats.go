@@ -67,16 +67,18 @@ func (c *Counters) addChange(before, after Counters) {
 
 // QueueStats are a queue's state at one moment.
 type QueueStats struct {
-	Ready     int // messages that wait for a consumer
-	Unacked   int // messages that are delivered or prefetched, and must be settled
-	Consumers int
-	Bytes     int64 // of all its messages, with their overhead
+	Ready   int // messages that wait for a consumer
+	Unacked int // messages that are delivered or prefetched, and must be settled
+	// DeadLetters have died here, and wait for their next queue to take them.
+	DeadLetters int
+	Consumers   int
+	Bytes       int64 // of all its messages, with their overhead
 	Counters
 }
 
 // Stats returns the queue's state. That of a deleted queue is zero.
 func (q *Queue) Stats() QueueStats {
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
 	return q.statsLocked()
 }
@@ -85,8 +87,11 @@ func (q *Queue) statsLocked() QueueStats {
 	if q.gone.err() != nil && q.name != DirectReplyTo {
 		return QueueStats{}
 	}
-	q.reapAllLocked()
-	return QueueStats{Ready: q.length, Unacked: q.unacked, Consumers: q.consumers, Bytes: q.bytes, Counters: q.counters}
+	q.ackAllReceivedLocked()
+	return QueueStats{
+		Ready: q.ready.Len(), Unacked: q.consumers.unacked, Consumers: q.consumers.count, DeadLetters: q.deadLetters.len(),
+		Bytes: q.ready.Bytes(), Counters: q.counters.Counters,
+	}
 }
 
 // totals are the broker's counts. Those of a queue are added only when somebody
@@ -99,13 +104,25 @@ type totals struct {
 	firstCopies uint64
 }
 
-// absorbLocked adds what a queue has counted since the last time.
-func (t *totals) absorbLocked(q *Queue) {
+// queueCounters are one queue's, and its lock guards them.
+type queueCounters struct {
+	Counters
+	firstCopies uint64   // publishes of which this queue was the first to take a copy
+	totalled    Counters // the part that is in the broker's totals
+}
+
+// unsettled counts the messages that have entered the queue and not left it.
+func (c *queueCounters) unsettled() int {
+	return int(c.Enqueued - c.Acked - c.DeadLettered - c.Discarded)
+}
+
+// add takes in what a queue has counted since the last time.
+func (t *totals) add(c *queueCounters) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.counters.addChange(q.absorbed, q.counters)
-	t.firstCopies += q.firstCopies
-	q.absorbed, q.firstCopies = q.counters, 0
+	t.counters.addChange(c.totalled, c.Counters)
+	t.firstCopies += c.firstCopies
+	c.totalled, c.firstCopies = c.Counters, 0
 }
 
 func (t *totals) read() (_ Counters, published uint64) {

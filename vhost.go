@@ -41,6 +41,7 @@ type VirtualHost struct {
 	queues    index.Map[Queue]
 	options   VirtualHostOptions
 	policies  policySet
+	deferred  workList // for runDeferredWork
 	gone      tombstone
 }
 
@@ -193,6 +194,7 @@ func (v *VirtualHost) Delete() (err error) {
 
 // shut ends everything in the virtual host. Its handles then give cause.
 func (v *VirtualHost) shut(cause error, reason Reason) {
+	defer v.runDeferredWork()
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.gone.set(cause)
@@ -210,9 +212,9 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 	}
 	for q := range v.queues.All() {
 		j.DeleteDefinition(q.storedAs)
-		q.lock()
+		q.lockBothEnds()
 		q.shutLocked(cause, reason)
-		q.unlock()
+		q.unlockInto(&v.deferred)
 		v.queues.Delete(q.name)
 	}
 }

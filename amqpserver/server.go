@@ -186,6 +186,15 @@ func (s *Server) stop(end func(*connection)) (err error) {
 	for l := range listeners {
 		err = errors.Join(err, (*l).Close())
 	}
+	var sessions []*warren.Connection
+	for _, c := range connections {
+		c.mu.Lock()
+		if c.opened {
+			sessions = append(sessions, c.session)
+		}
+		c.mu.Unlock()
+	}
+	s.broker.DisconnectAll(sessions)
 	for _, c := range connections {
 		end(c)
 	}

@@ -12,14 +12,16 @@ import (
 // transaction is what a channel has been told since its last commit or rollback.
 type transaction struct {
 	publishes []postponed
-	claims    []claim
+	acks      []pendingAck
 }
 
 // postponed is a publish that has been checked and routed, as RabbitMQ does
-// before the commit. It counts towards the memory limit.
+// before the commit. It counts towards the memory limit, with all the copies that
+// the commit will make.
 type postponed struct {
-	Message  *message.Packed
-	route    *route
+	message  *message.Packed
+	route    route
+	cost     int64
 	optional bool
 }
 
@@ -48,19 +50,46 @@ func (p postponed) lost() error {
 // Transact makes the channel transactional, for good: its publishes and
 // settlements take effect at [Channel.Commit], and vanish at [Channel.Rollback]
 // or Close. It returns [ErrConflict] if the channel is in confirm mode.
+//
+// A publish that could find room only after the commit gives [ErrMemoryLimit].
 func (ch *Channel) Transact() error {
 	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
 }
 
-func (ch *Channel) postpone(p *message.Packed, r *route, optional bool) error {
+func (ch *Channel) postpone(p *publication, optional bool) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if err := ch.gone.err(); err != nil {
 		return err
 	}
-	ch.vhost.broker.memory.take(sizeOf(p))
-	ch.tx.publishes = append(ch.tx.publishes, postponed{p, &route{slices.Clone(r.queues), r.delayers}, optional})
+	cost := p.costOnChannel(transactionMode)
+	ch.vhost.broker.memory.Take(cost)
+	ch.connection.uncommitted.Add(cost)
+	ch.tx.publishes = append(ch.tx.publishes, postponed{p.pack(), route{slices.Clone(p.route.queues), slices.Clone(p.route.delayers)}, cost, optional})
 	return nil
+}
+
+// forget stops counting a publish that was committed or rolled back.
+func (ch *Channel) forget(p postponed) {
+	ch.connection.uncommitted.Add(-p.cost)
+	ch.vhost.broker.memory.Give(p.cost)
+}
+
+// commit carries out one publish.
+func (ch *Channel) commit(stored postponed) outcome {
+	defer ch.forget(stored)
+	p := newPublication()
+	defer p.free()
+	p.Contents, p.packed, p.route = stored.message.Unpack(), stored.message, stored.route
+	p.plan(ch.vhost.broker)
+	lost := stored.lost()
+	o := p.send(ch.vhost, stored.optional, true)
+	o.err = cmp.Or(lost, unlessLateReply(&p.Contents, o.err))
+	if errors.Is(o.err, ErrUnroutable) {
+		ch.report(p, outcome{err: o.err}, false)
+		o.err = nil
+	}
+	return o
 }
 
 func (ch *Channel) checkTransactional() error {
@@ -92,23 +121,17 @@ func (ch *Channel) Commit(ctx context.Context) error {
 
 	b := ch.vhost.broker
 	var outcomes []outcome
-	for _, p := range tx.publishes {
-		lost := p.lost()
-		o := ch.vhost.send(p.Message, p.route, p.optional, true)
-		if o.err = cmp.Or(lost, unlessLateReply(p.Message, o.err)); errors.Is(o.err, ErrUnroutable) {
-			ch.report(p.Message, outcome{err: o.err}, false)
-			o.err = nil
-		}
-		outcomes = append(outcomes, o)
-		b.memory.give(sizeOf(p.Message))
+	for i, p := range tx.publishes {
+		outcomes = append(outcomes, ch.commit(p))
+		tx.publishes[i] = postponed{}
 	}
 	if slices.ContainsFunc(outcomes, func(o outcome) bool { return errors.Is(o.err, ErrStore) }) {
-		for i := range tx.claims {
-			tx.claims[i].how = requeue
+		for i := range tx.acks {
+			tx.acks[i].how = requeue
 		}
 	}
 	ch.mu.Lock()
-	ch.applyAndUnlock(tx.claims)
+	ch.applyAndUnlock(tx.acks)
 	for _, o := range outcomes {
 		failure = cmp.Or(failure, o.wait(ctx, b))
 	}
@@ -132,8 +155,8 @@ func (ch *Channel) Rollback() error {
 
 func (ch *Channel) rollBackLocked() {
 	for _, p := range ch.tx.publishes {
-		ch.vhost.broker.memory.give(sizeOf(p.Message))
+		ch.forget(p)
 	}
-	ch.tags.restore(ch.tx.claims)
+	ch.tags.restore(ch.tx.acks)
 	ch.tx = transaction{}
 }

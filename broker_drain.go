@@ -13,13 +13,16 @@ import (
 func (b *Broker) Drain(ctx context.Context) error {
 	// A message may hop to a queue that has been looked at, so it takes a pass
 	// that finds every queue at rest and no arrivals since the pass before.
+	b.draining.Add(1)
+	defer b.draining.Add(-1)
 	var before uint64
 	for first := true; !b.closed.Load(); first = false {
 		arrivals, busy := b.findBusy()
 		if busy == nil && !first && arrivals == before {
 			return nil
 		}
-		if before = arrivals; busy == nil && (first || ctx.Err() == nil) {
+		before = arrivals
+		if busy == nil && (first || ctx.Err() == nil) {
 			continue
 		}
 		select {
@@ -33,24 +36,19 @@ func (b *Broker) Drain(ctx context.Context) error {
 }
 
 func (q *Queue) busyLocked() bool {
-	return q.dying > 0 || q.consumers > 0 && q.unsettledLocked() > 0
-}
-
-// unsettledLocked counts the messages that have entered the queue and not left it.
-func (q *Queue) unsettledLocked() int {
-	c := &q.counters
-	return int(c.Enqueued - c.Acked - c.DeadLettered - c.Discarded)
+	d := q.deadLetters
+	return d != nil && (d.routing || d.routable() > 0) || q.consumers.count > 0 && q.counters.unsettled() > 0
 }
 
 // findBusy returns how many messages have ever entered the queues, and a channel
 // that is closed when the last busy one comes to rest, if there is any.
 func (b *Broker) findBusy() (arrivals uint64, busy <-chan struct{}) {
 	for q := range b.queues {
-		q.lock()
-		q.reapAllLocked()
+		q.mu.Lock()
+		q.ackAllReceivedLocked()
 		arrivals += q.counters.Enqueued
 		if q.busyLocked() {
-			busy, q.chores = await(&q.drained), true
+			busy, q.hasDeferredWork = await(&q.drained), true
 		}
 		q.unlock()
 	}
@@ -61,9 +59,9 @@ func (b *Broker) drainError(cause error) error {
 	const mostNamed = 10
 	var remains []string
 	for q := range b.queues {
-		q.lock()
+		q.lockBothEnds()
 		if q.busyLocked() {
-			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.length, q.unsettledLocked()-q.length))
+			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.ready.Len(), q.counters.unsettled()-q.ready.Len()))
 		}
 		q.mu.Unlock()
 	}

@@ -13,16 +13,6 @@ import (
 	"github.com/warren/warren/internal/property"
 )
 
-// compose checks a message for this exchange and packs it.
-func (x *Exchange) compose(key string, m *Message) (*message.Packed, error) {
-	var c message.Contents
-	var scratch [512]byte
-	if err := x.composeInto(&c, scratch[:0], key, m); err != nil {
-		return nil, err
-	}
-	return c.Pack(), nil
-}
-
 // composeInto checks a message for this exchange, and fills c, whose properties
 // it encodes into scratch.
 func (x *Exchange) composeInto(c *message.Contents, scratch []byte, key string, m *Message) error {
@@ -42,17 +32,15 @@ func (x *Exchange) composeInto(c *message.Contents, scratch []byte, key string, 
 	return readProperties(c)
 }
 
-// composeEncoded is compose for properties that come from the wire.
-func (x *Exchange) composeEncoded(key string, properties, body []byte) (*message.Packed, error) {
-	var c message.Contents
-	if err := x.fill(&c, key, properties, body); err != nil || len(properties) == 0 {
-		return c.Pack(), err
+// composeEncoded is composeInto for properties that come from the wire.
+func (x *Exchange) composeEncoded(c *message.Contents, key string, properties, body []byte) error {
+	if err := x.fill(c, key, properties, body); err != nil || len(properties) == 0 {
+		return err
 	}
 	if err := c.Properties.Check(); err != nil {
-		return nil, refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
+		return refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
 	}
-	err := readProperties(&c)
-	return c.Pack(), err
+	return readProperties(c)
 }
 
 func (x *Exchange) fill(c *message.Contents, key string, properties, body []byte) error {
@@ -162,8 +150,7 @@ func expirationProblem(text string) string {
 }
 
 // withHeaders returns properties with the given headers added or replaced. They
-// are the broker's own, so they always encode, and no size limit applies: a
-// history of deaths that was left out could not cut a cycle.
+// are the broker's own, so they always encode, and no size limit applies.
 func withHeaders(properties property.List, headers Table) property.List {
 	merged, _ := properties.Headers().With(headers)
 	return properties.With(property.Headers, string(merged))

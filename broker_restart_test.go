@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,7 +27,7 @@ func TestRestartKeepsWhatRabbitMQKeeps(t *testing.T) {
 	x := must(b.DeclareExchange("x", warren.Fanout, nil))
 	for _, q := range []*warren.Queue{durable, quorum, transient, exclusive} {
 		must(q.Bind(x, "", nil))
-		publish(t, q, "transient")
+		publishTransient(t, q, "transient")
 		publishPersistent(t, q, "persistent")
 	}
 
@@ -111,4 +112,42 @@ func TestAQuorumQueueKeepsItsOrderAndCountsAcrossARestart(t *testing.T) {
 
 	assert.Equal(t, []string{"1*", "9", "2"}, peekStarred(q))
 	assert.Equal(t, warren.Table{"x-delivery-count": int64(1)}, get(t, q).Headers())
+}
+
+func TestAPlainHandleKeepsAMessageUnlessItIsTransient(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		publish(t, q, "unset")
+		publishTransient(t, q, "transient")
+		sendOn(t, trustedChannel(b), "q", "unset on a channel")
+		letPass(time.Second)
+		assert.Equal(t, []string{"unset"}, takeAll(t, must(d.crash().open(t).Queue("q"))))
+	})
+}
+
+func TestClosingLosesNothingThatACrashKeeps(t *testing.T) {
+	d := new(disk)
+	for range 4 {
+		b := d.open(t)
+		q := must(b.DeclareQueue("q", &warren.QueueOptions{Type: warren.Quorum, Durable: true, DeliveryLimit: 1}))
+		publish(t, q, "m")
+		c := must(q.Consume(t.Context(), nil))
+		buffered(c)
+		require.NoError(t, b.Close())
+	}
+	assert.Equal(t, 4, must(d.open(t).Queue("q")).Stats().Ready)
+}
+
+func TestASecondCloseWaitsForTheStore(t *testing.T) {
+	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		publish(t, q, "m")
+		release, closed := d.hold(), make(chan error, 2)
+		require.NoError(t, get(t, q).Ack())
+		for range 2 {
+			go func() { closed <- b.Close() }()
+		}
+		synctest.Wait()
+		assert.Empty(t, closed)
+		release()
+		require.NoError(t, errors.Join(<-closed, <-closed))
+	})
 }

@@ -47,31 +47,31 @@ func (ch *Channel) consumeReplies(o ConsumeOptions) (tag string, err error) {
 }
 
 // addressReplies puts the channel's own address in a request.
-func (ch *Channel) addressReplies(p *message.Packed) (*message.Packed, error) {
-	if replyTo, _ := p.Properties().Get(property.ReplyTo); replyTo != DirectReplyTo {
-		return p, nil
+func (ch *Channel) addressReplies(c *message.Contents) error {
+	if replyTo, _ := c.Properties.Get(property.ReplyTo); replyTo != DirectReplyTo {
+		return nil
 	}
 	q := ch.replies.Load()
 	if q == nil {
-		return nil, errNoReplyConsumer
+		return errNoReplyConsumer
 	}
-	c := p.Unpack()
 	c.Properties = c.Properties.With(property.ReplyTo, q.name)
-	return c.Pack(), nil
+	return nil
 }
 
 // replyPseudoQueue is what declaring DirectReplyTo itself gives. RabbitMQ allows
 // that for clients which declare all that they consume. It can hold nothing,
-// and always claims one consumer.
+// and always acks one consumer.
 func (v *VirtualHost) replyPseudoQueue() *Queue {
-	q := &Queue{vhost: v, name: DirectReplyTo, settings: &defaultSettings, ready: new(lane), consumers: 1, queueSpec: queueSpec{}.with("")}
+	q := newQueue(v, DirectReplyTo, queueSpec{}.with(""))
+	q.consumers.count = 1
 	q.gone.set(notFound(q.resource()))
 	return q
 }
 
 // unlessLateReply forgives a channel for answering a requester who has gone.
-func unlessLateReply(p *message.Packed, err error) error {
-	if p.Exchange() == "" && strings.HasPrefix(p.Key(), DirectReplyTo+".") && errors.Is(err, ErrUnroutable) {
+func unlessLateReply(c *message.Contents, err error) error {
+	if c.Exchange == "" && strings.HasPrefix(c.Key, DirectReplyTo+".") && errors.Is(err, ErrUnroutable) {
 		return nil
 	}
 	return err

@@ -44,6 +44,10 @@ type Notice struct {
 	Err error
 }
 
+// largestReceive bounds the bytes of messages that one Receive hands over, but for
+// the last. The broker no longer counts those that are auto-acked.
+const largestReceive = 256 << 10
+
 // Receive moves notices from the outbox to buffer, oldest first, and returns how
 // many. If there are none it waits for one, or returns the error of ctx; so with
 // a context that has ended, it polls. Once the channel is closed it returns why.
@@ -67,23 +71,24 @@ func (ch *Channel) Receive(ctx context.Context, buffer []Notice) (int, error) {
 		}
 		ch.mu.Lock()
 	}
-	var autoAcked []claim
+	var autoAcked []pendingAck
 	count := 0
-	for ; count < len(buffer) && ch.outbox.Len() > 0; count++ {
+	for size := 0; count < len(buffer) && ch.outbox.Len() > 0 && size < largestReceive; count++ {
 		n := &buffer[count]
 		ch.popLocked(n)
+		size += n.Delivery.content().Size()
 		if n.Kind == NoticeDelivered {
-			if n.Delivery.holder.autoAck {
-				autoAcked = append(slices.Grow(autoAcked, min(len(buffer)-count, ch.outbox.Len()+1)), claim{Delivery: n.Delivery})
+			if n.Delivery.set.autoAck {
+				autoAcked = append(slices.Grow(autoAcked, min(len(buffer)-count, ch.outbox.Len()+1)), pendingAck{Delivery: n.Delivery})
 			}
-			n.Delivery.ticket = ch.tags.issue(n.Delivery)
+			n.Delivery.generation = ch.tags.issue(n.Delivery)
 		}
 	}
 	if ch.outbox.Len() > 0 {
 		ch.signalLocked()
 	}
 	ch.mu.Unlock()
-	settleClaims(autoAcked)
+	settleAll(autoAcked)
 	return count, nil
 }
 
@@ -94,7 +99,7 @@ func (ch *Channel) popLocked(n *Notice) {
 		*n = Notice{Kind: NoticeAccepted, Sequence: ch.reported + 1}
 	} else {
 		*n = ch.outbox.Pop()
-		ch.refund(*n)
+		ch.release(*n)
 	}
 	ch.reported = max(ch.reported, n.Sequence)
 }
@@ -115,9 +120,10 @@ func (ch *Channel) signalLocked() {
 	}
 }
 
-// refund stops counting the message of a failed publish, as its notice leaves.
-func (ch *Channel) refund(n Notice) {
+// release stops counting the message of a failed publish, as its notice leaves.
+func (ch *Channel) release(n Notice) {
 	if n.Kind == NoticeUnroutable || n.Kind == NoticeRefused {
-		ch.vhost.broker.memory.give(sizeOf(n.Delivery.message))
+		ch.vhost.broker.memory.Release(n.Delivery.message)
+		ch.vhost.broker.memory.Give(failureSize)
 	}
 }

@@ -9,12 +9,12 @@ import (
 // Get takes the next ready message, to be settled as any other, and reports
 // false if there is none. It does not wait, and does not count as a consumer.
 func (q *Queue) Get() (Delivery, bool, error) {
-	q.lock()
+	q.mu.Lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
 		return Delivery{}, false, err
 	}
-	return q.getLocked(q.getterLocked()), true, nil
+	return q.getLocked(q.getsLocked()), true, nil
 }
 
 // prepareGetLocked reports whether there is a live message to get.
@@ -28,45 +28,61 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 	}
 	q.touchLocked()
 	q.dispatchLocked()
-	return q.length > 0, nil
+	return q.ready.Len() > 0, nil
 }
 
-func (q *Queue) getLocked(h *holder) Delivery {
-	d := h.holdLocked(q.popLocked())
+func (q *Queue) getLocked(u *unackedSet) Delivery {
+	d := u.addLocked(q.ready.Pop())
 	q.dispatchLocked()
 	return d
 }
 
-func (q *Queue) getterLocked() *holder {
-	if q.getter == nil {
-		q.getter = &holder{queue: q}
-		q.holders.add(q.getter)
+func (q *Queue) getsLocked() *unackedSet {
+	if q.consumers.gets == nil {
+		q.consumers.gets = &unackedSet{queue: q}
+		q.consumers.unackedSets.add(q.consumers.gets)
 	}
-	return q.getter
+	return q.consumers.gets
+}
+
+// Peek returns up to n ready messages, the next to leave first, and disturbs
+// nothing. They can be read, but not settled.
+func (q *Queue) Peek(n int) ([]Delivery, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err := cmp.Or(q.gone.err(), checkNotNegative("n", n)); err != nil {
+		return nil, err
+	}
+	q.collectLocked()
+	var peeked []Delivery
+	for _, e := range q.ready.First(n) {
+		peeked = append(peeked, Delivery{message: e.Message, place: place{requeues: e.Requeues}})
+	}
+	return peeked, nil
 }
 
 // Next is Get that waits for a message, or returns the error of ctx. While it
 // waits, it comes before the queue's consumers.
 func (q *Queue) Next(ctx context.Context) (Delivery, error) {
-	q.lock()
+	q.mu.Lock()
 	ready, err := q.prepareGetLocked()
 	if ready {
 		defer q.unlock()
-		return q.getLocked(q.getterLocked()), nil
+		return q.getLocked(q.getsLocked()), nil
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		q.unlock()
 		return Delivery{}, err
 	}
-	w := q.waiters.add()
+	w := q.consumers.waiters.add()
 	q.unlock()
 
 	select {
 	case <-w.done:
 	case <-ctx.Done():
-		q.lock()
+		q.mu.Lock()
 		if w.place != nil {
-			q.waiters.finish(w, Delivery{}, ctx.Err())
+			q.consumers.waiters.finish(w, Delivery{}, ctx.Err())
 			q.touchLocked()
 		}
 		q.mu.Unlock()
@@ -105,7 +121,7 @@ func (all *waiters) finish(w *waiter, d Delivery, err error) {
 
 func (all *waiters) serve(d Delivery) {
 	all.finish(all.list.Front().Value.(*waiter), d, nil)
-	d.holder.queue.touchLocked()
+	d.set.queue.touchLocked()
 }
 
 func (all *waiters) failAll(cause error) {

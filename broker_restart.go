@@ -1,7 +1,8 @@
 package warren
 
 import (
-	"github.com/warren/warren/internal/backlog"
+	"errors"
+
 	"github.com/warren/warren/internal/message"
 )
 
@@ -11,14 +12,12 @@ var errRestarted error = refusal(codeConnectionForced, ErrClosed, shutdownText).
 //
 // Connections and consumers end with [ErrRestarted], and what they held is
 // requeued and can no longer be settled. Queues that are not durable go, and so
-// do messages that are not [Persistent], except in quorum queues and delaying
-// exchanges. Everything else stays, and its handles stay valid.
+// do messages that are not persistent (see [Message.DeliveryMode]), except in
+// quorum queues and delaying exchanges. Everything else stays, and its handles stay valid.
 func (b *Broker) Restart() error {
 	if b.closed.Load() {
 		return errBrokerClosed
 	}
-	b.stopping.Add(1)
-	defer b.stopping.Add(-1)
 	closeConnections(b.Connections(), errRestarted)
 	for q := range b.queues {
 		q.restart()
@@ -26,26 +25,32 @@ func (b *Broker) Restart() error {
 	return nil
 }
 
+// isShutdown reports whether a consumer ended because its server or broker is closing.
+func isShutdown(cause error) bool { return cause == errShutdown || cause == errBrokerClosed } //nolint:errorlint // they are never wrapped
+
+// isStop is isShutdown that includes a restart.
+func isStop(cause error) bool { return isShutdown(cause) || errors.Is(cause, ErrRestarted) }
+
 // These decide what outlives the broker's process, real or pretended. Whatever
 // they do not name does.
 func (q *Queue) survives() bool      { return q.durable }
 func (d destination) survives() bool { return d.queue == nil || d.queue.survives() }
-func (q *Queue) keeps(p *message.Packed) bool {
-	return q.survives() && (p.Has(message.Persistent) || q.traits.KeepsTransient)
+func (q *Queue) keeps(flags message.Flags) bool {
+	return q.survives() && (flags.Has(message.Persistent) || q.traits.KeepsTransient)
 }
 
 // evict ends the queue's consumers, and takes back what plain handles hold.
 func (q *Queue) evict(cause error) {
-	q.lock()
-	q.waiters.failAll(cause)
-	for h := range q.holders.all {
-		if c := h.consumer; c != nil && q.singleActive && c != q.active {
+	q.mu.Lock()
+	q.consumers.waiters.failAll(cause)
+	for u := range q.consumers.unackedSets.all {
+		if c := u.consumer; c != nil && q.singleActive && c != q.consumers.active {
 			c.stopLocked(cause, false) // or it would take over from the active one
 		}
 	}
-	for h := range q.holders.all {
-		if h.consumer != nil {
-			h.consumer.serve(false) // or one's messages would pass to the next
+	for u := range q.consumers.unackedSets.all {
+		if u.consumer != nil {
+			u.consumer.serve(false) // or one's messages would pass to the next
 		}
 	}
 	pending := q.evictLocked(cause)
@@ -57,10 +62,11 @@ func (q *Queue) evict(cause error) {
 
 func (q *Queue) restart() {
 	q.evict(errRestarted)
-	q.lock()
-	if !q.traits.KeepsTransient { // which keeps them all
-		q.sieveLocked()
+	q.lockBothEnds()
+	if !q.traits.KeepsTransient {
+		q.discardTransientLocked()
 	}
+	q.retryDeadLettersLocked()
 	q.touchLocked()
 	q.dispatchLocked()
 	q.unlock()
@@ -69,15 +75,11 @@ func (q *Queue) restart() {
 	}
 }
 
-func (q *Queue) sieveLocked() {
-	waiting := make([]backlog.Entry, q.length)
-	for i := range waiting {
-		waiting[i] = q.popLocked()
-	}
-	for _, e := range waiting {
-		if q.keeps(e.Message) {
-			q.ready.push(e)
-			q.enteredLocked(e)
+func (q *Queue) discardTransientLocked() {
+	cursor := q.ready.Cursor()
+	for e, ok := cursor.Take(); ok; e, ok = cursor.Take() {
+		if q.keeps(e.Message.Flags) {
+			cursor.PutBack(e)
 		} else {
 			q.discardLocked(e, ReasonRestart)
 		}

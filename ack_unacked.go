@@ -1,0 +1,221 @@
+package warren
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
+)
+
+// unackedSet is the unacked messages that one consumer, or gets, took from a
+// queue. The queue's lock guards it.
+//
+// Each message is in a slot, which its Delivery names together with the generation
+// that was issued for it. So settling costs the same in any order, and a stale
+// Delivery finds another generation there.
+type unackedSet struct {
+	queue    *Queue
+	consumer *Consumer // or nil
+	channel  *Channel  // or nil
+	autoAck  bool
+	ended    bool // it will get no more messages
+
+	free        int32 // one more than the first free slot's index, or 0
+	slots       []slot
+	count       int
+	generations uint64
+
+	revoked    error         // why its deliveries were taken back
+	ackTimeout time.Duration // or 0
+	alarm      clock.Alarm
+
+	older, newer *unackedSet
+}
+
+type slot struct {
+	backlog.Entry
+	generation uint64        // 0 if the slot is free
+	since      clock.Instant // set only with an ackTimeout
+	next       int32         // as unackedSet.free
+}
+
+func (u *unackedSet) addLocked(e backlog.Entry) Delivery {
+	i := u.free - 1
+	if i >= 0 {
+		u.free = u.slots[i].next
+	} else {
+		i = int32(len(u.slots))
+		u.slots = append(u.slots, slot{})
+	}
+	u.count++
+	u.generations++
+	s := &u.slots[i]
+	s.Entry, s.generation = e, u.generations
+	if u.ackTimeout != 0 {
+		u.startClockLocked(s)
+	}
+	q := u.queue
+	if !u.autoAck {
+		q.consumers.unacked++
+	}
+	q.counters.Delivered++
+	if e.Requeues > 0 {
+		q.counters.Redelivered++
+	}
+	if q.vhost.broker.observers.want(EventDelivered) {
+		u.observe(EventDelivered, e)
+	}
+	return Delivery{e.Message, u, u.generations, place{i, e.Requeues}}
+}
+
+func (u *unackedSet) holds(d Delivery) bool {
+	return int(d.slot) < len(u.slots) && u.slots[d.slot].generation == d.generation
+}
+
+// takeLocked empties a slot that is in use.
+func (u *unackedSet) takeLocked(i int32) backlog.Entry {
+	s := &u.slots[i]
+	e := s.Entry
+	s.Message, s.generation, s.next = nil, 0, u.free
+	u.free = i + 1
+	if !u.autoAck {
+		u.queue.consumers.unacked--
+	}
+	u.count--
+	if u.count == 0 {
+		u.emptiedLocked()
+	}
+	return e
+}
+
+func (u *unackedSet) emptiedLocked() {
+	if u.ended || len(u.slots) > defaultPrefetch {
+		u.slots, u.free = nil, 0
+	}
+	if u.ended {
+		u.alarm.Clear()
+		if u.consumer != nil {
+			u.consumer.setStalledLocked(false)
+		}
+		u.queue.consumers.unackedSets.remove(u)
+	}
+}
+
+// releaseLocked requeues all that u holds, oldest first. The slots in unseen
+// never reached the application, so they are not marked as redelivered.
+func (u *unackedSet) requeueAllLocked(unseen map[int32]bool) {
+	used := make([]int32, 0, u.count)
+	for i, s := range u.slots {
+		if s.generation != 0 {
+			used = append(used, int32(i))
+		}
+	}
+	slices.SortFunc(used, func(a, b int32) int { return cmp.Compare(u.slots[a].generation, u.slots[b].generation) })
+	for _, i := range used {
+		if unseen[i] {
+			u.settleLocked(i, putBack)
+		} else {
+			u.settleLocked(i, requeue)
+		}
+	}
+	u.emptiedLocked()
+}
+
+// unackedList is a queue's unacked sets, oldest first.
+type unackedList struct {
+	oldest, newest *unackedSet
+}
+
+func (l *unackedList) add(u *unackedSet) {
+	u.older = l.newest
+	if u.older == nil {
+		l.oldest = u
+	} else {
+		u.older.newer = u
+	}
+	l.newest = u
+}
+
+// remove does nothing if u has been removed.
+func (l *unackedList) remove(u *unackedSet) {
+	if u.older == nil && l.oldest != u {
+		return
+	}
+	if u.older == nil {
+		l.oldest = u.newer
+	} else {
+		u.older.newer = u.newer
+	}
+	if u.newer == nil {
+		l.newest = u.older
+	} else {
+		u.newer.older = u.older
+	}
+	u.older, u.newer = nil, nil
+}
+
+// all allows the set in hand to be removed.
+func (l *unackedList) all(yield func(*unackedSet) bool) {
+	for u := l.oldest; u != nil; {
+		next := u.newer
+		if !yield(u) {
+			return
+		}
+		u = next
+	}
+}
+
+// ackTimeoutLocked chooses the timeout for a new set: its own, else the
+// queue's, else its connection's. Zero is none.
+func (q *Queue) ackTimeoutLocked(own time.Duration, ch *Channel) time.Duration {
+	if q.settings.ackTimeout != clock.Never {
+		return cmp.Or(own, max(q.settings.ackTimeout, 1))
+	}
+	if ch != nil {
+		return cmp.Or(own, ch.connection.options.AckTimeout)
+	}
+	return own
+}
+
+func (u *unackedSet) startClockLocked(s *slot) {
+	b := u.queue.vhost.broker
+	s.since = b.now()
+	if !u.alarm.IsSet() {
+		u.alarm.Set(&b.clock, s.since.Add(u.ackTimeout), u.checkTimeout)
+	}
+}
+
+// checkTimeout closes the consumer or its channel if it has held a delivery too long.
+func (u *unackedSet) checkTimeout() {
+	if !u.overdue() {
+		return
+	}
+	const advice = "timed out. Timeout value used: %d ms. This timeout value can be configured, see consumers doc guide to learn more"
+	b, limit := u.queue.vhost.broker, u.ackTimeout.Milliseconds()
+	b.logger().Warn("warren: consumer closed for holding a delivery too long", "queue", u.queue.name, "timeout", u.ackTimeout)
+	if u.channel != nil {
+		u.channel.close(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, u.channel.number, limit))
+	} else {
+		u.consumer.stop(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement from %s timed out after %v", u.queue.resource(), u.ackTimeout), true)
+	}
+}
+
+func (u *unackedSet) overdue() bool {
+	b := u.queue.vhost.broker
+	u.queue.mu.Lock()
+	defer u.queue.mu.Unlock()
+	u.alarm.Clear()
+	var deadline clock.Instant
+	for _, s := range u.slots {
+		if s.generation != 0 {
+			deadline = clock.Earlier(deadline, s.since.Add(u.ackTimeout))
+		}
+	}
+	if deadline.Passed(b.now()) {
+		return true
+	}
+	u.alarm.Set(&b.clock, deadline, u.checkTimeout)
+	return false
+}

@@ -1,0 +1,193 @@
+package warren
+
+import (
+	"container/heap"
+	"container/list"
+
+	"github.com/google/btree"
+)
+
+const btreeDegree = 16
+
+// consumerSet is all who take messages from one queue.
+type consumerSet struct {
+	rotation rotation
+	waiters  waiters
+	unacked  int // but for what auto-ack consumers hold
+
+	count       int
+	ever        uint64
+	exclusive   *Consumer // the only one allowed
+	active      *Consumer // the only one served, in a queue with a single active consumer
+	unackedSets unackedList
+	gets        *unackedSet // the deliveries from Get and Next
+}
+
+func (s *consumerSet) addLocked(c *Consumer, exclusive bool) {
+	if exclusive {
+		s.exclusive = c
+	}
+	s.count++
+	s.ever++
+	c.serial = s.ever
+	s.unackedSets.add(&c.unackedSet)
+	s.rotation.add(c)
+	if c.queue.singleActive {
+		s.electLocked()
+	} else {
+		c.serve(true)
+	}
+}
+
+func (s *consumerSet) removeLocked(c *Consumer) {
+	s.count--
+	s.rotation.remove(c)
+	if s.exclusive == c {
+		s.exclusive = nil
+	}
+	if s.active == c {
+		s.active = nil
+	}
+	if c.queue.singleActive {
+		s.electLocked()
+	}
+}
+
+// electLocked chooses the single active consumer: the oldest of the highest
+// priority. A classic queue then keeps it. A quorum queue changes to a higher one
+// once the present one has settled what it holds.
+func (s *consumerSet) electLocked() {
+	if s.count == 0 {
+		return
+	}
+	highest, _ := s.rotation.groups.Max()
+	if c := s.active; c != nil {
+		stays := !c.queue.traits.PreemptsActiveConsumer || c.group == highest
+		c.serve(stays)
+		if stays || c.count > 0 {
+			return
+		}
+	}
+	s.active = highest.members.Front().Value.(*Consumer)
+	s.active.serve(true)
+}
+
+// serve lets c have messages, or stops that.
+func (c *Consumer) serve(served bool) {
+	c.served = served && !c.stopping
+	if c.served {
+		c.joinRotation()
+	} else {
+		c.leaveRotation()
+	}
+}
+
+// rotation is whose turn it is among a queue's consumers. One that is found to
+// have no room leaves, and joins at the back when it settles something, so full
+// consumers cost nothing.
+type rotation struct {
+	ready  groupHeap                     // has every group with a turn, and perhaps others
+	groups *btree.BTreeG[*priorityGroup] // nil while there are none
+}
+
+// priorityGroup is the consumers of one priority. Those in the rotation form a ring.
+type priorityGroup struct {
+	turn     *Consumer
+	index    int // in ready, or -1
+	priority int64
+	members  list.List // oldest first
+}
+
+func (r *rotation) first() *Consumer {
+	for len(r.ready) > 1 && r.ready[0].turn == nil {
+		heap.Pop(&r.ready)
+	}
+	if len(r.ready) == 0 {
+		return nil
+	}
+	return r.ready[0].turn
+}
+
+func (r *rotation) add(c *Consumer) {
+	if r.groups == nil {
+		lower := func(a, b *priorityGroup) bool { return a.priority < b.priority }
+		r.groups = btree.NewWithFreeListG(btreeDegree, lower, btree.NewFreeListG[*priorityGroup](1))
+	}
+	c.group = &priorityGroup{priority: c.priority, index: -1}
+	if existing, ok := r.groups.Get(c.group); ok {
+		c.group = existing
+	} else {
+		r.groups.ReplaceOrInsert(c.group)
+	}
+	c.membership = c.group.members.PushBack(c)
+}
+
+func (r *rotation) remove(c *Consumer) {
+	c.leaveRotation()
+	g := c.group
+	g.members.Remove(c.membership)
+	if g.members.Len() > 0 {
+		return
+	}
+	if g.index >= 0 {
+		heap.Remove(&r.ready, g.index)
+	}
+	r.groups.Delete(g)
+	if r.groups.Len() == 0 {
+		*r = rotation{}
+	}
+}
+
+// joinRotation does nothing if c is in it, or is not to be served.
+func (c *Consumer) joinRotation() {
+	if c.after != nil || !c.served {
+		return
+	}
+	g := c.group
+	if first := g.turn; first != nil {
+		c.before, c.after = first.before, first
+		c.before.after, first.before = c, c
+		return
+	}
+	c.before, c.after, g.turn = c, c, c
+	if g.index < 0 {
+		heap.Push(&c.queue.consumers.rotation.ready, g)
+	}
+}
+
+func (c *Consumer) leaveRotation() {
+	switch {
+	case c.after == nil:
+		return
+	case c.after == c:
+		c.group.turn = nil
+	case c.group.turn == c:
+		c.group.turn = c.after
+	}
+	c.before.after, c.after.before = c.after, c.before
+	c.before, c.after = nil, nil
+}
+
+// groupHeap has the highest priority first.
+type groupHeap []*priorityGroup
+
+func (h groupHeap) Len() int           { return len(h) }
+func (h groupHeap) Less(i, j int) bool { return h[i].priority > h[j].priority }
+
+func (h groupHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = i, j
+}
+
+func (h *groupHeap) Push(item any) {
+	g := item.(*priorityGroup)
+	g.index = len(*h)
+	*h = append(*h, g)
+}
+
+func (h *groupHeap) Pop() any {
+	last := len(*h) - 1
+	g := (*h)[last]
+	g.index, (*h)[last], *h = -1, nil, (*h)[:last]
+	return g
+}

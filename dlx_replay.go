@@ -1,0 +1,143 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/message"
+)
+
+// ReplayOptions configure [Queue.Replay]. The zero value gives the defaults.
+type ReplayOptions struct {
+	// Select chooses the messages to send back. The default is all.
+	Select func(Delivery) bool
+}
+
+// ReplayResult is what a [Queue.Replay] did with the messages that it selected.
+type ReplayResult struct {
+	Replayed int
+	Left     int
+	Reason   error // why the last of those was left
+}
+
+// Replay sends the queue's ready dead letters back, each to the queue where it last
+// died and to no other, with its history and the routing key that it had there.
+// Options may be nil.
+//
+// A message is left as it was, in its place, if it is no dead letter, or if its
+// queue is missing or at its length limit. Messages that arrive meanwhile are not
+// looked at. Replays of one queue take turns. If ctx ends or the store fails, the
+// result says what was done until then.
+func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (result ReplayResult, err error) {
+	q.mu.Lock()
+	d := q.deadLettersLocked()
+	if d.replayTurn == nil {
+		d.replayTurn = make(chan struct{}, 1)
+	}
+	q.mu.Unlock()
+	select {
+	case d.replayTurn <- struct{}{}:
+		defer func() { <-d.replayTurn }()
+	case <-ctx.Done():
+		return result, ctx.Err()
+	}
+
+	q.lockBothEnds()
+	r := replay{queue: q, cursor: q.ready.Cursor(), selects: orZero(options).Select}
+	q.mu.Unlock()
+	j := q.vhost.broker.journal
+	for more := true; more && err == nil; {
+		if err = cmp.Or(q.gone.err(), ctx.Err(), j.Err()); err == nil {
+			more = r.step()
+		}
+	}
+	return r.ReplayResult, cmp.Or(err, j.Flush().Wait())
+}
+
+type replay struct {
+	ReplayResult
+	queue   *Queue
+	cursor  *backlog.Cursor
+	selects func(Delivery) bool
+	refused map[string]error // by queue; it gets no later message, which would overtake
+}
+
+// step deals with the next message, and reports false if there is none. The message
+// is out of the backlog meanwhile, so that no consumer gets it as well.
+func (r *replay) step() bool {
+	q := r.queue
+	q.lockBothEnds()
+	e, ok := r.cursor.Take()
+	if ok {
+		q.deadLetters.tally(e, 1)
+	}
+	q.mu.Unlock()
+	if !ok {
+		return false
+	}
+	sent := false
+	defer func() { r.finish(e, sent) }() // even if Select panics
+	if r.selects != nil && !r.selects(Delivery{message: e.Message, place: place{requeues: e.Requeues}}) {
+		return true
+	}
+	if err := r.send(e.Message); err != nil {
+		r.Left, r.Reason = r.Left+1, err
+	} else {
+		r.Replayed, sent = r.Replayed+1, true
+	}
+	return true
+}
+
+func (r *replay) finish(e backlog.Entry, sent bool) {
+	q := r.queue
+	q.lockBothEnds()
+	defer q.unlock()
+	q.deadLetters.tally(e, -1)
+	switch {
+	case sent:
+		q.counters.Acked++
+		q.retireLocked(e, true)
+	case q.gone.err() != nil:
+		q.discardLocked(e, q.endReason)
+	default:
+		r.cursor.PutBack(e)
+		q.watchLocked(e.Deadline)
+	}
+	q.rebalanceLocked()
+}
+
+func (r *replay) send(letter *message.Packed) error {
+	v := r.queue.vhost
+	death, ok := lastDeath(letter.Properties())
+	if !ok {
+		return invalid("the message is not a dead letter")
+	}
+	if err := r.refused[death.Queue]; err != nil {
+		return err
+	}
+	target, err := v.Queue(death.Queue)
+	if err != nil {
+		return refusal(codeNotFound, ErrNotFound, "queue '%s' no longer exists", death.Queue)
+	}
+	p := newPublication()
+	defer p.free()
+	p.Contents, p.origin = letter.Unpack(), fromReplay
+	p.Flags &^= message.Recovered
+	if keys := death.RoutingKeys; len(keys) > 0 && max(len(keys[0]), len(death.Exchange)) <= maxName {
+		p.Exchange, p.Key, p.OtherKeys = death.Exchange, keys[0], ""
+		if len(keys) > 1 {
+			p.OtherKeys = field.Texts(keys[1:])
+		}
+	}
+	p.routeTo(target)
+	switch reached := p.distribute(); {
+	case reached.full != nil:
+		err = &QueueFullError{Queues: reached.full}
+		insert(&r.refused, death.Queue, err)
+	case reached.accepted == 0:
+		err = target.gone.err()
+	}
+	return err
+}

@@ -1,0 +1,195 @@
+package warren
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/warren/warren/internal/clock"
+)
+
+// reserve returns once it has reserved a message's cost, on behalf of a channel or,
+// if that is nil, a plain handle. The caller gives that back as soon as the queues
+// have counted the message for themselves.
+//
+// The topology may change during a wait, so each ends with a call of reroute.
+func (b *Broker) reserve(ctx context.Context, ch *Channel, cost func() int64, reroute func() error) (reserved int64, err error) {
+	if reserved = cost(); b.memory.TryReserve(reserved) {
+		return reserved, nil
+	}
+	var timeout <-chan time.Time
+	if ch == nil || !ch.connection.options.WaitWithoutLimit {
+		timer := time.NewTimer(b.options.PublishTimeout)
+		defer timer.Stop()
+		timeout = timer.C
+	}
+	for {
+		if err := b.awaitRoom(ctx, ch, reserved, timeout); err != nil {
+			return 0, err
+		}
+		err, wanted := reroute(), cost()
+		if err == nil && wanted <= reserved {
+			return reserved, nil
+		}
+		b.memory.Give(reserved)
+		if err != nil {
+			return 0, err
+		}
+		reserved = wanted
+	}
+}
+
+func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout <-chan time.Time) (err error) {
+	closed, held := b.done, int64(0)
+	if ch != nil {
+		closed, held = ch.done, ch.connection.uncommitted.Load()
+	}
+	wasBlocked, reason := b.memory.Blocked()
+	w := b.memory.Join(cost, held)
+	if w == nil {
+		return b.transactionsTooLarge()
+	}
+	if !wasBlocked {
+		b.stalledReaders.check()
+	}
+	if isClosed(w.Granted) {
+		return nil
+	}
+	if ch != nil {
+		ch.connection.beginWait(cmp.Or(reason, lowOnMemory))
+		defer ch.connection.endWait()
+	}
+	select {
+	case <-w.Granted:
+		return nil
+	case <-timeout:
+		err = b.memoryError()
+	case <-ctx.Done():
+		err = b.memoryError().and(ctx.Err())
+	case <-closed:
+		err = errBrokerClosed
+		if ch != nil {
+			err = ch.gone.err()
+		}
+	}
+	if !b.memory.Leave(w) {
+		return nil // room came at the last moment
+	}
+	return err
+}
+
+func (b *Broker) transactionsTooLarge() error {
+	return refusal(codePreconditionFailed, ErrMemoryLimit,
+		"the message and the uncommitted ones before it cannot fit under the memory limit of %d bytes: commit more often", b.memory.Limit())
+}
+
+func (b *Broker) memoryError() *Error {
+	if _, reason := b.memory.Blocked(); reason != "" {
+		return refusal(codeResourceError, ErrMemoryLimit, "publishers are blocked: %s", reason)
+	}
+	type load struct {
+		owner resource
+		bytes int64
+	}
+	var loads []load
+	for v := range b.vhosts.All() {
+		for q := range v.queues.All() {
+			q.lockBothEnds()
+			loads = append(loads, load{q.resource(), q.ready.Bytes()})
+			q.mu.Unlock()
+		}
+		for x := range v.exchanges.All() {
+			_, bytes := x.delayer.load()
+			loads = append(loads, load{x.resource(), bytes})
+		}
+	}
+	loads = slices.DeleteFunc(loads, func(l load) bool { return l.bytes == 0 })
+	slices.SortFunc(loads, func(a, b load) int { return cmp.Compare(b.bytes, a.bytes) })
+	var largest strings.Builder
+	for _, l := range loads[:min(len(loads), 3)] {
+		fmt.Fprintf(&largest, "; %s holds %d", l.owner, l.bytes)
+	}
+	return refusal(codeResourceError, ErrMemoryLimit, "no room under the memory limit of %d bytes%s", b.memory.Limit(), &largest)
+}
+
+const (
+	lowOnMemory = "low on memory"
+	// unblockDelay is how long a connection that has waited for memory still counts
+	// as blocked, while the broker is nearly full. Without it, a publisher who keeps
+	// pace with a consumer would be blocked and unblocked for every message.
+	unblockDelay = 500 * time.Millisecond
+)
+
+// blockedState is what a connection's OnBlocked has been told, and is to be told.
+type blockedState struct {
+	mu           sync.Mutex
+	waits        int
+	reason, told string
+	telling      bool
+	unblockAt    clock.Instant
+	alarm        clock.Alarm
+}
+
+func (c *Connection) beginWait(reason string) {
+	s := &c.blocked
+	s.mu.Lock()
+	s.waits++
+	s.reason = cmp.Or(s.reason, reason)
+	c.tellBlockedAndUnlock()
+}
+
+func (c *Connection) endWait() {
+	s, b := &c.blocked, c.vhost.broker
+	s.mu.Lock()
+	s.waits--
+	s.unblockAt = b.now()
+	if s.reason == lowOnMemory && c.options.OnBlocked != nil && b.memory.Used() > b.memory.Limit()/2 {
+		s.unblockAt = s.unblockAt.Add(unblockDelay)
+	}
+	s.mu.Unlock()
+	c.unblockIfDue()
+}
+
+func (c *Connection) unblockIfDue() {
+	s, b := &c.blocked, c.vhost.broker
+	s.mu.Lock()
+	s.alarm.Clear()
+	switch {
+	case s.waits > 0:
+	case c.gone.err() != nil || s.unblockAt.Passed(b.now()):
+		s.reason = ""
+	case s.reason != "":
+		s.alarm.Set(&b.clock, s.unblockAt, c.unblockIfDue)
+	}
+	c.tellBlockedAndUnlock()
+}
+
+// tellBlockedAndUnlock calls OnBlocked with no lock held, and one call at a time.
+func (c *Connection) tellBlockedAndUnlock() {
+	s := &c.blocked
+	for !s.telling && s.told != s.reason && c.options.OnBlocked != nil {
+		reason := s.reason
+		s.telling, s.told = true, reason
+		s.mu.Unlock()
+		c.options.OnBlocked(reason)
+		s.mu.Lock()
+		s.telling = false
+	}
+	s.mu.Unlock()
+}
+
+func (s *blockedState) isBlocked() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.reason != ""
+}
+
+func (s *blockedState) stopAlarm() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.alarm.Clear()
+}
