@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cskr/pubsub/v2"
+
 	"github.com/warren/warren"
 )
 
@@ -16,26 +18,35 @@ const perMessage = "ns per message"
 func brokerWorkloads() []workload {
 	work := func(int) string { return "work" }
 	return append([]workload{
-		{"broker: 1 publisher, 1 queue, 1 consumer", perMessage, []contender{
+		{"broker: 1 publisher, 1 consumer, from the Go channel", perMessage, []contender{
 			{"Warren", 0, func() float64 { return queueFlow(newFlow(3e6, 1, 1), 1, setup{}) }},
+			{"cskr/pubsub", 2, func() float64 { return pubsubFlow(newFlow(1e6, 1, 1)) }},
 			{"core NATS", 4, func() float64 { return natsFlow(newFlow(1e6, 1, 1), []string{"work"}, "", work) }},
 			{"JetStream", 20, func() float64 { return jetStreamFlow(newFlow(1e5, 1, 1)) }},
 			{"bare channel", 0, func() float64 { return channelFlow(newFlow(3e6, 1, 1), 1) }},
 		}},
+		{"broker: 1 publisher, 1 consumer, through Handle", perMessage, []contender{
+			{"Warren", 0, func() float64 { return handlerFlow(newFlow(3e6, 1, 1)) }},
+			{"cskr/pubsub", 2, func() float64 { return pubsubFlow(newFlow(1e6, 1, 1)) }},
+		}},
+		{"broker: 1 publisher, 1 consumer, in batches of 64", perMessage, []contender{
+			{"Warren", 0, func() float64 { return batchFlow(newFlow(3e6, 1, 1), 64) }},
+			{"cskr/pubsub", 4, func() float64 { return pubsubFlow(newFlow(1e6, 1, 1)) }},
+		}},
 		{"broker: 4 publishers, 4 competing consumers", perMessage, []contender{
 			{"Warren", 0, func() float64 { return queueFlow(newFlow(3e6, 4, 1), 4, setup{}) }},
-			{"core NATS", 3, func() float64 {
+			{"core NATS", 4, func() float64 {
 				return natsFlow(newFlow(1e6, 4, 1), slices.Repeat([]string{"work"}, 4), "workers", work)
 			}},
 			{"bare channel", 0, func() float64 { return channelFlow(newFlow(3e6, 4, 1), 4) }},
 		}},
 		{"broker: fan-out to 8 queues", perMessage, []contender{
 			{"Warren", 0, func() float64 { return exchangeFlow(newFlow(5e5, 1, 8), warren.Fanout, make([]string, 8), work) }},
-			{"core NATS", 5, func() float64 { return natsFlow(newFlow(2e5, 1, 8), slices.Repeat([]string{"work"}, 8), "", work) }},
+			{"core NATS", 6, func() float64 { return natsFlow(newFlow(2e5, 1, 8), slices.Repeat([]string{"work"}, 8), "", work) }},
 		}},
 		{"broker: request and reply, one in flight", "ns per call", []contender{
 			{"Warren", 0, func() float64 { return warrenRequests(5e5) }},
-			{"core NATS", 10, func() float64 {
+			{"core NATS", 12, func() float64 {
 				body := make([]byte, bodySize)
 				return natsRequests(3e4, unchanged, func(send func([]byte) []byte) { checkBody(send(body)) })
 			}},
@@ -84,21 +95,82 @@ type setup struct {
 	message func(i int) warren.Message
 }
 
+// declareWork returns a direct exchange, and the queue that it routes "work" to.
+func (r *rig) declareWork(options *warren.QueueOptions) (*warren.Exchange, *warren.Queue) {
+	x, q := must(r.DeclareExchange("jobs", warren.Direct, nil)), must(r.DeclareQueue("work", options))
+	must(q.Bind(x, "work", nil))
+	return x, q
+}
+
 func queueFlow(f *flow, consumers int, s setup) float64 {
 	r := newRig()
 	defer r.close(f)
-	q := must(r.DeclareQueue("work", &s.queue))
+	x, q := r.declareWork(&s.queue)
 	for range consumers {
 		r.consume(q, f, s.consume)
 	}
 	if s.message == nil {
-		return f.runShared(func(_ int, body []byte) { check(q.Publish(background, warren.Message{Body: body})) })
+		return f.runShared(func(_ int, body []byte) { check(x.Publish(background, "work", warren.Message{Body: body})) })
 	}
 	return f.runShared(func(i int, body []byte) {
 		m := s.message(i)
 		m.Body = body
-		check(q.Publish(background, m))
+		check(x.Publish(background, "work", m))
 	})
+}
+
+func handlerFlow(f *flow) float64 {
+	r := newRig()
+	defer r.close(f)
+	x, q := r.declareWork(nil)
+	r.consumers.Go(func() {
+		_ = q.Handle(background, func(_ context.Context, d warren.Delivery) error { // it ends with the broker
+			f.receive(d.Body())
+			return nil
+		}, nil)
+	})
+	return f.runShared(func(_ int, body []byte) { check(x.Publish(background, "work", warren.Message{Body: body})) })
+}
+
+func batchFlow(f *flow, size int) float64 {
+	r := newRig()
+	defer r.close(f)
+	x, q := r.declareWork(nil)
+	r.consumers.Go(func() {
+		_ = q.HandleBatch(background, func(_ context.Context, batch []warren.Delivery) error { // it ends with the broker
+			for _, d := range batch {
+				f.receive(d.Body())
+			}
+			return nil
+		}, &warren.BatchOptions{Size: size})
+	})
+	batch, n := make([]warren.Message, size), 0
+	flush := func() {
+		must(x.PublishBatch(background, "work", batch[:n]))
+		n = 0
+	}
+	return f.run(func() (func(int, []byte), func()) {
+		return func(_ int, body []byte) {
+			batch[n].Body = body
+			n++
+			if n == size {
+				flush()
+			}
+		}, flush
+	})
+}
+
+// pubsubFlow has no acks, and passes on the publisher's own slice.
+func pubsubFlow(f *flow) float64 {
+	bus := pubsub.New[string, []byte](prefetch)
+	defer bus.Shutdown()
+	bodies := bus.Sub("work")
+	go func() {
+		for body := range bodies {
+			f.receive(body)
+		}
+	}()
+	return f.runShared(func(_ int, body []byte) { bus.Pub(body, "work") })
 }
 
 // exchangeFlow has a queue and a consumer for each binding key.

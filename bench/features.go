@@ -22,14 +22,19 @@ func featureWorkloads() []workload {
 	prioritised := func(levels int) func(int) warren.Message {
 		return func(i int) warren.Message { return warren.Message{Priority: uint8(i % levels)} }
 	}
+	described := warren.Message{ContentType: "application/json", MessageID: "order-1042", Headers: warren.Table{"tenant": "north", "attempt": 1}}
 	return []workload{
 		{"feature: a channel, with a user and confirms", perMessage, []contender{
 			{"Warren", 0, func() float64 { return channelConfirmFlow(newFlow(messages, 1, 1)) }}, {"the plain path", 0.5, with(setup{})},
 		}},
 		against("priority queue, 255 priorities", 0.5, setup{queue: warren.QueueOptions{MaxPriority: 255}, message: prioritised(256)}),
 		against("quorum queue", 0.5, setup{queue: warren.QueueOptions{Type: warren.Quorum, Durable: true}, message: prioritised(10)}),
-		against("auto-ack", 0, setup{consume: warren.ConsumeOptions{AutoAck: true}}),
-		against("message TTL", 0, setup{queue: warren.QueueOptions{MessageTTL: time.Hour}}),
+		against("auto-ack", 1/1.6, setup{consume: warren.ConsumeOptions{AutoAck: true}}),
+		against("message TTL", 1/1.6, setup{queue: warren.QueueOptions{MessageTTL: time.Hour}}),
+		against("length limit", 1/1.6, setup{queue: warren.QueueOptions{MaxLength: 10 * window}}),
+		{"feature: a few properties and headers", perMessage, []contender{
+			{"Warren", 0, with(setup{message: func(int) warren.Message { return described }})}, {"the plain path", 1 / 1.6, with(setup{})},
+		}},
 	}
 }
 

@@ -3,6 +3,7 @@ module github.com/warren/warren/bench
 go 1.26.0
 
 require (
+	github.com/cskr/pubsub/v2 v2.0.2
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
 	github.com/rabbitmq/amqp091-go v1.17.0
