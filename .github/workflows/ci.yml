@@ -15,6 +15,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # .ci/api compares with the released commit
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" && .ci/apt bzip2
       - uses: mamba-org/setup-micromamba@v2
         with:
