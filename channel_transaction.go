@@ -65,7 +65,7 @@ func (ch *Channel) postpone(p *publication, optional bool) error {
 	cost := p.costOnChannel(transactionMode)
 	ch.vhost.broker.memory.Take(cost)
 	ch.connection.uncommitted.Add(cost)
-	ch.tx.publishes = append(ch.tx.publishes, postponed{p.pack(), route{slices.Clone(p.route.queues), slices.Clone(p.route.delayers)}, cost, optional})
+	ch.tx.publishes = append(ch.tx.publishes, postponed{p.pack(), p.route.clone(), cost, optional})
 	return nil
 }
 

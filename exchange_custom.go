@@ -18,8 +18,9 @@ var ErrRouter = errors.New("warren: exchange type failed")
 // The broker keeps the bindings, so a Router needs no state.
 //
 // Its functions run on any goroutine, several at once, under no lock, and may
-// call the broker. They may keep and change all that they are given. A panic in
-// one is logged, and fails only the call that led to it, with [ErrRouter].
+// call the broker, except that [Broker.Close] may wait for them. They may keep and
+// change all that they are given. A panic in one is logged, and fails only the
+// call that led to it, with [ErrRouter].
 type Router struct {
 	// Route returns those of the exchange's bindings that a message matches. They
 	// come sorted by destination. The first key is the routing key, and any others

@@ -181,3 +181,46 @@ func TestBadExchangeTypesAreRefused(t *testing.T) {
 		assertFails(t, err, warren.ErrInvalid, string(kind))
 	}
 }
+
+func TestARouterThatFailsFailsOnlyThatPublish(t *testing.T) {
+	options := withRouter(byPrefix)
+	var foreign *warren.Binding
+	options.ExchangeTypes["x-thief"] = warren.Router{Route: func(*warren.Exchange, []string, warren.Message, []*warren.Binding) []*warren.Binding {
+		return []*warren.Binding{foreign}
+	}}
+	w := workbench{openBroker(t, options), t}
+	front, x, thief := w.exchange("front", warren.Fanout), w.exchange("x", "x-own"), w.exchange("thief", "x-thief")
+	near, far := w.bound("near", front, ""), w.bound("far", x, "p")
+	foreign = must(x.Bind(front, "", nil))
+	must(far.Bind(thief, "", nil))
+
+	assertFails(t, front.Publish(t.Context(), "panic", warren.Message{Optional: true}), warren.ErrRouter, "'x-own'", "as asked")
+	assertFails(t, thief.Publish(t.Context(), "", text("")), warren.ErrRouter, "'x-thief'", "not one of the exchange's")
+	ch := must(must(w.Connect(nil)).Channel(nil))
+	assert.ErrorIs(t, failureOf(ch.Publish(t.Context(), "front", "panic", text(""))), warren.ErrRouter)
+	assert.Empty(t, front.Route("panic", nil))
+
+	require.NoError(t, front.Publish(t.Context(), "peace", text("a")))
+	assert.Equal(t, []string{"a", "a"}, append(takeAll(t, near), takeAll(t, far)...))
+}
+
+func TestARouterOfDeadLettersMayMakeMoreOfThem(t *testing.T) {
+	var work *warren.Queue
+	options := withRouter(warren.Router{Route: func(_ *warren.Exchange, _ []string, m warren.Message, bindings []*warren.Binding) []*warren.Binding {
+		if len(m.Body) == 1 {
+			assert.NoError(t, work.Publish(t.Context(), text(string(m.Body)+"'")))
+			assert.NoError(t, get(t, work).Reject())
+		}
+		return bindings
+	}})
+	inVirtualTime(t, options, func(t *testing.T, w workbench) {
+		x := must(w.DeclareExchange("x", "x-own", &warren.ExchangeOptions{Delayed: true}))
+		dead := w.bound("dead", x, "")
+		work = must(w.DeclareQueue("work", &warren.QueueOptions{DeadLetterExchange: "x"}))
+		publish(t, work, "a")
+		require.NoError(t, get(t, work).Reject())
+		require.NoError(t, x.Publish(t.Context(), "", warren.Message{Body: []byte("b"), Delay: time.Second}))
+		letPass(time.Second)
+		assert.ElementsMatch(t, []string{"a", "a'", "b", "b'"}, takeAll(t, dead))
+	})
+}

@@ -51,7 +51,7 @@ func (w *walk) delay(x *Exchange) bool {
 	}
 	w.result.delayers = append(w.result.delayers, x.delayer)
 	// The plugin says that it routed the message nowhere, so an alternate exchange gets a copy.
-	w.matched = !w.overAMQP
+	w.matched, w.result.delayedOverAMQP = !w.overAMQP, w.overAMQP
 	return true
 }
 

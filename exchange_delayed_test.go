@@ -86,3 +86,18 @@ func TestBadDelaysAreRefused(t *testing.T) {
 		requireHarmlessRefusal(t, b, 406, warren.ErrInvalid, request)
 	}
 }
+
+func TestInGoADelayedMessageHasNoneOfThePluginsQuirks(t *testing.T) {
+	inVirtualTime(t, warren.Options{}, func(t *testing.T, w workbench) {
+		x := must(w.DeclareExchange("x", warren.Fanout, &warren.ExchangeOptions{Delayed: true, AlternateExchange: "amq.fanout"}))
+		q, rest := w.bound("q", x, ""), w.bound("rest", must(w.Exchange("amq.fanout")), "")
+		for body, delay := range map[string]any{"late": int8(5), "float": 5.0, "word": "soon"} {
+			require.NoError(t, x.Publish(t.Context(), "", warren.Message{Body: []byte(body), Headers: warren.Table{"x-delay": delay}}))
+		}
+		assert.ElementsMatch(t, []string{"float", "word"}, takeAll(t, q))
+		letPass(5 * time.Millisecond)
+		assert.Equal(t, []string{"late"}, takeAll(t, q))
+		assert.Empty(t, takeAll(t, rest))
+		assert.ErrorIs(t, failureOf(w.DeclareExchange("x", warren.Topic, &warren.ExchangeOptions{Delayed: true, AlternateExchange: "amq.fanout"})), warren.ErrConflict)
+	})
+}

@@ -275,6 +275,7 @@ func (p *publication) send(v *VirtualHost, optional, confirmed bool) (o outcome)
 	if b.observers.want(EventPublished) {
 		v.observe(Event{Kind: EventPublished, Queues: p.route.queueNames()}, p.pack())
 	}
+	returned := p.route.seemsEmpty() && !optional
 	r := p.distribute()
 	if confirmed && r.stored && r.accepted > 0 {
 		o.receipt = b.journal.Flush()
@@ -282,6 +283,8 @@ func (p *publication) send(v *VirtualHost, optional, confirmed bool) (o outcome)
 	switch {
 	case r.full != nil:
 		o.err = &QueueFullError{Queues: r.full}
+	case r.accepted > 0 && returned:
+		o.err = refusal(codeNoRoute, ErrUnroutable, "the message is delayed, and in no queue yet")
 	case r.accepted > 0:
 	case v.gone.err() != nil:
 		o.err = v.gone.err()

@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/warren/warren/internal/field"
@@ -26,7 +27,7 @@ type walk struct {
 	exchanges set[*Exchange] // after the origin, in order of visit
 	trie      trieWalk
 	spare     []*Queue         // room for the results of Route
-	own       message.Contents // for whoever has nowhere else to keep them
+	own       message.Contents // for Route, which has no publication
 }
 
 var walks = sync.Pool{New: func() any { return new(walk) }}
@@ -145,6 +146,17 @@ func (w *walk) free() {
 type route struct {
 	queues   []*Queue
 	delayers []*delayer
+	// delayedOverAMQP is true if the delayers act as the plugin does, which tells
+	// the publisher that it routed the message nowhere.
+	delayedOverAMQP bool
+}
+
+// seemsEmpty reports whether a mandatory message is to be returned, although it is held.
+func (r *route) seemsEmpty() bool { return r.delayedOverAMQP && len(r.queues) == 0 }
+
+func (r route) clone() route {
+	r.queues, r.delayers = slices.Clone(r.queues), slices.Clone(r.delayers)
+	return r
 }
 
 func (r *route) copies() int { return len(r.queues) + len(r.delayers) }

@@ -268,7 +268,7 @@ func (c *client) subscribed(deliveries <-chan amqp.Delivery, err error) <-chan a
 
 var codeNames = map[int]string{
 	403: "ACCESS_REFUSED", 404: "NOT_FOUND", 405: "RESOURCE_LOCKED", 406: "PRECONDITION_FAILED",
-	506: "RESOURCE_ERROR", 530: "NOT_ALLOWED", 540: "NOT_IMPLEMENTED",
+	506: "RESOURCE_ERROR", 530: "NOT_ALLOWED", 540: "NOT_IMPLEMENTED", 541: "INTERNAL_ERROR",
 }
 
 // refuses requires that an action on a new channel closes it or, from code 500

@@ -2,10 +2,15 @@ package conformance
 
 import (
 	"fmt"
+	"log/slog"
+	"slices"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/warrentest"
 )
 
 func TestDefaultExchangeOnlyRoutesByQueueName(t *testing.T) {
@@ -165,4 +170,22 @@ func TestDelayedMessagesArriveInOrderOfTheirDeadlines(t *testing.T) {
 	}
 	c.ok(c.TxCommit())
 	c.delivered(deliveries, "250 750 1500")
+}
+
+func TestATypeOfOnesOwnWorksOverAMQPAndAPanicClosesOnlyTheChannel(t *testing.T) {
+	t.Parallel()
+	byBody := func(_ *warren.Exchange, _ []string, m warren.Message, bindings []*warren.Binding) []*warren.Binding {
+		if len(m.Body) == 0 {
+			panic("no body")
+		}
+		return slices.DeleteFunc(bindings, func(b *warren.Binding) bool { return b.Key() != string(m.Body) })
+	}
+	options := warren.Options{Logger: slog.New(slog.DiscardHandler), ExchangeTypes: map[warren.ExchangeType]warren.Router{"x-body": {Route: byBody}}}
+	c := connect(t, warrentest.New(t, warrentest.WithBrokerOptions(options)).URL())
+	x := c.exchange("x-body", nil)
+	q := c.bound(x, "a", nil)
+	c.refusesToPublish(406, "the type 'x-body' of "+c.theExchange(x)+" failed: no body", x, "", text(""))
+	c.publish(x, "", text("b"))
+	c.publish(x, "", text("a"))
+	c.holds(q, "a")
 }
