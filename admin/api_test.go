@@ -162,3 +162,13 @@ func TestMetricsFollowTheBroker(t *testing.T) {
 		`rabbitmq_queue_messages_unacked{queue="a\"b\\c\nd",vhost="/"} 1`,
 	})
 }
+
+func TestADeadLetterThatWaitsForItsTargetCountsAsAMessage(t *testing.T) {
+	s := newSite(t)
+	s.send(201, "PUT /api/queues/%2F/q", `{"durable":true,"arguments":{"x-queue-type":"quorum","x-overflow":"reject-publish",
+		"x-dead-letter-exchange":"missing","x-dead-letter-strategy":"at-least-once"}}`)
+	s.send(200, publish, hello)
+	s.send(200, getFromQ, `{"count":1,"ackmode":"reject_requeue_false","encoding":"auto"}`)
+	assert.JSONEq(t, `{"messages":1,"messages_ready":0,"messages_dlx":1}`, s.get("/api/queues/%2F/q?columns=messages,messages_ready,messages_dlx"))
+	assert.Contains(t, s.get("/metrics"), `rabbitmq_queue_messages{queue="q",vhost="/"} 1`)
+}

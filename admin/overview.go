@@ -17,7 +17,7 @@ type depths struct {
 
 func (d *depths) add(s warren.QueueStats) {
 	d.Ready, d.Unacked = d.Ready+s.Ready, d.Unacked+s.Unacked
-	d.Messages = d.Ready + d.Unacked
+	d.Messages += s.Ready + s.Unacked + s.DeadLetters
 }
 
 type messageStats struct {

@@ -19,6 +19,7 @@ type queue struct {
 	Consumers       int          `json:"consumers"`
 	Memory          int64        `json:"memory"`
 	ReadyBytes      int64        `json:"message_bytes_ready"`
+	DeadLetters     int          `json:"messages_dlx,omitempty"`
 	MessageStats    messageStats `json:"message_stats"`
 	ConsumerDetails []consumer   `json:"consumer_details,omitzero"`
 }
@@ -27,7 +28,7 @@ func describeQueue(vhost string, info *warren.QueueInfo) queue {
 	q := queue{
 		Queue: record.FromQueue(vhost, info), Exclusive: info.Exclusive, State: "running", Node: node,
 		Policy: info.Policy, OperatorPolicy: info.OperatorPolicy, EffectivePolicy: info.EffectivePolicy,
-		Consumers: info.Consumers, Memory: info.Bytes, ReadyBytes: info.ReadyBodyBytes,
+		Consumers: info.Consumers, Memory: info.Bytes, ReadyBytes: info.ReadyBodyBytes, DeadLetters: info.DeadLetters,
 	}
 	q.add(info.QueueStats)
 	q.MessageStats.add(info.Counters)
