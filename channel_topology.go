@@ -21,7 +21,7 @@ func (ch *Channel) DeclareExchange(name string, kind ExchangeType, options *Exch
 // Exchange is AMQP's passive declare: it returns [ErrNotFound] if there is none.
 func (ch *Channel) Exchange(name string) (*Exchange, error) {
 	name = lineBreaks.Replace(name)
-	if err := cmp.Or(ch.gone.err(), checkNotDefault(name)); err != nil {
+	if err := cmp.Or(ch.gone.err(), checkNotDefault(name), ch.connection.mayInspect(ch.vhost.exchangeNamed(name))); err != nil {
 		return nil, err
 	}
 	return ch.vhost.Exchange(name)
@@ -72,6 +72,9 @@ func (ch *Channel) remember(q *Queue) {
 // and [ErrAccessRefused] if it is exclusive to another connection.
 func (ch *Channel) Queue(name string) (*Queue, error) {
 	name = lineBreaks.Replace(name)
+	if err := ch.connection.mayInspect(ch.vhost.queueNamed(name)); err != nil {
+		return nil, cmp.Or(ch.gone.err(), err)
+	}
 	q := ch.vhost.queues.Get(name) // the address of a direct reply-to counts
 	if name == DirectReplyTo {
 		q = ch.vhost.replyPseudoQueue()
@@ -147,7 +150,7 @@ type BindingSpec struct {
 // Bind is [Queue.Bind] or [Exchange.Bind] by names.
 func (ch *Channel) Bind(spec BindingSpec) error {
 	source, to, err := ch.bindingEnds(&spec)
-	if err != nil {
+	if err = cmp.Or(err, ch.vhost.checkNotReplyAddress(to)); err != nil {
 		return err
 	}
 	x, d, err := ch.vhost.resolve(source, to)

@@ -109,17 +109,15 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.AutoAck && o.AckTimeout != 0 {
+		return nil, invalid("option AckTimeout cannot take effect with AutoAck, on %s", q.resource())
+	}
+	if err := q.traits.CheckConsumerArguments(q.vhost.broker.release, q.resource(), args); err != nil {
+		return nil, asInvalid(err)
+	}
 	c := &Consumer{tag: o.Tag, prefetch: cmp.Or(o.Prefetch, defaultPrefetch)}
 	c.unackedSet = unackedSet{queue: q, consumer: c, channel: ch, autoAck: o.AutoAck}
-	if given := args.Get("x-priority"); given != "" {
-		if problem := anyIntegerProblem(given); problem != "" {
-			return nil, invalid("invalid arg 'x-priority' for %s: %s", q.resource(), problem)
-		}
-		c.priority, _ = given.Int()
-	}
-	if args.Get("x-stream-offset") != "" {
-		return nil, invalid("invalid arg 'x-stream-offset' for %s of queue type rabbit_%s_queue", q.resource(), q.queueType())
-	}
+	c.priority, _ = args.Get("x-priority").Int()
 	if c.autoAck {
 		c.prefetch = Unlimited
 	}

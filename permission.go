@@ -38,13 +38,19 @@ type grant struct {
 
 // SetPermissions replaces a user's permissions in a virtual host, also for the
 // connections that are open. It returns [ErrNotFound] if either is missing, and
-// [ErrInvalid] for a malformed expression.
-func (b *Broker) SetPermissions(p Permissions) (err error) {
+// [ErrInvalid] for an expression that is malformed or too large.
+func (b *Broker) SetPermissions(p Permissions) error {
+	return b.setPermissions(p, pattern.Pattern.CheckSize)
+}
+
+func (b *Broker) setPermissions(p Permissions, check func(pattern.Pattern) error) error {
 	g := &grant{Permissions: p}
 	for kind, expression := range [...]string{configure: p.Configure, write: p.Write, read: p.Read} {
-		if g.patterns[kind], err = pattern.Compile(cmp.Or(expression, "^$")); err != nil {
+		compiled, err := pattern.Compile(cmp.Or(expression, "^$"))
+		if err = cmp.Or(err, check(compiled)); err != nil {
 			return invalid("invalid %s permission for user '%s': %v", accessNames[kind], p.User, err)
 		}
+		g.patterns[kind] = compiled
 	}
 	return b.regrant(p.User, p.VirtualHost, g)
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/queuetype"
-	"github.com/warren/warren/internal/rabbit"
 )
 
 // QueueType is the "x-queue-type" of a queue.
@@ -102,8 +101,6 @@ type QueueOptions struct {
 }
 
 var maxPriorityArgument = queuetype.MaxPriority.Name
-
-var anyIntegerProblem = rabbit.Integer
 
 // queueSpec is a declaration in its one internal form.
 type queueSpec struct {

@@ -75,3 +75,15 @@ func TestArgsThatAPolicyMayCompleteAreTaken(t *testing.T) {
 	}))
 	assert.NoError(t, err)
 }
+
+func TestConsumerOptionsThatCannotTakeEffectAreRefused(t *testing.T) {
+	_, _, q := channelAndQueue(t, nil)
+	for want, options := range map[string]warren.ConsumeOptions{
+		"AckTimeout":      {AutoAck: true, AckTimeout: time.Second},
+		"x-stream-filter": {Args: warren.Table{"x-stream-filter": "a"}},
+	} {
+		_, err := q.Consume(t.Context(), &options)
+		assert.ErrorIs(t, err, warren.ErrInvalid)
+		assert.ErrorContains(t, err, want)
+	}
+}

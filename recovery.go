@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/pattern"
 )
 
 // recovery fills a new broker from its store. Until that is done the broker has
@@ -172,7 +173,8 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		p.storedAs = id
 		return v.replacePolicy(name, p.Operator, p)
 	case "permissions":
-		err := r.SetPermissions(Permissions{f.text("user"), v.name, f.text("configure"), f.text("write"), f.text("read")})
+		anySize := func(pattern.Pattern) error { return nil } // the first release had no limit
+		err := r.setPermissions(Permissions{f.text("user"), v.name, f.text("configure"), f.text("write"), f.text("read")}, anySize)
 		if err == nil {
 			r.users[f.text("user")].grants[v.name].storedAs = id
 		}

@@ -59,3 +59,23 @@ func (x *Exchange) checkBindingKey(key string) error {
 	}
 	return nil
 }
+
+func (r resource) isReplyAddress() bool {
+	return r.kind == "queue" && strings.HasPrefix(r.name, DirectReplyTo)
+}
+
+func (v *VirtualHost) checkNotReplyAddress(bound resource) error {
+	if v.broker.release.RefusesReplyBindings && bound.isReplyAddress() {
+		return forbidden("the direct reply-to %s cannot be bound", bound)
+	}
+	return nil
+}
+
+// mayInspect checks a passive declare. Its refusal names the permission to
+// configure, as that of an ordinary declare does.
+func (c *Connection) mayInspect(r resource) error {
+	if !c.vhost.broker.release.PassiveNeedsPermission || r.isReplyAddress() || c.may(read, r) == nil || c.may(write, r) == nil {
+		return nil
+	}
+	return c.may(configure, r)
+}

@@ -42,18 +42,21 @@ func TestWhereTheReleasesDiffer(t *testing.T) {
 		step
 		in42, in43 int
 	}{
-		"transient":               {declare(warren.QueueOptions{AutoDelete: true}), 0, 541},
-		"transient quorum":        {declare(warren.QueueOptions{Type: warren.Quorum}), 406, 541},
-		"exclusive":               {declare(warren.QueueOptions{Exclusive: true}), 0, 0},
-		"master locator":          {argument("", "x-queue-master-locator", "random"), 0, 541},
-		"classic timeout":         {argument("", "x-consumer-timeout", 1000), 0, 406},
-		"quorum timeout":          {argument(warren.Quorum, "x-consumer-timeout", 1000), 0, 0},
-		"filter size":             {argument("", "x-stream-filter-size-bytes", 32), 0, 406},
-		"version 1":               {argument("", "x-queue-version", 1), 0, 406},
-		"mode":                    {argument("", "x-queue-mode", "lazy"), 0, 0},
-		"empty type":              {argument("", "x-queue-type", ""), 406, 0},
-		"classic retry":           {argument("", "x-delayed-retry-min", 1), 0, 406},
-		"retry policy":            {policy(warren.Table{"delayed-retry-type": "all", "delayed-retry-min": 1}), 406, 0},
+		"transient":        {declare(warren.QueueOptions{AutoDelete: true}), 0, 541},
+		"transient quorum": {declare(warren.QueueOptions{Type: warren.Quorum}), 406, 541},
+		"exclusive":        {declare(warren.QueueOptions{Exclusive: true}), 0, 0},
+		"master locator":   {argument("", "x-queue-master-locator", "random"), 0, 541},
+		"classic timeout":  {argument("", "x-consumer-timeout", 1000), 0, 406},
+		"quorum timeout":   {argument(warren.Quorum, "x-consumer-timeout", 1000), 0, 0},
+		"filter size":      {argument("", "x-stream-filter-size-bytes", 32), 0, 406},
+		"version 1":        {argument("", "x-queue-version", 1), 0, 406},
+		"mode":             {argument("", "x-queue-mode", "lazy"), 0, 0},
+		"empty type":       {argument("", "x-queue-type", ""), 406, 0},
+		"classic retry":    {argument("", "x-delayed-retry-min", 1), 0, 406},
+		"retry policy":     {policy(warren.Table{"delayed-retry-type": "all", "delayed-retry-min": 1}), 406, 0},
+		"reply address": {func(_ *warren.Broker, ch *warren.Channel) error {
+			return ch.Bind(warren.BindingSpec{Source: "amq.direct", Destination: warren.DirectReplyTo})
+		}, 404, 403},
 		"two wildcards":           {bind(warren.Topic, "#.a#.#"), 0, 0},
 		"three wildcards":         {bind(warren.Topic, "#.a.#.#"), 0, 406},
 		"three, and not wildcard": {bind(warren.Direct, "#.#.#"), 0, 0},
@@ -71,4 +74,16 @@ func TestAnUnknownReleaseIsRefused(t *testing.T) {
 	_, err := warren.Open(&warren.Options{Release: "3.13"})
 	assert.ErrorIs(t, err, warren.ErrInvalid)
 	assert.ErrorContains(t, err, `the releases are "4.2" and "4.3"`)
+}
+
+func TestIn43APassiveDeclareNeedsSomePermission(t *testing.T) {
+	for release, want := range map[string]int{"4.2": 404, "4.3": 403} {
+		b := openBroker(t, warren.Options{Release: release})
+		require.NoError(t, b.SetPermissions(warren.Permissions{User: "guest", VirtualHost: "/", Configure: "^c$", Write: "^w$", Read: "^r$"}))
+		ch := must(must(b.Connect(&warren.ConnectOptions{Credentials: &warren.Credentials{User: "guest", Password: "guest", Local: true}})).Channel(nil))
+		for name, want := range map[string]int{"c": 404, "w": 404, "r": 404, "other": want, warren.DirectReplyTo: 0} {
+			assert.Equal(t, want, replyCode(t, onlyError(ch.Queue(name))), "%s in %s", name, release)
+		}
+		assert.Equal(t, want, replyCode(t, onlyError(ch.Exchange("other"))))
+	}
 }
