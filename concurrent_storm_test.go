@@ -182,10 +182,13 @@ func (c *stormClient) publish() {
 }
 
 func (c *stormClient) consumeOptions() *warren.ConsumeOptions {
-	return &warren.ConsumeOptions{
+	o := &warren.ConsumeOptions{
 		Prefetch: stormPick(c, 0, 1, 5, warren.Unlimited), AutoAck: c.IntN(4) == 0, Priority: c.IntN(2),
-		AckTimeout: stormPick(c, 0, 0, time.Millisecond),
 	}
+	if !o.AutoAck {
+		o.AckTimeout = stormPick(c, 0, 0, time.Millisecond)
+	}
+	return o
 }
 
 // settle reports whether it acked.
