@@ -30,6 +30,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
 var (
@@ -45,6 +46,13 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
+// MaxDelay is the longest that an event can be delayed, or wait for a retry.
+const MaxDelay = 30 * 24 * time.Hour
+
+// Transport carries the events of one bus. [Embedded] and package rabbitmq provide
+// them; its methods are not for others to call or implement.
+type Transport = transport.Transport
+
 // Options configure a bus. The zero value gives the defaults.
 type Options struct {
 	// Transport carries the events. The default is a broker of the bus's own.
@@ -55,11 +63,11 @@ type Options struct {
 	// attempt to handle one. The first is the outermost.
 	PublishMiddleware, HandleMiddleware []Middleware
 	// ParkLimit is the most events that a group has parked. The default is 10,000.
-	// At the limit nothing is dropped: a worker with one more to park logs that,
-	// and waits for room.
+	// At the limit nothing is dropped: one more stays where it is until there is
+	// room, and that is logged.
 	ParkLimit int
-	// Logger hears of each parking, and of trouble with the transport. The default
-	// is [slog.Default].
+	// Logger hears of failed and parked events, and of trouble with the transport.
+	// The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -70,7 +78,10 @@ type Bus struct {
 	transport Transport
 	idPrefix  string
 	checked   sync.Map // of reflect.Type to the codec's verdict
-	caller    caller
+	inbox     inbox
+	monitor   monitor
+	// alone is held while handling an event that may have killed a process.
+	alone chan struct{}
 
 	// Handlers' contexts come from handling, which ends at the deadline of
 	// Shutdown. What is to be done about their results has until alive ends.
@@ -78,6 +89,8 @@ type Bus struct {
 	interrupt, disconnect context.CancelFunc
 	running               sync.WaitGroup
 	draining              atomic.Bool
+	lastAttempts          atomic.Bool  // Shutdown waits for no more retries
+	wiring                atomic.Int32 // the calls of Wire that are running or have failed
 
 	// Publishers and handlers each write to cache lines of their own.
 	_                             [64]byte
@@ -85,12 +98,15 @@ type Bus struct {
 	publishing                    atomic.Int64 // the publishes under way
 	_                             [64]byte
 	handled, retried, parked      atomic.Uint64
+	privateBytes                  atomic.Int64 // that private groups hold
+	makingRoom                    atomic.Bool  // one of them is being ended for that
 
 	changing chan struct{} // held to change who is subscribed; not a mutex, as that waits for the transport
 	mu       sync.Mutex
 	groups   map[string]*group
-	known    map[string]bool // the groups whose events Shutdown counts
-	private  []string        // groups that Shutdown has ended, and is to delete
+	known    map[string]bool          // the groups whose events Shutdown counts
+	private  []string                 // groups that Shutdown has ended, and is to delete
+	servers  map[string]*Subscription // by method, those that Shutdown has closed
 	stopped  bool
 }
 
@@ -123,7 +139,7 @@ func Open(options *Options) (*Bus, error) {
 	}
 	b := &Bus{
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
-		changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
+		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
 	}
 	b.alive, b.disconnect = context.WithCancel(context.Background())
 	b.handling, b.interrupt = context.WithCancel(b.alive)

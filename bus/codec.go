@@ -5,7 +5,8 @@ import (
 	"reflect"
 )
 
-// Codec turns values into bodies and back. It gets pointers to them.
+// Codec turns values into bodies and back. It gets pointers to them: a *T for a
+// Topic[T], and also for a Topic[*T].
 type Codec interface {
 	ContentType() string
 	Marshal(value any) ([]byte, error)
@@ -36,6 +37,13 @@ func checkType[T any](b *Bus) error {
 	return err
 }
 
+// isCodecsPointer reports whether a T is itself what the codec gets. JSON gets a
+// pointer to it even so, which lets a nil one arrive as nil.
+func isCodecsPointer[T any](b *Bus) bool {
+	_, isJSON := b.options.Codec.(JSON)
+	return !isJSON && reflect.TypeFor[T]().Kind() == reflect.Pointer
+}
+
 func encode[T any](b *Bus, value T) (body []byte, contentType string, err error) {
 	if raw, ok := any(&value).(*[]byte); ok {
 		return *raw, "", nil
@@ -44,7 +52,11 @@ func encode[T any](b *Bus, value T) (body []byte, contentType string, err error)
 		return nil, "", err
 	}
 	escaping := value // so that a []byte need not move to the heap
-	if body, err = b.options.Codec.Marshal(&escaping); err != nil {
+	var pointer any = &escaping
+	if isCodecsPointer[T](b) {
+		pointer = escaping
+	}
+	if body, err = b.options.Codec.Marshal(pointer); err != nil {
 		return nil, "", invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
 	}
 	return body, b.options.Codec.ContentType(), nil
@@ -56,7 +68,12 @@ func decode[T any](b *Bus, body []byte) (value T, err error) {
 		return value, nil
 	}
 	escaping := new(T)
-	if err := b.options.Codec.Unmarshal(body, escaping); err != nil {
+	var pointer any = escaping
+	if isCodecsPointer[T](b) {
+		reflect.ValueOf(escaping).Elem().Set(reflect.New(reflect.TypeFor[T]().Elem()))
+		pointer = *escaping
+	}
+	if err := b.options.Codec.Unmarshal(body, pointer); err != nil {
 		return value, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
 	}
 	return *escaping, nil

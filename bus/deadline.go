@@ -33,7 +33,8 @@ func (c *lazyDeadline) started() context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.cancel == nil {
-		if c.ctx, c.cancel = context.WithDeadline(c.ctx, c.deadline); c.released {
+		c.ctx, c.cancel = context.WithDeadline(c.ctx, c.deadline)
+		if c.released {
 			c.cancel()
 		}
 	}
@@ -46,7 +47,8 @@ func (c *lazyDeadline) passed() bool { return !time.Now().Before(c.deadline) }
 func (c *lazyDeadline) release() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.released = true; c.cancel != nil {
+	c.released = true
+	if c.cancel != nil {
 		c.cancel()
 	}
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
+	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
 // Embedded returns the transport that runs on a broker in this process, in its
@@ -15,11 +18,15 @@ import (
 func Embedded(b *warren.Broker) Transport { return &embedded{broker: b, owned: b == nil} }
 
 type embedded struct {
-	broker *warren.Broker
-	owned  bool
+	broker      *warren.Broker
+	owned       bool
+	memoryLimit int64
+	noWait      context.Context // has ended
 
 	events, eventsLater *warren.Exchange
 	byName, byNameLater *warren.Exchange
+	notices             *warren.Exchange
+	aside               *warren.Exchange // routes nothing: its bindings say what each Aside queue holds
 }
 
 func (t *embedded) Open(logger *slog.Logger) (err error) {
@@ -28,14 +35,25 @@ func (t *embedded) Open(logger *slog.Logger) (err error) {
 			return err
 		}
 	}
-	var errs [4]error
-	t.events, errs[0] = t.broker.DeclareExchange("bus.events", warren.Topic, &warren.ExchangeOptions{Durable: true})
-	t.byName, errs[1] = t.broker.Exchange("")
-	t.eventsLater, errs[2] = t.broker.DeclareExchange("bus.delayed", warren.Fanout, &warren.ExchangeOptions{
-		Durable: true, Delayed: true, AlternateExchange: "bus.events", // which gets all, as this has no binding
-	})
-	t.byNameLater, errs[3] = t.broker.DeclareExchange("bus.retries", warren.Direct, &warren.ExchangeOptions{Durable: true, Delayed: true})
-	return errors.Join(errs[:]...)
+	t.memoryLimit = int64(t.broker.Options().MemoryLimit)
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	t.noWait = noWait
+
+	declare := func(name string, kind warren.ExchangeType, options warren.ExchangeOptions) *warren.Exchange {
+		options.Durable = true
+		x, failure := t.broker.DeclareExchange(name, kind, &options)
+		err = errors.Join(err, failure)
+		return x
+	}
+	t.byName, err = t.broker.Exchange("")
+	t.events = declare("bus.events", warren.Topic, warren.ExchangeOptions{})
+	// It has no binding, so its alternate exchange gets all.
+	t.eventsLater = declare("bus.delayed", warren.Fanout, warren.ExchangeOptions{Delayed: true, AlternateExchange: "bus.events"})
+	t.byNameLater = declare("bus.retries", warren.Direct, warren.ExchangeOptions{Delayed: true})
+	t.notices = declare("bus.notices", warren.Fanout, warren.ExchangeOptions{})
+	t.aside = declare("bus.aside", warren.Direct, warren.ExchangeOptions{Internal: true})
+	return err
 }
 
 func (t *embedded) Close() error {
@@ -47,23 +65,46 @@ func (t *embedded) Close() error {
 
 func (t *embedded) Durable() bool { return t.broker != nil && t.broker.Options().Store != nil }
 
-func (t *embedded) Declare(_ context.Context, spec Queue) error {
-	q, err := t.broker.DeclareQueue(spec.Name, &warren.QueueOptions{
-		Type: warren.Classic, Durable: spec.Lifetime == Lasting, AutoDelete: spec.Lifetime == WhileConsumed,
-	})
-	if err == nil && len(spec.Patterns) > 0 {
-		_, err = q.Bind(t.byNameLater, spec.Name, nil)
+func (t *embedded) Declare(_ context.Context, spec transport.Queue) error {
+	options := warren.QueueOptions{Type: warren.Classic, Durable: spec.Kind.Lasting(), AutoDelete: spec.Kind == transport.Method}
+	if spec.Kind == transport.Attempts {
+		options.Durable, options.Expires = true, transport.AttemptsExpiry
 	}
-	for _, pattern := range spec.Patterns {
-		if err == nil {
-			_, err = q.Bind(t.events, pattern, nil)
+	q, err := t.broker.DeclareQueue(spec.Name, &options)
+	bind := func(source *warren.Exchange, keys ...string) {
+		for _, key := range keys {
+			if err == nil {
+				_, err = q.Bind(source, key, nil)
+			}
 		}
+	}
+	switch {
+	case spec.Kind == transport.Inbox:
+		bind(t.notices, "")
+	case spec.Kind == transport.Aside:
+		bind(t.aside, spec.Patterns...)
+	case len(spec.Patterns) > 0:
+		bind(t.byNameLater, spec.Name)
+		bind(t.events, spec.Patterns...)
 	}
 	return err
 }
 
-func (t *embedded) Delete(_ context.Context, queue string) error {
-	q, err := t.broker.Queue(queue)
+func (t *embedded) Unbind(_ context.Context, queue, pattern string) error {
+	connection, err := t.broker.Connect(nil) // only a channel can unbind by names
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+	ch, err := connection.Channel(nil)
+	if err != nil {
+		return err
+	}
+	return ch.Unbind(warren.BindingSpec{Source: t.events.Name(), Destination: queue, Key: pattern})
+}
+
+func (t *embedded) Delete(_ context.Context, spec transport.Queue) error {
+	q, err := t.broker.Queue(spec.Name)
 	if err == nil {
 		_, err = q.Delete(nil)
 	}
@@ -73,74 +114,72 @@ func (t *embedded) Delete(_ context.Context, queue string) error {
 	return err
 }
 
-func (t *embedded) Count(_ context.Context, queue string) (int, error) {
+func (t *embedded) List(_ context.Context, kind transport.Kind) (queues []transport.Queue, err error) {
+	if kind == transport.Aside {
+		for _, binding := range t.aside.Bindings() {
+			queues = append(queues, transport.Queue{Name: binding.Destination, Kind: kind, Patterns: []string{binding.Key}})
+		}
+		return queues, nil
+	}
+	host, err := t.broker.VirtualHost(warren.DefaultVirtualHost)
+	if err != nil {
+		return nil, err
+	}
+	patterns := map[string][]string{}
+	for _, binding := range t.events.Bindings() {
+		patterns[binding.Destination] = append(patterns[binding.Destination], binding.Key)
+	}
+	for _, q := range host.Queues() {
+		if strings.HasPrefix(q.Name(), groupPrefix) && q.Info().Durable {
+			queues = append(queues, transport.Queue{Name: q.Name(), Kind: kind, Patterns: patterns[q.Name()]})
+		}
+	}
+	return queues, nil
+}
+
+func (t *embedded) Inspect(_ context.Context, queue string) (transport.State, error) {
 	q, err := t.broker.Queue(queue)
 	if err != nil {
-		return 0, err
+		return transport.State{}, err
 	}
 	stats := q.Stats()
-	return stats.Ready + stats.Unacked, nil
+	return transport.State{Ready: stats.Ready, Unacked: stats.Unacked, Consumers: stats.Consumers}, nil
+}
+
+func (t *embedded) Oldest(_ context.Context, queue string) (time.Time, error) {
+	q, err := t.broker.Queue(queue)
+	if err != nil {
+		return time.Time{}, err
+	}
+	first, err := q.Peek(1)
+	if len(first) == 0 {
+		return time.Time{}, err
+	}
+	return first[0].Message().Timestamp, nil
 }
 
 func (t *embedded) CountDelayed(context.Context) (published, sent int, err error) {
 	return t.eventsLater.Info().Delayed, t.byNameLater.Info().Delayed, nil
 }
 
-func (t *embedded) Publish(ctx context.Context, key string, m warren.Message) error {
-	if m.Delay > 0 {
-		return t.eventsLater.Publish(ctx, key, m)
-	}
-	return t.events.Publish(ctx, key, m)
-}
-
-func (t *embedded) Send(ctx context.Context, queue string, m warren.Message) error {
-	if m.Delay > 0 {
-		return t.byNameLater.Publish(ctx, queue, m)
-	}
-	return t.byName.Publish(ctx, queue, m)
-}
-
-func (t *embedded) Consume(_ context.Context, queue string, prefetch int) (Consumer, error) {
-	q, err := t.broker.Queue(queue)
-	if err != nil {
-		return nil, err
-	}
-	c, err := q.Consume(context.Background(), &warren.ConsumeOptions{Prefetch: prefetch})
-	return embeddedConsumer{c}, err
-}
-
-func (t *embedded) Browse(_ context.Context, queue string, visit func(Delivery) bool) error {
-	q, err := t.broker.Queue(queue)
-	if err != nil {
-		return err
-	}
-	var seen []Delivery
-	defer func() { requeue(seen) }()
-	for range q.Stats().Ready {
-		d, ok, err := q.Get()
-		if !ok {
-			return err
+// Lock is an exclusive consumer, so that it counts for every bus on the broker.
+func (t *embedded) Lock(ctx context.Context, name string) (transport.Lock, error) {
+	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+		var consumer *warren.Consumer
+		q, err := t.broker.DeclareQueue("bus.lock."+name, &warren.QueueOptions{Type: warren.Classic, AutoDelete: true})
+		if err == nil {
+			consumer, err = q.Consume(context.Background(), &warren.ConsumeOptions{Exclusive: true, Prefetch: 1})
 		}
-		if seen = append(seen, d); !visit(d) {
-			break
+		if !errors.Is(err, warren.ErrAccessRefused) && !errors.Is(err, warren.ErrNotFound) {
+			return embeddedLock{consumer}, err
+		}
+		if !sleep(pause, ctx.Done()) {
+			return nil, ctx.Err()
 		}
 	}
-	return nil
 }
 
-// requeue passes over those that are settled already, or have gone back.
-func requeue(deliveries []Delivery) {
-	for _, d := range deliveries {
-		_ = d.Nack()
-	}
-}
+type embeddedLock struct{ consumer *warren.Consumer }
 
-type embeddedConsumer struct{ consumer *warren.Consumer }
-
-func (c embeddedConsumer) Next() (Delivery, bool) {
-	d, ok := <-c.consumer.Deliveries()
-	return d, ok
-}
-
-func (c embeddedConsumer) Cancel()                     { _ = c.consumer.Cancel() } // it cannot fail
-func (c embeddedConsumer) Finish(unhandled []Delivery) { requeue(unhandled) }
+func (l embeddedLock) Held() bool { return l.consumer.Err() == nil }
+func (l embeddedLock) Release()   { _ = l.consumer.Close() } // it cannot fail

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/match"
 )
 
 // Event is an event, or a request, without its type: what middleware sees.
@@ -55,11 +57,14 @@ func ContextWithEvent(ctx context.Context, e Event) context.Context {
 
 // The bus's own headers.
 const (
-	keyHeader      = "bus-key" // of an event that is sent to a queue, not published
-	attemptHeader  = "bus-attempt"
+	keyHeader      = "bus-key"           // of an event that is sent to a queue, not published
+	attemptHeader  = "bus-attempt"       // the one that is due
+	triedHeader    = "bus-attempts-made" // before it was parked
 	errorHeader    = "bus-error"
 	deadlineHeader = "bus-deadline"
 )
+
+const deathHeader = "x-death"
 
 // reserved reports whether a header is the bus's, the transport's or the broker's.
 func reserved(header string) bool {
@@ -67,28 +72,43 @@ func reserved(header string) bool {
 }
 
 // header returns the zero value if the header is absent or of another type.
-func header[T string | int64](d Delivery, name string) T {
+func header[T string | int64](d transport.Delivery, name string) T {
 	value, _ := d.Header(name)
 	typed, _ := value.(T)
 	return typed
 }
 
 // labelOf returns the key that d was published with, and the attempt that is due.
-func labelOf(d Delivery) (key string, attempt int) {
+func labelOf(d transport.Delivery) (key string, attempt int) {
 	if key := header[string](d, keyHeader); key != "" {
 		return key, int(max(header[int64](d, attemptHeader), 1))
 	}
-	return d.RoutingKey(), 1
+	key = d.RoutingKey()
+	if strings.HasPrefix(key, parkedPrefix) { // the broker itself has parked it
+		if keys, _ := lastDeath(d)["routing-keys"].([]any); len(keys) > 0 {
+			key, _ = keys[0].(string)
+		}
+	}
+	return key, 1
 }
 
-func keyOf(d Delivery) string {
+// lastDeath returns the latest entry of the "x-death" header, or nil.
+func lastDeath(d transport.Delivery) (death warren.Table) {
+	value, _ := d.Header(deathHeader)
+	if deaths, _ := value.([]any); len(deaths) > 0 {
+		death, _ = deaths[0].(warren.Table)
+	}
+	return death
+}
+
+func keyOf(d transport.Delivery) string {
 	key, _ := labelOf(d)
 	return key
 }
 
-func eventOf(d Delivery, group string, attempt int) Event {
+func eventOf(d transport.Delivery, group string, attempt int) Event {
 	m := d.Message()
-	e := Event{Key: keyOf(d), ID: m.MessageID, Headers: map[string]string{}, Body: m.Body, Group: group, Attempt: attempt}
+	e := Event{Key: keyOf(d), ID: m.ID, Headers: map[string]string{}, Body: m.Body, Group: group, Attempt: attempt}
 	for name, value := range m.Headers {
 		if text, ok := value.(string); ok && !reserved(name) {
 			e.Headers[name] = text
@@ -108,7 +128,7 @@ func (e *Event) headerTable() (warren.Table, error) {
 	if len(e.ID) > longestName {
 		return nil, invalid("an ID may have %d bytes, not %d", longestName, len(e.ID))
 	}
-	if hasWildcard(e.Key) {
+	if match.HasWildcard(e.Key) {
 		return nil, invalid("cannot send to the pattern %q", e.Key)
 	}
 	if len(e.Headers) == 0 {
@@ -130,7 +150,7 @@ func (e *Event) headerTable() (warren.Table, error) {
 
 // copyOf returns a message that is to take the place of d. As d is then acked,
 // it need not wait for memory.
-func copyOf(d Delivery, own warren.Table) warren.Message {
+func copyOf(d transport.Delivery, own warren.Table) transport.Message {
 	m := d.Message()
 	own[keyHeader] = keyOf(d)
 	for name, value := range m.Headers {
@@ -138,10 +158,7 @@ func copyOf(d Delivery, own warren.Table) warren.Message {
 			own[name] = value
 		}
 	}
-	return warren.Message{
-		Body: m.Body, Headers: own, MessageID: m.MessageID, ContentType: m.ContentType,
-		DeliveryMode: warren.Persistent, IgnoreMemoryLimit: true,
-	}
+	return transport.Message{ID: m.ID, ContentType: m.ContentType, Headers: own, Body: m.Body, Time: m.Time, Origin: transport.Replacement}
 }
 
 // errorText keeps a long error from making a message too large to send.

@@ -83,9 +83,9 @@ func TestAHandlersContextComesFromTheBus(t *testing.T) {
 		w.publish(b, 2)
 
 		first, second := contexts.next(), contexts.next()
-		_, hasDeadline := first.Deadline()
-		assert.False(w, hasDeadline)
-		assert.NoError(w, first.Err())
+		deadline, _ := first.Deadline()
+		assert.WithinDuration(w, time.Now().Add(10*time.Minute), deadline, 2*time.Minute)
+		assert.ErrorIs(w, first.Err(), context.Canceled, "since its handler has returned")
 		assert.Nil(w, first.Value(key{}))
 		assert.NotEmpty(w, eventOf(first).ID)
 		assert.NotEqual(w, eventOf(first).ID, eventOf(second).ID)

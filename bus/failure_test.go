@@ -64,13 +64,14 @@ func TestLetPassLetsLaterEventsOvertakeARetry(t *testing.T) {
 func TestBackoffDoublesUpToItsLimitAndThenTheEventIsParked(t *testing.T) {
 	for _, letPass := range []bool{false, true} {
 		inVirtualTime(t, func(w *world) {
-			b, start := w.open(), time.Now()
+			b := w.open()
 			tries, h := failing(w, 100)
-			w.subscribe(b, "g", &bus.SubscribeOptions{LetPass: letPass, Backoff: time.Second, MaxBackoff: 5 * time.Second}, h)
+			w.subscribe(b, "g", &bus.SubscribeOptions{LetPass: letPass, Attempts: 5, Backoff: time.Second, MaxBackoff: 5 * time.Second}, h)
 			w.publish(b, 1)
-			for _, seconds := range []time.Duration{0, 1, 3, 7, 12} {
+			for _, seconds := range []float64{0, 1, 2, 4, 5} {
+				start := time.Now()
 				tries.next()
-				assert.Equal(w, seconds*time.Second, time.Since(start))
+				assert.InDelta(w, 0.9*seconds, time.Since(start).Seconds(), 0.1*seconds)
 			}
 			time.Sleep(time.Minute)
 			assert.Empty(w, tries.c)
@@ -239,7 +240,7 @@ func TestRetriesParkingAndRepliesDoNotWaitForMemory(t *testing.T) {
 		running.open()
 		assert.Equal(w, 42, receive(w, replies))
 		w.awaitLog("event parked")
-		assert.Equal(w, time.Millisecond, time.Since(start))
+		assert.LessOrEqual(w, time.Since(start), time.Millisecond)
 	})
 }
 

@@ -59,12 +59,15 @@ func TestNoEventIsLostWhicheverMethodTheConnectionIsCutAt(t *testing.T) {
 		t.Run(method, func(t *testing.T) {
 			withKit(t, func(w *world, s *warrentest.Server) {
 				b := w.open()
+				synctest.Wait()
 				s.DropOnNext(method)
 				tries, h := failing(w, 1)
 				sub := w.subscribe(b, "g", &bus.SubscribeOptions{LetPass: true}, h)
 				w.publish(b, 1, 2)
 				sub.Pause()
 				sub.Resume()
+				synctest.Wait()
+				w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 4}, words.Handler(ignore)) // which changes the prefetch
 				time.Sleep(time.Minute)
 				assert.Subset(w, tries.take(len(tries.c)), []string{"1/1", "1/2", "2/1"})
 				w.awaitLog("connection to RabbitMQ lost")
@@ -110,14 +113,14 @@ func TestTheOriginalIsNotAckedUntilItsCopyIsSafe(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withKit(t, func(w *world, s *warrentest.Server) {
 				b := w.open()
-				_, h := failing(w, 1)
-				sub := w.subscribe(b, "g", &o, h)
-				sub.Pause()
+				running := newGate(w)
+				w.subscribe(b, "g", &o, numbers.Handler(func(ctx context.Context, n int) error {
+					_ = running.hold(ctx, n)
+					return errBoom
+				}))
 				w.publish(b, 1)
-				s.NackNext(3)
-				sub.Resume()
-				w.awaitLog("cannot set a failed event aside")
-				release := s.WithholdConfirms(3)
+				release := s.WithholdConfirms(1)
+				running.open()
 				time.Sleep(time.Minute)
 				assert.Equal(w, 1, s.Queue("bus.group.g").Stats().Unacked)
 				release()
@@ -152,18 +155,10 @@ func TestASubscriptionOutlivesItsConsumerAndItsQueue(t *testing.T) {
 
 func TestARefusedSubscriptionSaysWhy(t *testing.T) {
 	withKit(t, func(w *world, s *warrentest.Server) {
+		b := w.open()
+		synctest.Wait()
 		s.FailNext("queue.declare", 403, "ACCESS_REFUSED - not for you")
-		_, err := w.open().Subscribe("g", nil, hopeless)
+		_, err := b.Subscribe("g", nil, hopeless)
 		assert.ErrorContains(w, err, "not for you")
-	})
-}
-
-func TestADelayIsRoundedUpToTheResolution(t *testing.T) {
-	withKit(t, func(w *world, _ *warrentest.Server) {
-		b, start := w.open(), time.Now()
-		got, _ := w.listen(b, "g")
-		require.NoError(w, numbers.PublishWith(w.Context(), b, 1, &bus.PublishOptions{Delay: rabbitmq.Resolution + 1}))
-		got.next()
-		assert.Equal(w, 2*rabbitmq.Resolution, time.Since(start))
 	})
 }

@@ -3,59 +3,63 @@ package bus
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
-// largestPrefetch is what AMQP can ask for.
-const largestPrefetch = 1<<16 - 1
-
-// group is this process's part of a group: one consumer, whose reader shares the
-// deliveries out among the members.
+// group is this process's part of a group, or one server of a method.
 //
-// Any change to the members or their size restarts the consumer. The jobs that
-// have not started go back to their places in the queue, and come again under the
-// new prefetch, to whoever should have them now. A lost connection is the same.
+// An event goes from a feed (feed.go) of the group's session (session.go), by its
+// route (routes.go), to a member as a job. There it waits its turn
+// (scheduling.go) until a worker (workers.go) runs it (job.go).
 type group struct {
-	bus      *Bus
-	name     string
-	slot     string // its key in Bus.groups
-	lifetime Lifetime
-	founder  *Subscription   // of a private group, the only member
-	parking  chan struct{}   // held to park, so that the limit is exact in this process
-	stalled  atomic.Int32    // workers that cannot get rid of an event
-	changed  chan struct{}   // wakes a reader that has no consumer
-	wanted   context.Context // ends with the last member
-	abandon  context.CancelFunc
-	done     chan struct{}
+	bus     *Bus
+	name    string
+	slot    string // its key in Bus.groups
+	kind    transport.Kind
+	parking chan struct{} // held to park, so that the limit is exact in this process
 
-	mu        sync.Mutex
-	members   []*Subscription
-	matcher   *matcher // for the members as they were when the consumer started
-	turn      int
-	consumer  Consumer
-	readerJob *job      // the job that the reader is running itself, if any
-	restarted bool      // the consumer was cancelled on purpose, or is out of date
-	changedAt time.Time // when a member last came or went
-	orphans   orphans
+	failures, parkings, troubles throttle
+
+	mu        sync.Mutex // is taken before Bus.mu
+	changed   sync.Cond  // for run, which waits for members and for handlers
+	members   map[*Subscription]struct{}
+	routes    routes
+	exclusive bool
+	session   *session // the latest
 	ended     bool
+
+	// These are sums over the members.
+	prefetch   int // of those that are not paused
+	maxWorkers int
+	blocked    int
+
+	aside       map[string]time.Time // the patterns of its Aside queues, and when this process last announced each
+	saidAside   map[string]bool      // the patterns for which setting aside has been logged
+	lastFailure error
 }
 
-func groupQueue(group string) string  { return "bus.group." + group }
-func parkedQueue(group string) string { return "bus.parked." + group }
+const (
+	groupPrefix  = "bus.group."
+	parkedPrefix = "bus.parked."
+)
 
-func (g *group) queue() string {
-	if g.lifetime == WhileConsumed {
-		return methodQueue(g.name)
+func groupQueue(group string) string  { return groupPrefix + group }
+func parkedQueue(group string) string { return parkedPrefix + group }
+
+func (g *group) queue() transport.Queue {
+	if g.kind == transport.Method {
+		return transport.Queue{Name: methodQueue(g.name), Kind: g.kind}
 	}
-	return groupQueue(g.name)
+	return transport.Queue{Name: groupQueue(g.name), Kind: g.kind}
 }
 
-// change runs f while nobody else subscribes or deletes a group.
+// change runs f while nobody else subscribes, or declares or deletes a group.
 func (b *Bus) change(ctx context.Context, f func() error) error {
 	select {
 	case b.changing <- struct{}{}:
@@ -74,147 +78,216 @@ func (b *Bus) change(ctx context.Context, f func() error) error {
 	return f()
 }
 
-// join adds s to the group of that name, starting it if need be.
-func (b *Bus) join(ctx context.Context, name string, lifetime Lifetime, s *Subscription) error {
-	g := &group{
-		bus: b, name: name, slot: name, lifetime: lifetime, founder: s,
-		parking: make(chan struct{}, 1), changed: make(chan struct{}, 1), done: make(chan struct{}),
-	}
-	if lifetime == WhileConsumed {
-		g.slot = b.newID() // a restart would take the queue with it, so servers do not share a consumer
-	}
-	if err := g.declare(ctx, []*Subscription{s}); err != nil {
-		return err
-	}
-	if existing := b.group(g.slot); existing != nil {
-		if existing.add(s) {
-			return nil
-		}
-		select { // its last deliveries go back first, to keep the order
-		case <-existing.done:
-		case <-ctx.Done():
-		}
-	}
-
-	g.wanted, g.abandon = context.WithCancel(context.Background())
-	g.add(s)
-	consumer, err := g.consume(ctx)
-	for errors.Is(err, warren.ErrNotFound) && ctx.Err() == nil { // a method's queue has just gone with its last server
-		if err = g.declare(ctx, []*Subscription{s}); err == nil {
-			consumer, err = g.consume(ctx)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.groups[g.slot] = g
-	b.running.Go(func() { g.read(consumer) })
-	return nil
-}
-
 func (b *Bus) group(slot string) *group {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.groups[slot]
 }
 
-// leave takes a group that has ended off the bus.
-func (g *group) leave() {
-	b := g.bus
-	close(g.done)
-	if g.lifetime == Private {
-		b.deletePrivate(g.founder)
-	}
+func (b *Bus) currentGroups() []*group {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.groups[g.slot] == g {
-		delete(b.groups, g.slot)
-	}
+	return slices.Collect(maps.Values(b.groups))
 }
 
-func (g *group) declare(ctx context.Context, members []*Subscription) error {
-	if g.lifetime == WhileConsumed {
-		return g.bus.transport.Declare(ctx, Queue{Name: g.queue(), Lifetime: WhileConsumed})
+// join adds s to the group of that name. If that starts the group, and nothing
+// holds it back, it waits to hear that the broker lets it consume.
+func (b *Bus) join(ctx context.Context, name string, kind transport.Kind, s *Subscription) error {
+	slot := name
+	if kind == transport.Method {
+		slot = b.newID() // stopping a shared consumer would take the queue with it
 	}
-	var patterns []string
-	for _, s := range members {
-		for _, h := range s.handlers {
+	var started chan error
+	err := b.change(ctx, func() error {
+		g := b.group(slot)
+		if err := b.declare(ctx, name, kind, g.unbound(s.handlers)); err != nil {
+			return err
+		}
+		if joined, err := g.accept(s); joined || err != nil {
+			return err
+		}
+		g = &group{bus: b, name: name, slot: slot, kind: kind, parking: make(chan struct{}, 1), members: map[*Subscription]struct{}{}, saidAside: map[string]bool{}}
+		g.changed.L, g.session = &g.mu, &session{stopping: true, finished: true}
+		if !g.awaitsWiring() && !s.options.Exclusive {
+			started = make(chan error, 1)
+		}
+		b.mu.Lock()
+		b.groups[slot] = g
+		b.mu.Unlock()
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		b.running.Go(func() { g.run(started) })
+		return g.acceptLocked(s)
+	})
+	if err != nil || started == nil {
+		return err
+	}
+	select {
+	case err = <-started:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		s.Close()
+	}
+	return err
+}
+
+// declare makes sure of the queues of a group or method. With no patterns it does nothing.
+func (b *Bus) declare(ctx context.Context, name string, kind transport.Kind, patterns []string) error {
+	switch {
+	case len(patterns) == 0:
+		return nil
+	case kind == transport.Method:
+		return b.transport.Declare(ctx, transport.Queue{Name: methodQueue(name), Kind: kind})
+	}
+	return b.declareGroup(ctx, name, kind, patterns)
+}
+
+// unbound returns the handlers' patterns that no member has had bound. g may be nil.
+func (g *group) unbound(handlers []Handler) (patterns []string) {
+	if g != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+	}
+	for _, h := range handlers {
+		if g == nil || !g.routes.isBound(h.pattern) {
 			patterns = append(patterns, h.pattern)
 		}
 	}
-	return g.bus.declareGroup(ctx, g.name, patterns, g.lifetime)
+	return patterns
 }
 
-// add reports false if the group has ended.
-func (g *group) add(s *Subscription) (added bool) {
-	g.update(func() {
-		if added = !g.ended; added {
-			s.group, s.wake.L, s.resumed.L = g, &g.mu, &g.mu
-			g.members = append(g.members, s)
-		}
-	})
-	return added
-}
-
-// update makes a change to the members.
-func (g *group) update(change func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	change()
-	g.changedAt = time.Now()
-	g.ended = !slices.ContainsFunc(g.members, func(s *Subscription) bool { return !s.closed })
-	if g.restartLocked(); g.ended {
-		g.abandon()
-	}
-}
-
-func (g *group) closeAll() {
-	g.update(func() {
-		for _, s := range g.members {
-			s.closeLocked()
-		}
-	})
-}
-
-func (g *group) restartLocked() {
-	g.restarted = true
-	if g.consumer != nil {
-		if g.consumer.Cancel(); g.readerJob != nil {
-			g.relieveLocked()
-		}
-		g.consumer = nil
-	}
-	select {
-	case g.changed <- struct{}{}:
-	default:
-	}
-}
-
-// consume starts a consumer to suit the members. If none wants events, it returns nil.
-func (g *group) consume(ctx context.Context) (Consumer, error) {
-	g.mu.Lock()
-	g.members = slices.DeleteFunc(g.members, func(s *Subscription) bool { return s.closed })
-	g.matcher, g.restarted = newMatcher(g.members), false
-	prefetch := 0
-	for _, s := range g.members {
-		if !s.paused {
-			prefetch = int(min(int64(prefetch)+int64(s.size)*int64(s.options.Prefetch), largestPrefetch))
-		}
-	}
-	g.mu.Unlock()
-	if prefetch == 0 {
-		return nil, nil
-	}
-	consumer, err := g.bus.transport.Consume(ctx, g.queue(), prefetch)
-	if err != nil {
-		return nil, err
+// accept reports false if g is nil or has ended.
+func (g *group) accept(s *Subscription) (bool, error) {
+	if g == nil {
+		return false, nil
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.consumer = consumer; g.restarted {
-		g.restartLocked()
+	if g.ended {
+		return false, nil
 	}
-	return consumer, nil
+	return true, g.acceptLocked(s)
+}
+
+func (g *group) acceptLocked(s *Subscription) error {
+	if len(g.members) > 0 && g.exclusive != s.options.Exclusive {
+		return invalid("all members of a group must agree on Exclusive")
+	}
+	s.group, s.wake.L, g.exclusive = g, &g.mu, s.options.Exclusive
+	g.addLocked(s)
+	for _, h := range s.handlers {
+		g.routes.byPattern[h.pattern].bound = true
+	}
+	if ctx := s.options.Context; ctx != nil {
+		s.stopWatching = context.AfterFunc(ctx, func() { s.abort(context.Cause(ctx)) })
+	}
+	g.membersChangedLocked()
+	return nil
+}
+
+// addLocked and removeLocked go round a change to whether s is paused, too.
+func (g *group) addLocked(s *Subscription) {
+	g.members[s] = struct{}{}
+	g.routes.add(s)
+	g.prefetch += s.prefetchLocked()
+	g.maxWorkers += s.options.MaxWorkers
+}
+
+func (g *group) removeLocked(s *Subscription) {
+	delete(g.members, s)
+	g.routes.remove(s)
+	g.prefetch -= s.prefetchLocked()
+	g.maxWorkers -= s.options.MaxWorkers
+}
+
+func (g *group) dropUnusedRoutesLocked(s *Subscription) {
+	for _, h := range s.handlers {
+		g.routes.dropIfUnused(h.pattern)
+	}
+}
+
+// membersChangedLocked makes the session suit the members.
+func (g *group) membersChangedLocked() {
+	if !g.wantsEventsLocked() || g.session.hasWrongFeedsLocked() {
+		g.session.stopLocked()
+	}
+	g.session.resizeLocked()
+	g.changed.Broadcast()
+}
+
+// wantsEventsLocked is true of a private group even while it is paused, since its
+// backlog is measured here.
+func (g *group) wantsEventsLocked() bool {
+	return g.prefetch > 0 || g.kind == transport.Private && len(g.members) > 0
+}
+
+func (g *group) awaitsWiring() bool { return g.kind != transport.Method && g.bus.wiring.Load() > 0 }
+
+func (g *group) closeAll(reason error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.session.stopLocked()
+	for s := range g.members {
+		s.closeLocked(reason)
+	}
+}
+
+// run serves one session after another until the last member has gone. It tells
+// started, which may be nil, whether the first could consume.
+func (g *group) run(started chan<- error) {
+	report := func(err error) {
+		select {
+		case started <- err:
+		default:
+		}
+		started = nil
+	}
+	defer report(nil)
+	const shortestPause, longestPause = 10 * time.Millisecond, 5 * time.Second
+	var pause time.Duration
+	for s := g.nextSession(); s != nil; s = g.nextSession() {
+		err := s.serve(pause, func() {
+			pause = 0
+			report(nil)
+		})
+		if err == nil {
+			continue
+		}
+		pause = min(max(2*pause, shortestPause), longestPause)
+		switch {
+		case errors.Is(err, ErrClosed):
+			g.closeAll(nil)
+		case errors.Is(err, errStreamLost), errors.Is(err, warren.ErrNotFound) && pause == shortestPause:
+		case started != nil:
+			report(err)
+		case errors.Is(err, warren.ErrClosed):
+			g.bus.options.Logger.Warn("bus: the broker has closed; ending the subscriptions", "group", g.name)
+			g.closeAll(err)
+		default:
+			g.warn(&g.troubles, "bus: cannot consume; trying again", "error", err)
+		}
+	}
+	if g.kind == transport.Private {
+		g.deletePrivate() // again, in case it was being declared just then
+	}
+}
+
+// nextSession waits until a member wants events. It returns nil if the group has ended.
+func (g *group) nextSession() *session {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for len(g.members) > 0 && (!g.wantsEventsLocked() || g.awaitsWiring()) {
+		g.changed.Wait()
+	}
+	if len(g.members) > 0 {
+		g.session = newSession(g)
+		return g.session
+	}
+	g.ended = true
+	g.bus.mu.Lock()
+	defer g.bus.mu.Unlock()
+	delete(g.bus.groups, g.slot)
+	return nil
 }

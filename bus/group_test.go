@@ -15,6 +15,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
 func TestEachGroupGetsEveryEventInOrder(t *testing.T) {
@@ -114,6 +115,7 @@ func TestAHandlerThatFailsAfterItsGroupIsDeletedLeavesNothingBehind(t *testing.T
 		require.NoError(w, b.DeleteGroup(w.Context(), "g"))
 		running.open()
 		w.awaitLog("its group has been deleted")
+		w.finish(b, bus.Remaining{})
 		assert.Empty(w, broker.Snapshot().VirtualHosts[0].Queues)
 	})
 }
@@ -162,6 +164,9 @@ func TestAHandlerMatchesJustWhatTheBrokerRoutesForItsPattern(t *testing.T) {
 		var mu sync.Mutex
 		got, want := map[string][]string{}, map[string][]string{}
 		for _, pattern := range sentences(4, "a", "b", "*", "#") {
+			if strings.Count(pattern, "#") > 2 {
+				continue
+			}
 			w.subscribe(b, pattern, nil, bus.Topic[string](pattern).Handler(func(_ context.Context, key string) error {
 				mu.Lock()
 				defer mu.Unlock()
@@ -197,22 +202,6 @@ func TestOneGroupHandlesSeveralTypesInOrder(t *testing.T) {
 	})
 }
 
-func TestAnEventWithNoHandlerIsParked(t *testing.T) {
-	contract(t, func(w *world) {
-		b := w.open()
-		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(words)))
-		got, _ := w.listen(b, "g")
-		require.NoError(w, words.Publish(w.Context(), b, "stray"))
-		w.publish(b, 1)
-		assert.Equal(w, 1, got.next())
-		w.awaitLog("event parked")
-		parked := w.parked(b, "g")
-		require.Len(w, parked, 1)
-		assert.Equal(w, `the group has no handler for "word"`, parked[0].Error)
-		w.finish(b, bus.Remaining{Parked: 1})
-	})
-}
-
 func TestSubscribingHandlersOneByOneParksNoBacklog(t *testing.T) {
 	contract(t, func(w *world) {
 		b, gotWords := w.open(), newInbox[string](w)
@@ -230,10 +219,10 @@ func TestSubscribingHandlersOneByOneParksNoBacklog(t *testing.T) {
 // slowDeclare takes its time to answer, with the patterns already in force.
 type slowDeclare struct {
 	bus.Transport
-	declared func(bus.Queue)
+	declared func(transport.Queue)
 }
 
-func (t slowDeclare) Declare(ctx context.Context, q bus.Queue) error {
+func (t slowDeclare) Declare(ctx context.Context, q transport.Queue) error {
 	defer t.declared(q)
 	return t.Transport.Declare(ctx, q)
 }
@@ -242,7 +231,7 @@ func TestAnEventThatOvertakesItsSubscriptionIsNotParked(t *testing.T) {
 	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
 		var b *bus.Bus
 		w.transport = func() bus.Transport {
-			return slowDeclare{bus.Embedded(broker), func(q bus.Queue) {
+			return slowDeclare{bus.Embedded(broker), func(q transport.Queue) {
 				if slices.Contains(q.Patterns, string(words)) {
 					require.NoError(w, words.Publish(w.Context(), b, "eager"))
 					time.Sleep(5 * time.Second)
@@ -344,7 +333,12 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 			`the pattern "a.*"`: bus.Topic[int]("a.*").Publish(ctx, b, 0),
 			"not 0":             bus.Topic[int]("").Publish(ctx, b, 0),
 			"an ID may":         publish(bus.PublishOptions{ID: long}),
-			"not -1s":           publish(bus.PublishOptions{Delay: -time.Second}),
+			"may have two #":    b.DeclareGroup(ctx, "g", "#.a.#.b.#"),
+			"LetPass gives up":  subscribe("g", bus.SubscribeOptions{HoldKey: true, LetPass: true}, h),
+			"a KeyedHandler":    subscribe("g", bus.SubscribeOptions{HoldKey: true, Workers: 2}, h),
+			"is for a private":  subscribe("g", bus.SubscribeOptions{MaxBacklog: 1}, h),
+			"on Exclusive":      subscribe("g", bus.SubscribeOptions{Exclusive: true}, h),
+			"a Timeout of":      subscribe("g", bus.SubscribeOptions{Timeout: 2 * bus.MaxDelay}, h),
 			"not 721h":          publish(bus.PublishOptions{Delay: bus.MaxDelay + time.Hour}),
 			`"CC" is reserved`:  publish(bus.PublishOptions{Headers: map[string]string{"CC": "other"}}),
 			"65536 bytes":       publish(bus.PublishOptions{Headers: map[string]string{"big": strings.Repeat(long, 256)}}),

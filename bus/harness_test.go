@@ -3,6 +3,7 @@ package bus_test
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"net"
@@ -30,6 +31,10 @@ func TestMain(m *testing.M) {
 		runMember(url)
 		return
 	}
+	if place := os.Getenv(crashVariable); place != "" {
+		runUntilKilled(place)
+		return
+	}
 	goleak.VerifyTestMain(m)
 }
 
@@ -48,6 +53,10 @@ type world struct {
 	cut       func() // takes every consumer's deliveries from it, without warning
 	restart   func() // the broker, in virtual time only
 	virtual   bool
+	// These are for AMQP only.
+	url       string
+	config    amqp.Config
+	setPolicy func(definition warren.Table) // on all queues
 	durable   bool
 	logs      inbox[string]
 }
@@ -55,21 +64,46 @@ type world struct {
 // contract runs a test on every transport.
 func contract(t *testing.T, test func(*world)) {
 	inVirtualTime(t, test)
+	onRabbitMQ(t, test)
+}
+
+// overAMQP is contract for what cannot happen in the process.
+func overAMQP(t *testing.T, test func(*world)) {
+	onKits(t, test)
+	onRabbitMQ(t, test)
+}
+
+func onRabbitMQ(t *testing.T, test func(*world)) {
 	t.Run("rabbitmq", func(t *testing.T) {
-		url := rabbitMQ(t)
-		t.Parallel()
-		test(overTCP(t, url))
+		if os.Getenv("WARREN_RABBITMQ_URL") != "" {
+			t.Parallel()
+		}
+		test(overTCP(t, rabbitMQ(t)))
+	})
+}
+
+func onKits(t *testing.T, test func(*world)) {
+	t.Run("amqp", func(t *testing.T) { withKit(t, func(w *world, _ *warrentest.Server) { test(w) }) })
+	t.Run("amqp-4.3", func(t *testing.T) {
+		withKit(t, func(w *world, _ *warrentest.Server) { test(w) }, warrentest.WithBrokerOptions(warren.Options{Release: "4.3"}))
 	})
 }
 
 // inVirtualTime is contract for a test that needs a bubble, which RabbitMQ cannot be in.
 func inVirtualTime(t *testing.T, test func(*world)) {
 	t.Run("embedded", func(t *testing.T) { embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) { test(w) }) })
-	t.Run("amqp", func(t *testing.T) { withKit(t, func(w *world, _ *warrentest.Server) { test(w) }) })
+	onKits(t, test)
 }
 
 func newWorld(t *testing.T, virtual bool, transport func() bus.Transport, cut func()) *world {
 	w := &world{T: t, transport: transport, cut: cut, virtual: virtual, durable: transport().Durable()}
+	w.logs = newInbox[string](w)
+	return w
+}
+
+func newAMQPWorld(t *testing.T, virtual bool, url string, dial dialer, cut func()) *world {
+	w := &world{T: t, cut: cut, virtual: virtual, durable: true, url: url, config: amqp.Config{Dial: dial}}
+	w.transport = func() bus.Transport { return rabbitmq.New(url, &w.config) }
 	w.logs = newInbox[string](w)
 	return w
 }
@@ -87,20 +121,28 @@ func embedded(t *testing.T, options warren.Options, test func(*world, *warren.Br
 	})
 }
 
-func withKit(t *testing.T, test func(*world, *warrentest.Server)) {
+func withKit(t *testing.T, test func(*world, *warrentest.Server), options ...warrentest.Option) {
 	synctest.Test(t, func(t *testing.T) {
-		s := warrentest.New(t)
-		w := newWorld(t, true, func() bus.Transport { return rabbitmq.New("amqp://warren", &amqp.Config{Dial: s.Dial}) }, s.DropConnections)
+		s := warrentest.New(t, options...)
+		w := newAMQPWorld(t, true, "amqp://warren", s.Dial, s.DropConnections)
 		w.restart = s.Restart
+		w.setPolicy = func(definition warren.Table) {
+			host, err := s.Broker.VirtualHost("/")
+			require.NoError(t, err)
+			require.NoError(t, host.SetPolicy(warren.Policy{Name: "all", Pattern: ".*", ApplyTo: warren.ApplyToQueues, Definition: definition}))
+		}
 		test(w, s)
 	})
 }
 
-func overTCP(t *testing.T, url string) *world {
+type dialer = func(network, address string) (net.Conn, error)
+
+// cuttable returns a dialer, and a function that closes all that it has dialled.
+func cuttable(inner dialer) (dial dialer, cut func()) {
 	var mu sync.Mutex
 	var sockets []net.Conn
-	dial := func(network, address string) (net.Conn, error) {
-		socket, err := net.Dial(network, address)
+	dial = func(network, address string) (net.Conn, error) {
+		socket, err := inner(network, address)
 		if err == nil {
 			mu.Lock()
 			defer mu.Unlock()
@@ -108,14 +150,37 @@ func overTCP(t *testing.T, url string) *world {
 		}
 		return socket, err
 	}
-	cut := func() {
+	cut = func() {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, socket := range sockets {
 			socket.Close()
 		}
 	}
-	return newWorld(t, false, func() bus.Transport { return rabbitmq.New(url, &amqp.Config{Dial: dial}) }, cut)
+	return dial, cut
+}
+
+func overTCP(t *testing.T, address string) *world {
+	dial, cut := cuttable(net.Dial)
+	w := newAMQPWorld(t, false, address, dial, cut)
+	w.setPolicy = func(definition warren.Table) {
+		u, err := url.Parse(address)
+		require.NoError(t, err)
+		body, err := json.Marshal(map[string]any{"pattern": ".*", "apply-to": "queues", "definition": definition})
+		require.NoError(t, err)
+		manage(t, http.MethodPut, "/policies"+u.Path+"/all", string(body))
+	}
+	return w
+}
+
+func manage(t *testing.T, method, path, body string) {
+	request, err := http.NewRequest(method, os.Getenv("WARREN_RABBITMQ_MANAGEMENT_URL")+"/api"+path, strings.NewReader(body))
+	require.NoError(t, err)
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	response.Body.Close()
+	require.Less(t, response.StatusCode, 300, "%s %s", method, path)
 }
 
 // rabbitMQ returns the URL of a virtual host that lasts as long as the test.
@@ -128,18 +193,9 @@ func rabbitMQ(t *testing.T) string {
 	u, err := url.Parse(address)
 	require.NoError(t, err)
 	u.Path, u.RawPath = "/bus-"+rand.Text(), ""
-	manage := func(method, path, body string) {
-		request, err := http.NewRequest(method, management+"/api"+path, strings.NewReader(body))
-		require.NoError(t, err)
-		request.Close = true
-		response, err := http.DefaultClient.Do(request)
-		require.NoError(t, err)
-		response.Body.Close()
-		require.Less(t, response.StatusCode, 300, "%s %s", method, path)
-	}
-	manage(http.MethodPut, "/vhosts"+u.Path, "{}")
-	t.Cleanup(func() { manage(http.MethodDelete, "/vhosts"+u.Path, "") })
-	manage(http.MethodPut, "/permissions"+u.Path+"/"+u.User.Username(), `{"configure":".*","write":".*","read":".*"}`)
+	manage(t, http.MethodPut, "/vhosts"+u.Path, "{}")
+	t.Cleanup(func() { manage(t, http.MethodDelete, "/vhosts"+u.Path, "") })
+	manage(t, http.MethodPut, "/permissions"+u.Path+"/"+u.User.Username(), `{"configure":".*","write":".*","read":".*"}`)
 	return u.String()
 }
 
@@ -297,6 +353,34 @@ func span(first, last int) (values []int) {
 func eventOf(ctx context.Context) bus.Event {
 	e, _ := bus.EventFrom(ctx)
 	return e
+}
+
+func ignore[T any](context.Context, T) error { return nil }
+
+// eventually polls, for what has no other sign.
+func (w *world) eventually(what string, holds func() bool) {
+	w.Helper()
+	for start, pause := time.Now(), time.Millisecond; !holds(); pause = min(2*pause, w.patience()/300) {
+		require.Less(w, time.Since(start), w.patience(), "still waiting for %s", what)
+		time.Sleep(pause)
+	}
+}
+
+func (w *world) groups(b *bus.Bus) []bus.GroupInfo {
+	w.Helper()
+	groups, err := b.Groups(w.Context())
+	require.NoError(w, err)
+	return groups
+}
+
+// logged takes the lines that have the text from the log so far.
+func (w *world) logged(text string) (lines []string) {
+	for _, line := range w.logs.take(len(w.logs.c)) {
+		if strings.Contains(line, text) {
+			lines = append(lines, line)
+		}
+	}
+	return lines
 }
 
 func twice(_ context.Context, n int) (int, error) { return 2 * n, nil }

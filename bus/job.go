@@ -2,150 +2,193 @@ package bus
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"runtime/debug"
+	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
-// Permanent marks a handler's error as one that no retry can cure, so the event
-// is parked at once.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return permanent{err}
-}
-
-type permanent struct{ error }
-
-func (p permanent) Unwrap() error { return p.error }
-
-// find is [errors.As] for a handler's error.
-func find[T error](err error) (found T, ok bool) {
-	if err == nil {
-		return found, false
-	}
-	defer func() { _ = recover() }() // Unwrap is the user's, and err may be a nil pointer
-	var target T
-	ok = errors.As(err, &target)
-	return target, ok
-}
-
-func isPermanent(err error) bool {
-	_, ok := find[permanent](err)
-	return ok
-}
-
-type panicked struct{ value, stack string }
-
-func (p panicked) Error() string { return "panic: " + p.value + "\n" + p.stack }
-
-var errGoexit = errors.New("the handler ended its goroutine")
-
-// job is one attempt to handle one delivery. It is the handler's context too,
-// which saves building one, and the Event, for a handler that never looks.
+// job is one delivery, from its arrival until it is settled or given back. While
+// it runs, its fields are its worker's; otherwise group.mu guards them.
 type job struct {
-	context.Context
+	feed         *feed
 	subscription *Subscription
-	delivery     Delivery
+	delivery     transport.Delivery
 	handler      *Handler
-	attempt      int
-	keyed        bool
+	arrival      uint64
+	size         int64
+	lane         *lane // or nil, if its order does not matter
 	orderKey     string
+	keyed        bool
+
+	attempt int
+	outcome outcome
+	pause   time.Duration // before the next run
+	failure *failure      // once it has been given up on
+
+	// See crashes.go.
+	suspect, recorded bool
+	crashes           int
+
+	firstContext handlerContext // which saves an allocation
+}
+
+// outcome is what a job's last run has left to do. Settling can fail only if the
+// transport has lost the delivery, and then it delivers it again.
+type outcome uint8
+
+const (
+	settled     outcome = iota
+	retrying            // run the handler again after the pause
+	parkLater           // try to park it again after the pause
+	held                // it is parked in its place
+	discarding          // ack it
+	interrupted         // give it back
+)
+
+type failure struct {
+	err  error
+	time time.Time
+}
+
+// handlerContext builds the Event only for a handler that asks for it.
+type handlerContext struct {
+	lazyDeadline
+	job     *job
+	attempt int
 }
 
 // busKey finds the bus whose handler a context is from.
 type busKey struct{}
 
-func (j *job) Value(key any) any {
+func (c *handlerContext) Value(key any) any {
 	switch key {
 	case busKey{}:
-		return j.subscription.group.bus
+		return c.job.subscription.group.bus
 	case eventKey{}:
-		return j.event()
+		return c.event()
 	}
-	return j.Context.Value(key)
+	return c.lazyDeadline.Value(key)
 }
 
-func (j *job) event() Event {
-	g := j.subscription.group
-	e := eventOf(j.delivery, g.name, j.attempt)
-	if g.lifetime == WhileConsumed {
+func (c *handlerContext) event() Event {
+	g := c.job.subscription.group
+	e := eventOf(c.job.delivery, g.name, c.attempt)
+	if g.kind == transport.Method {
 		e.Key, e.Group = g.name, ""
 	}
 	return e
 }
 
-// run settles the delivery, in the end. If that fails, the transport has lost
-// it, and will deliver it again.
-func (j *job) run() {
-	s := j.subscription
-	g := s.group
-	if g.lifetime == WhileConsumed {
-		j.answer()
-		return
+// newContext returns a context that the caller must release.
+func (j *job) newContext(deadline time.Time) *handlerContext {
+	c := &j.firstContext
+	if c.job != nil { // an earlier attempt may have kept it
+		c = new(handlerContext)
 	}
-	returned := false
-	defer func() {
-		if !returned {
-			g.park(j.delivery, j.attempt, errGoexit, s.closing)
-		}
-	}()
-	for j != nil {
-		j = j.conclude(j.call(j))
-	}
-	returned = true
+	c.job, c.attempt, c.ctx, c.deadline = j, j.attempt, j.subscription.handling, deadline
+	return c
 }
 
-// conclude acts on the result of an attempt, and returns the next if that is to
-// be made here.
-func (j *job) conclude(err error) *job {
-	s, d := j.subscription, j.delivery
-	g, o := s.group, &s.options
+// run takes the job's next step, and sets its outcome.
+func (j *job) run(deadline time.Time) {
 	switch {
-	case err == nil:
-		g.bus.handled.Add(1)
-		_ = d.Ack()
-	case j.Err() != nil: // interrupted by Shutdown, which is no fault of the event
-		_ = d.Nack()
-	case j.attempt >= o.Attempts || isPermanent(err):
-		g.park(d, j.attempt, err, s.closing)
-	case o.LetPass || o.MaxWorkers > 1 && !j.keyed:
-		m := copyOf(d, warren.Table{attemptHeader: int64(j.attempt + 1)})
-		m.Delay = o.backoff(j.attempt)
-		g.replace(d, s.closing, func(ctx context.Context) error { return g.bus.transport.Send(ctx, g.queue(), m) })
-		g.bus.retried.Add(1) // last, so that Shutdown sees either the delayed copy or this change
-	case s.awaitRetry(o.backoff(j.attempt)):
-		g.bus.retried.Add(1)
-		next := *j
-		next.attempt++
-		return &next
+	case j.subscription.group.kind == transport.Method:
+		j.answer()
+	case j.outcome == parkLater:
+		j.park()
+	case j.outcome == discarding:
+		j.ack()
+	case j.suspect:
+		j.trySuspect()
 	default:
-		_ = d.Nack()
+		j.try(deadline)
 	}
-	return nil
 }
 
-// call runs the handler inside its middleware.
-func (j *job) call(ctx context.Context) (err error) {
+// try makes one attempt.
+func (j *job) try(deadline time.Time) {
+	ctx := j.newContext(deadline)
+	err := errGoexit
+	defer func() {
+		ctx.release()
+		j.conclude(err)
+	}()
+	err = j.call(ctx, ctx)
+}
+
+// call runs the handler inside its middleware. ctx is c, or derived from it.
+func (j *job) call(ctx context.Context, c *handlerContext) (err error) {
 	defer recoverInto(&err)
 	b := j.subscription.group.bus
 	if len(b.options.HandleMiddleware) == 0 {
 		return j.handler.handle(ctx, b, j.delivery.Body())
 	}
-	e := j.event()
+	e := c.event()
 	return runThrough(ctx, b.options.HandleMiddleware, &e, func(ctx context.Context, e *Event) (err error) {
 		defer recoverInto(&err) // so that middleware sees a panic as the failure that it is
 		return j.handler.handle(ContextWithEvent(ctx, *e), b, e.Body)
 	})
 }
 
-func recoverInto(err *error) {
-	if value := recover(); value != nil {
-		*err = panicked{fmt.Sprint(value), string(debug.Stack())}
+// conclude acts on the result of an attempt.
+func (j *job) conclude(err error) {
+	s, b := j.subscription, j.subscription.group.bus
+	if err == nil {
+		b.handled.Add(1)
+		j.ack()
+		return
 	}
+	_, isPermanent := find[permanent](err)
+	later, isPostponed := find[postponed](err)
+	switch {
+	case s.handling.Err() != nil: // which is no fault of the event
+		j.outcome = interrupted
+	case isPermanent || b.lastAttempts.Load() || !isPostponed && j.attempt >= s.options.Attempts:
+		j.giveUp(err)
+	case isPostponed:
+		j.retry(err, j.attempt, later.wait)
+	default:
+		j.retry(err, j.attempt+1, s.options.backoff(j.attempt))
+	}
+}
+
+func (j *job) ack() {
+	j.outcome = settled
+	_ = j.delivery.Ack()
+	j.eraseAttempts()
+}
+
+// retry keeps an event in its place if its order matters. Otherwise a delayed
+// copy replaces it, which leaves room to fetch another.
+func (j *job) retry(cause error, attempt int, wait time.Duration) {
+	s, g, b := j.subscription, j.subscription.group, j.subscription.group.bus
+	g.noteFailure(j.delivery, cause)
+	if left, ok := g.failures.allow(); ok {
+		b.options.Logger.Warn("bus: handler failed; the event will be tried again", g.attributes(left,
+			"key", keyOf(j.delivery), "id", j.delivery.Message().ID, "attempt", j.attempt, "wait", wait, "error", errorText(cause))...)
+	}
+	j.outcome, j.attempt, j.pause = retrying, attempt, wait
+	defer b.retried.Add(1) // last, so that Shutdown sees either the delayed copy or this change
+	if j.lane != nil && !s.options.LetPass {
+		return
+	}
+	m := copyOf(j.delivery, warren.Table{attemptHeader: int64(attempt)})
+	m.Delay = wait
+	if err := b.transport.Send(b.alive, groupQueue(g.name), m); err != nil {
+		g.warn(&g.troubles, "bus: cannot delay a failed event; keeping it until its retry", "key", keyOf(j.delivery), "error", err)
+		return
+	}
+	j.ack()
+}
+
+// noteFailure keeps the error for Shutdown to report.
+func (g *group) noteFailure(d transport.Delivery, cause error) {
+	err := fmt.Errorf("the last failure in group %q, of %q: %w", g.name, keyOf(d), cause)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lastFailure = err
 }
 
 // findOrderKey reports a panic through a handler that has nothing else to say.
@@ -155,7 +198,8 @@ func (j *job) findOrderKey(b *Bus) {
 		j.orderKey = j.handler.orderBy(b, j.delivery.Body())
 		return nil
 	}()
-	if j.keyed = err == nil; err != nil {
+	j.keyed = err == nil
+	if err != nil {
 		j.handler = &Handler{handle: func(context.Context, *Bus, []byte) error { return Permanent(err) }}
 	}
 }

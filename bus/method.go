@@ -8,10 +8,16 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/match"
 )
 
 // ErrNoServer means that nobody serves a [Method].
 var ErrNoServer = errors.New("nobody serves the method")
+
+// ErrInterrupted means that a server was lost with the request in hand. Its handler
+// may or may not have run.
+var ErrInterrupted = errors.New("the server was lost, and may have handled the request")
 
 // RemoteError is the error that a method's handler returned, as text.
 type RemoteError struct {
@@ -29,18 +35,19 @@ type Method[Request, Reply any] string
 func methodQueue(name string) string { return "bus.method." + name }
 
 // Call sends a request to one of the method's servers, and waits for the reply
-// until ctx ends or, if it has no deadline, for about 30 seconds. The handler's context
+// until ctx ends or, if it has no deadline, for 30 seconds. The handler's context
 // has the same deadline, but is not cancelled with ctx.
 //
 // It returns [ErrNoServer] at once if there is none, and a [*RemoteError] if the
-// handler failed. A request is not retried.
+// handler failed. A request is handled at most once: after any other error, such
+// as [ErrInterrupted], it may or may not have been.
 func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Request) (reply Reply, err error) {
 	body, contentType, err := encode(b, request)
 	if err := cmp.Or(err, checkType[Reply](b), ctx.Err()); err != nil {
 		return reply, err
 	}
 	err = b.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: body}, func(ctx context.Context, e *Event) error {
-		answer, err := b.caller.call(ctx, b, e, contentType)
+		answer, err := b.call(ctx, e, contentType)
 		if err == nil {
 			reply, err = decode[Reply](b, answer)
 		}
@@ -69,12 +76,12 @@ type replyKey struct{}
 
 // Serve answers the method's calls with handler. Options may be nil.
 func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Request) (Reply, error), options *ServeOptions) (*Server, error) {
-	if handler == nil || hasWildcard(string(m)) {
+	if handler == nil || match.HasWildcard(string(m)) {
 		return nil, invalid("the method %q needs a handler, and cannot be a pattern", m)
 	}
 	h := Topic[Request](m).Handler(func(ctx context.Context, request Request) error {
 		reply, err := handler(ctx, request)
-		if answer, ok := ctx.Value(replyKey{}).(*warren.Message); ok && err == nil {
+		if answer, ok := ctx.Value(replyKey{}).(*transport.Message); ok && err == nil {
 			answer.Body, answer.ContentType, err = encode(b, reply)
 		}
 		return err
@@ -83,21 +90,28 @@ func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Requ
 		return nil, err
 	}
 	o := SubscribeOptions{Workers: cmp.Or(orZero(options).Workers, 16), Prefetch: 2}
-	s, err := b.subscribe(string(m), WhileConsumed, o, []Handler{h})
+	s, err := b.subscribe(string(m), transport.Method, o, []Handler{h})
 	if err != nil {
 		return nil, err
 	}
 	return &Server{s}, nil
 }
 
-// answer handles a request, unless its caller has stopped waiting.
+// answer handles a request, unless its caller has stopped waiting or another
+// server may have.
 func (j *job) answer() {
-	var reply warren.Message
-	ctx := &lazyDeadline{ctx: context.WithValue(j, replyKey{}, &reply), deadline: time.Unix(0, header[int64](j.delivery, deadlineHeader))}
-	if ctx.deadline.UnixNano() == 0 { // the request is not from a bus
-		ctx.deadline = time.Now().Add(defaultCallTimeout)
+	g := j.subscription.group
+	if j.delivery.Redelivered() {
+		g.reply(j.delivery, interruption())
+		return
 	}
+	deadline := time.Unix(0, header[int64](j.delivery, deadlineHeader))
+	if deadline.UnixNano() == 0 { // the request is not from a bus
+		deadline = time.Now().Add(defaultCallTimeout)
+	}
+	ctx := j.newContext(deadline)
 	defer ctx.release()
+	var reply transport.Message
 	err := errGoexit
 	defer func() {
 		if ctx.passed() {
@@ -105,48 +119,56 @@ func (j *job) answer() {
 			return
 		}
 		if crash, ok := find[panicked](err); ok { // the stack is no business of the caller's
-			j.subscription.group.bus.options.Logger.Error("bus: handler panicked", "method", j.subscription.group.name, "error", err)
+			g.bus.options.Logger.Error("bus: handler panicked", "method", g.name, "error", err)
 			err = fmt.Errorf("panic: %v", crash.value)
 		}
 		if err != nil {
-			reply = warren.Message{Headers: warren.Table{errorHeader: errorText(err)}}
+			reply = transport.Message{Headers: warren.Table{errorHeader: errorText(err)}}
 		}
-		j.subscription.group.reply(j.delivery, reply)
+		g.reply(j.delivery, reply)
 	}()
-	if j.Err() != nil {
-		err = j.Err()
+	if stopped := j.subscription.handling.Err(); stopped != nil {
+		err = stopped
 	} else if !ctx.passed() {
-		err = j.call(ctx)
+		err = j.call(context.WithValue(ctx, replyKey{}, &reply), ctx)
 	}
 }
 
-func (g *group) reply(request Delivery, reply warren.Message) {
+func (g *group) reply(request transport.Delivery, reply transport.Message) {
 	b, asked := g.bus, request.Message()
-	reply.CorrelationID, reply.IgnoreMemoryLimit = asked.CorrelationID, true
+	reply.CorrelationID, reply.Origin, reply.Transient = asked.CorrelationID, transport.Replacement, true
 	err := b.transport.Send(b.alive, asked.ReplyTo, reply)
 	if errors.Is(err, warren.ErrInvalid) { // too large, for one
 		reply.Body, reply.Headers = nil, warren.Table{errorHeader: errorText(err)}
 		err = b.transport.Send(b.alive, asked.ReplyTo, reply)
 	}
 	if err != nil && !errors.Is(err, warren.ErrUnroutable) && b.alive.Err() == nil {
-		b.options.Logger.Error("bus: cannot send a reply", "method", g.name, "error", err)
+		g.alert(&g.troubles, "bus: cannot send a reply", "error", err)
 	}
-	_ = request.Ack() // if it fails, another server may answer too, which the caller ignores
+	_ = request.Ack() // if it fails, another server says ErrInterrupted, which the caller ignores
 }
 
-// turnAway answers the requests that a closing server had fetched, if the queue
-// has gone with it. It returns those that another server can have.
-func (g *group) turnAway(requests []Delivery) []Delivery {
-	if len(requests) == 0 {
-		return nil
+// passOn gives another server a request that this one has fetched and not started.
+// It sends a copy, as a requeued request could not be told from one that has been
+// handled. If the session was lost, the broker has requeued it already.
+func (s *session) passOn(request transport.Delivery) {
+	g := s.group
+	if s.err != nil || request.Redelivered() {
+		g.reply(request, interruption())
+		return
 	}
-	if _, err := g.bus.transport.Count(g.bus.alive, g.queue()); !errors.Is(err, warren.ErrNotFound) {
-		return requests
+	m := request.Message()
+	m.Origin, m.Transient, m.AtMostOnce = transport.Replacement, true, true
+	switch err := g.bus.transport.Send(g.bus.alive, methodQueue(g.name), m); {
+	case err == nil:
+		_ = request.Ack()
+	case errors.Is(err, warren.ErrUnroutable):
+		g.reply(request, transport.Message{Type: noServerReply})
+	default:
+		_ = request.Nack()
 	}
-	for _, request := range requests {
-		g.reply(request, warren.Message{Type: noServerReply})
-	}
-	return nil
 }
 
-const noServerReply = "no-server"
+func interruption() transport.Message {
+	return transport.Message{Type: interruptedReply, Headers: warren.Table{errorHeader: ErrInterrupted.Error()}}
+}

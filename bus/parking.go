@@ -1,61 +1,88 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
-// park moves d to the group's parked events.
-func (g *group) park(d Delivery, attempts int, cause error, giveUp <-chan struct{}) {
-	b, queue := g.bus, parkedQueue(g.name)
-	m := copyOf(d, warren.Table{attemptHeader: int64(attempts), errorHeader: errorText(cause)})
-	m.Timestamp = time.Now()
-	g.replace(d, giveUp, func(ctx context.Context) error {
-		g.parking <- struct{}{}
-		defer func() { <-g.parking }()
-		count, err := b.transport.Count(ctx, queue)
-		if errors.Is(err, warren.ErrNotFound) {
-			if _, err := b.transport.Count(ctx, g.queue()); errors.Is(err, warren.ErrNotFound) {
-				b.options.Logger.Warn("bus: event failed, and its group has been deleted", "group", g.name, "key", keyOf(d), "id", m.MessageID, "error", cause)
-				return nil
-			}
-			err = b.transport.Declare(ctx, Queue{Name: queue, Lifetime: g.lifetime})
-		}
-		if count >= b.options.ParkLimit {
-			err = fmt.Errorf("the group has %d events parked, which is the limit: replay or discard some", count)
-		}
-		if err == nil {
-			err = b.transport.Send(ctx, queue, m)
-		}
-		if err == nil {
-			b.parked.Add(1)
-			b.options.Logger.Error("bus: event parked", "group", g.name, "key", keyOf(d), "id", m.MessageID, "attempts", attempts, "error", cause)
-		}
-		return err
-	})
+// giveUp parks the event, in its place if its key is to be held.
+func (j *job) giveUp(cause error) {
+	g := j.subscription.group
+	g.noteFailure(j.delivery, cause)
+	j.failure, j.pause = &failure{cause, time.Now()}, 0
+	if j.subscription.options.HoldKey && j.lane != nil {
+		j.outcome = held
+		j.logParked("bus: event parked, and later events of its key wait for it")
+	} else {
+		j.park()
+	}
 }
 
-// replace acks d once send has made its copy safe. It keeps trying until giveUp,
-// and then leaves d in the queue.
-func (g *group) replace(d Delivery, giveUp <-chan struct{}, send func(context.Context) error) {
-	err := send(g.bus.alive)
-	if err != nil {
-		g.bus.options.Logger.Error("bus: cannot set a failed event aside; holding it and trying again", "group", g.name, "key", keyOf(d), "error", err)
-		g.stalled.Add(1)
-		defer g.stalled.Add(-1)
-	}
-	for pause := 10 * time.Millisecond; err != nil; pause = min(2*pause, 5*time.Second) {
-		if !sleep(pause, giveUp) {
-			_ = d.Nack() // if it fails, the transport has taken d back
-			return
+func (j *job) logParked(message string) {
+	g := j.subscription.group
+	g.bus.parked.Add(1)
+	g.alert(&g.parkings, message, "key", keyOf(j.delivery), "id", j.delivery.Message().ID, "attempts", j.attempt, "error", errorText(j.failure.err))
+}
+
+// park moves the event to the group's parked queue. It is an ordinary dead letter
+// there, so that any tool which replays those can send it back.
+func (j *job) park() {
+	g, queue := j.subscription.group, groupQueue(j.subscription.group.name)
+	m := copyOf(j.delivery, warren.Table{
+		triedHeader: int64(j.attempt), errorHeader: errorText(j.failure.err),
+		deathHeader: []any{warren.Table{
+			"queue": queue, "reason": "rejected", "count": int64(1), "time": j.failure.time, "exchange": "", "routing-keys": []any{queue},
+		}},
+	})
+	m.Time = j.failure.time
+	switch err := g.sendToParked(m); {
+	case err == nil:
+		j.ack()
+		j.logParked("bus: event parked")
+	case errors.Is(err, errGroupDeleted):
+		j.ack()
+		g.warn(&g.parkings, "bus: event failed, and its group has been deleted", "key", keyOf(j.delivery), "id", m.ID, "error", errorText(j.failure.err))
+	default:
+		if j.pause == 0 {
+			g.alert(&g.troubles, "bus: cannot park a failed event; keeping it and trying again", "key", keyOf(j.delivery), "error", err)
 		}
-		err = send(g.bus.alive)
+		j.outcome, j.pause = parkLater, min(max(2*j.pause, 10*time.Millisecond), 5*time.Second)
 	}
-	_ = d.Ack() // if it fails, d comes again: at least once
+}
+
+var errGroupDeleted = errors.New("the group has been deleted")
+
+func (g *group) sendToParked(m transport.Message) error {
+	b, ctx := g.bus, g.bus.alive
+	queue := transport.Queue{Name: parkedQueue(g.name), Kind: transport.Parked}
+	g.parking <- struct{}{}
+	defer func() { <-g.parking }()
+	state, err := b.transport.Inspect(ctx, queue.Name)
+	if errors.Is(err, warren.ErrNotFound) {
+		if _, err := b.transport.Inspect(ctx, groupQueue(g.name)); errors.Is(err, warren.ErrNotFound) {
+			return errGroupDeleted
+		}
+		if g.kind == transport.Private { // which has none until it needs one
+			queue.Kind = transport.Private
+		} else {
+			g.alert(&g.troubles, `bus: the queue of parked events has gone, with any that it had; a policy with "expires" does that`)
+		}
+		err = b.transport.Declare(ctx, queue)
+	}
+	if err != nil {
+		return err
+	}
+	if count := state.Ready + state.Unacked; count >= b.options.ParkLimit {
+		return fmt.Errorf("the group has %d events parked, which is the limit: replay or discard some", count)
+	}
+	return b.transport.Send(ctx, queue.Name, m)
 }
 
 // ParkedEvent is an event that its group gave up on. Attempt is the last that was made.
@@ -65,47 +92,124 @@ type ParkedEvent struct {
 	Time  time.Time
 }
 
-// Parked lists a group's parked events, oldest first. While it runs, others who
-// look at them may miss some.
+func parkedEventOf(d transport.Delivery, group string) ParkedEvent {
+	// The first release counted a parked event's attempts in attemptHeader.
+	attempts := cmp.Or(header[int64](d, triedHeader), header[int64](d, attemptHeader))
+	e := ParkedEvent{eventOf(d, group, int(attempts)), header[string](d, errorHeader), d.Message().Time}
+	if death := lastDeath(d); death != nil && death["reason"] != "rejected" {
+		e.Error = fmt.Sprintf("the broker took it out of the queue, as a policy's message-ttl, delivery-limit or max-length does: %v", death["reason"])
+	}
+	return e
+}
+
+// Parked lists a group's parked events, oldest first, and then those that this bus
+// has parked in their places (see [SubscribeOptions].HoldKey).
+//
+// Parked, Replay and Discard take turns on one group, also between processes.
 func (b *Bus) Parked(ctx context.Context, group string) (parked []ParkedEvent, err error) {
 	_, err = b.removeParked(ctx, group, func(e ParkedEvent) bool {
 		parked = append(parked, e)
 		return false
-	}, nil)
+	}, false)
 	return parked, err
 }
 
 // Replay gives a group's parked events to that group again, with fresh attempts,
-// and returns how many. If which is not nil, it chooses them.
+// and returns how many. If which is not nil, it chooses them; it must not look at
+// the group's parked events itself.
 func (b *Bus) Replay(ctx context.Context, group string, which func(ParkedEvent) bool) (int, error) {
-	return b.removeParked(ctx, group, which, func(d Delivery) error {
-		return b.transport.Send(ctx, groupQueue(group), copyOf(d, warren.Table{}))
-	})
+	return b.removeParked(ctx, group, which, true)
 }
 
 // Discard deletes a group's parked events, chosen as by [Bus.Replay].
 func (b *Bus) Discard(ctx context.Context, group string, which func(ParkedEvent) bool) (int, error) {
-	return b.removeParked(ctx, group, which, func(Delivery) error { return nil })
+	return b.removeParked(ctx, group, which, false)
 }
 
-func (b *Bus) removeParked(ctx context.Context, group string, which func(ParkedEvent) bool, move func(Delivery) error) (count int, err error) {
+func (b *Bus) removeParked(ctx context.Context, group string, which func(ParkedEvent) bool, replay bool) (count int, err error) {
 	if b.alive.Err() != nil {
 		return 0, ErrClosed
 	}
-	browseErr := b.transport.Browse(ctx, parkedQueue(group), func(d Delivery) bool {
-		e := ParkedEvent{eventOf(d, group, int(header[int64](d, attemptHeader))), header[string](d, errorHeader), d.Message().Timestamp}
-		if which != nil && !which(e) {
+	if err := checkName("group", group); err != nil {
+		return 0, err
+	}
+	if which == nil {
+		which = func(ParkedEvent) bool { return true }
+	}
+	lock, err := b.transport.Lock(ctx, parkedQueue(group))
+	if err == nil {
+		defer lock.Release()
+		count, err = b.removeFromParkedQueue(ctx, group, which, replay)
+	}
+	if err != nil {
+		return count, fmt.Errorf("bus: parked events of group %q: %w", group, err)
+	}
+	if g := b.group(group); g != nil {
+		count += g.releaseHeld(which, replay)
+	}
+	return count, nil
+}
+
+func (b *Bus) removeFromParkedQueue(ctx context.Context, group string, which func(ParkedEvent) bool, replay bool) (count int, err error) {
+	browseErr := b.transport.Browse(ctx, parkedQueue(group), func(d transport.Delivery) bool {
+		if !which(parkedEventOf(d, group)) {
 			return true
 		}
-		if err = move(d); err == nil {
-			if err = d.Ack(); err == nil {
-				count++
-			}
+		if replay {
+			err = b.transport.Send(ctx, groupQueue(group), copyOf(d, warren.Table{}))
+		}
+		if err == nil {
+			err = d.Ack()
+		}
+		if err == nil {
+			count++
 		}
 		return err == nil
 	})
-	if err = errors.Join(err, browseErr); err != nil {
-		err = fmt.Errorf("bus: parked events of group %q: %w", group, err)
+	if errors.Is(browseErr, warren.ErrNotFound) { // a private group has none until it needs one
+		_, browseErr = b.transport.Inspect(ctx, groupQueue(group))
 	}
-	return count, err
+	return count, errors.Join(err, browseErr)
+}
+
+// releaseHeld replays or discards the events that are parked in their places.
+func (g *group) releaseHeld(which func(ParkedEvent) bool, replay bool) (count int) {
+	type heldEvent struct {
+		job   *job
+		event ParkedEvent
+	}
+	var all []heldEvent
+	g.mu.Lock()
+	for s := range g.members {
+		for j := range s.waiting {
+			if j.outcome == held {
+				all = append(all, heldEvent{j, ParkedEvent{eventOf(j.delivery, g.name, j.attempt), errorText(j.failure.err), j.failure.time}})
+			}
+		}
+	}
+	g.mu.Unlock()
+	slices.SortFunc(all, func(a, b heldEvent) int { return cmp.Compare(a.job.arrival, b.job.arrival) })
+	for _, h := range all {
+		if which(h.event) && h.job.release(replay) {
+			count++
+		}
+	}
+	return count
+}
+
+// release reports false if the job has been given back meanwhile.
+func (j *job) release(replay bool) bool {
+	s := j.subscription
+	s.group.mu.Lock()
+	defer s.group.mu.Unlock()
+	if _, waiting := s.waiting[j]; !waiting {
+		return false
+	}
+	j.outcome = discarding
+	if replay {
+		j.outcome, j.attempt = retrying, 1
+		j.crashes, j.recorded = 0, j.suspect
+	}
+	s.wakeLocked(j)
+	return true
 }

@@ -10,12 +10,15 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/warren/warren"
+	"github.com/warren/warren/boltstore"
 	"github.com/warren/warren/bus"
 	"github.com/warren/warren/bus/rabbitmq"
 	"github.com/warren/warren/warrentest"
@@ -25,6 +28,7 @@ import (
 const (
 	childVariable  = "WARREN_BUS_TEST_CHILD"
 	memberVariable = "WARREN_BUS_TEST_MEMBER_URL"
+	crashVariable  = "WARREN_BUS_TEST_CRASH_AT" // a URL or a store's directory
 )
 
 // runSelf returns the output of the test binary, whether or not it fails.
@@ -110,4 +114,85 @@ func killOneOfTwo(t *testing.T, url string) {
 		handled[got.next()] = true
 	}
 	assert.Equal(t, span(1, 250), slices.Sorted(maps.Keys(handled)))
+}
+
+// openAt returns a bus on RabbitMQ or on a store, and a function that closes both.
+func openAt(place string) (*bus.Bus, func()) {
+	transport, closeBroker := rabbitmq.New(place, nil), func() error { return nil }
+	if !strings.HasPrefix(place, "amqp:") {
+		store, err := boltstore.Open(place)
+		check(err)
+		broker, err := warren.Open(&warren.Options{Store: store})
+		check(err)
+		transport, closeBroker = bus.Embedded(broker), broker.Close
+	}
+	b, err := bus.Open(&bus.Options{Transport: transport})
+	check(err)
+	return b, func() {
+		_, err := b.Shutdown(context.Background())
+		check(err)
+		check(closeBroker())
+	}
+}
+
+// runUntilKilled has a handler that dies of the number 2, and is slow on others,
+// so that they are running when it does. It returns when all are dealt with.
+func runUntilKilled(place string) {
+	b, closeAll := openAt(place)
+	_, err := numbers.Subscribe(b, "g", func(ctx context.Context, n int) error {
+		if n == 2 {
+			fmt.Print(eventOf(ctx).Attempt, " ")
+			time.Sleep(5 * time.Millisecond)
+			os.Exit(137)
+		}
+		time.Sleep(30 * time.Millisecond)
+		return nil
+	}, &bus.SubscribeOptions{Workers: 3})
+	check(err)
+	for {
+		groups, err := b.Groups(context.Background())
+		check(err)
+		if groups[0].Waiting == 0 && groups[0].Parked > 0 {
+			closeAll()
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func TestAnEventThatKillsTheProcessIsParkedAndItsNeighboursAreNot(t *testing.T) {
+	for name, place := range map[string]func(*testing.T) string{
+		"store": (*testing.T).TempDir, "amqp": func(t *testing.T) string { return warrentest.New(t).URL() }, "rabbitmq": rabbitMQ,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			place := place(t)
+			b, closeAll := openAt(place)
+			require.NoError(t, b.DeclareGroup(t.Context(), "g", string(numbers)))
+			for _, n := range span(1, 5) {
+				require.NoError(t, numbers.Publish(t.Context(), b, n))
+			}
+			closeAll()
+
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+			defer cancel()
+			var attempts strings.Builder
+			for starts := 0; ; starts++ {
+				require.Less(t, starts, 8, "attempts: %s", &attempts)
+				child := exec.CommandContext(ctx, os.Args[0])
+				child.Env, child.Stdout = append(os.Environ(), crashVariable+"="+place), &attempts
+				if child.Run() == nil {
+					break
+				}
+			}
+			assert.True(t, strings.HasSuffix(attempts.String(), "1 3 4 5 "), &attempts)
+
+			b, closeAll = openAt(place)
+			defer closeAll()
+			parked, err := b.Parked(t.Context(), "g")
+			require.NoError(t, err)
+			require.Equal(t, []string{"2"}, bodies(parked))
+			assert.Contains(t, parked[0].Error, "died 5 times")
+		})
+	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/warrentest"
 )
 
@@ -136,7 +137,7 @@ func TestAfterShutdownAllIsRefused(t *testing.T) {
 // slowPublish takes a second to reach the broker.
 type slowPublish struct{ bus.Transport }
 
-func (t slowPublish) Publish(ctx context.Context, key string, m warren.Message) error {
+func (t slowPublish) Publish(ctx context.Context, key string, m transport.Message) error {
 	time.Sleep(time.Second)
 	return t.Transport.Publish(ctx, key, m)
 }

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
 // Topic is the name of events of type T: words between dots, as in
@@ -24,7 +25,7 @@ type Topic[T any] string
 // PublishOptions are the details of one event.
 type PublishOptions struct {
 	// Delay, up to [MaxDelay], holds the event back. It goes to the groups that
-	// there are when it is due.
+	// there are when it is due. A negative delay means now.
 	Delay   time.Duration
 	Headers map[string]string
 	// ID replaces the one that the bus would make up.
@@ -32,7 +33,9 @@ type PublishOptions struct {
 }
 
 // Publish gives an event to every group that has subscribed to it, and returns
-// once it is safe with them. To have no subscriber is no error.
+// once it is safe with them. To have no subscriber is no error. The context
+// bounds only the wait for a full or unreachable broker, so an event is published
+// even if a request's context has just ended.
 //
 // While the bus shuts down, only its handlers may publish, and they must pass
 // their own context; others get [ErrClosed].
@@ -43,9 +46,10 @@ func (t Topic[T]) Publish(ctx context.Context, b *Bus, value T) error {
 // PublishWith is Publish with options, which may be nil.
 func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *PublishOptions) error {
 	o := orZero(options)
-	if o.Delay < 0 || o.Delay > MaxDelay {
-		return invalid("the delay must be between 0 and %v, not %v", MaxDelay, o.Delay)
+	if o.Delay > MaxDelay {
+		return invalid("the longest delay is %v, not %v", MaxDelay, o.Delay)
 	}
+	o.Delay = max(o.Delay, 0)
 	body, contentType, err := encode(b, value)
 	if err != nil {
 		return err
@@ -85,9 +89,10 @@ func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay t
 	if b.refuses(ctx) { // Shutdown may have looked at the count just before
 		return ErrClosed
 	}
-	var m warren.Message
-	m.Body, m.Headers, m.MessageID, m.ContentType = e.Body, headers, e.ID, contentType
-	m.DeliveryMode, m.Delay = warren.Persistent, delay
+	b.monitor.arm(b)
+	var m transport.Message
+	m.Body, m.Headers, m.ID, m.ContentType = e.Body, headers, e.ID, contentType
+	m.Time, m.Delay, m.Origin = time.Now().Add(delay), delay, b.originOf(ctx)
 	if err := b.transport.Publish(ctx, e.Key, m); err != nil {
 		if !errors.Is(err, warren.ErrUnroutable) {
 			return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
@@ -98,9 +103,16 @@ func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay t
 	return nil
 }
 
+func (b *Bus) originOf(ctx context.Context) transport.Origin {
+	if ctx.Value(busKey{}) == b {
+		return transport.FollowUp
+	}
+	return transport.Outside
+}
+
 // refuses reports whether it is too late to publish or call with ctx.
 func (b *Bus) refuses(ctx context.Context) bool {
-	return b.draining.Load() && (ctx.Value(busKey{}) != b || b.alive.Err() != nil)
+	return b.draining.Load() && (b.originOf(ctx) == transport.Outside || b.alive.Err() != nil)
 }
 
 // longestName leaves room for the bus's prefixes in AMQP's 255 bytes.
@@ -115,6 +127,20 @@ func checkName(what, name string) error {
 		return invalid("the name of a %s must be UTF-8 with no control character, not %q", what, name)
 	}
 	return nil
+}
+
+// checkPattern refuses on every transport what RabbitMQ 4.3 does, so that a test finds it.
+func checkPattern(pattern string) error {
+	hashes := 0
+	for word := range strings.SplitSeq(pattern, ".") {
+		if word == "#" {
+			hashes++
+		}
+	}
+	if hashes > 2 {
+		return invalid("a pattern may have two #, and %q has %d", pattern, hashes)
+	}
+	return checkName("topic or method", pattern)
 }
 
 // Subscribe makes handler a member of the named group, which from now on gets
@@ -137,8 +163,9 @@ type Handler struct {
 // Handler pairs the topic with a function, for [Bus.Subscribe].
 //
 // The function's context comes from the bus, never from the publisher: see
-// [EventFrom]. If it returns an error or panics, the event is retried and at
-// last parked; see also [Permanent].
+// [EventFrom]. It ends at the subscription's Timeout, and when the function
+// returns. After an error or a panic, the event is retried and at last parked;
+// see also [Permanent] and [RetryAfter].
 func (t Topic[T]) Handler(handle func(context.Context, T) error) Handler {
 	if handle == nil {
 		return Handler{}

@@ -3,53 +3,62 @@ package bus
 import (
 	"time"
 
-	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
-// reviewInterval is how often a subscription that has grown asks whether half
-// as many workers would do.
-const reviewInterval = 5 * time.Second
+const (
+	// reviewInterval is how often a subscription that has grown asks whether half
+	// as many workers would do.
+	reviewInterval = 5 * time.Second
+	// overdueAfter is how long past its time limit a handler may run before that is logged.
+	overdueAfter = 5 * time.Second
+)
 
-// addLocked takes a job in.
-func (s *Subscription) addLocked(j *job) {
-	s.load++
-	if j.keyed {
-		if waiting := s.behind[j.orderKey]; waiting != nil {
-			waiting.Push(j)
-			return
-		}
-		if s.behind == nil {
-			s.behind = map[string]*fifo.Queue[*job]{}
-		}
-		s.behind[j.orderKey] = new(fifo.Queue[*job])
-	}
-	s.runnable.Push(j)
-	s.staffLocked()
+// worker is a goroutine that runs a subscription's jobs.
+type worker struct {
+	job      *job // or nil
+	deadline time.Time
+	reported bool // as overdue
 }
 
-// staffLocked finds a worker for one more runnable job.
-func (s *Subscription) staffLocked() {
+func (s *Subscription) prefetchLocked() int {
+	if s.paused {
+		return 0
+	}
+	return int(min(int64(s.size)*int64(s.options.Prefetch), largestPrefetch))
+}
+
+// startWorkerLocked finds a worker for one more runnable job.
+func (s *Subscription) startWorkerLocked() {
 	switch {
 	case s.paused || s.closed:
 	case s.idle > 0:
 		s.idle--
 		s.wake.Signal()
-	case s.workers < s.size || s.growLocked():
-		s.workers++
-		s.group.bus.running.Go(s.work)
+	case len(s.workers) < s.size || s.growLocked():
+		w := new(worker)
+		s.workers[w] = struct{}{}
+		s.group.bus.running.Go(func() { s.work(w) })
 	}
+}
+
+func (s *Subscription) setSizeLocked(size int) {
+	g := s.group
+	g.prefetch -= s.prefetchLocked()
+	s.size = size
+	g.prefetch += s.prefetchLocked()
+	g.session.resizeLocked()
 }
 
 func (s *Subscription) growLocked() bool {
 	if s.size == s.options.MaxWorkers {
 		return false
 	}
-	s.size = min(2*s.size, s.options.MaxWorkers)
-	s.group.restartLocked() // with a larger prefetch
+	s.setSizeLocked(min(2*s.size, s.options.MaxWorkers))
 	if s.review == nil {
 		s.review = time.AfterFunc(reviewInterval, s.shrink)
 	}
-	return s.workers < s.size
+	return len(s.workers) < s.size
 }
 
 func (s *Subscription) shrink() {
@@ -59,95 +68,96 @@ func (s *Subscription) shrink() {
 		return
 	}
 	if half := max(s.size/2, s.options.Workers); s.peak <= half {
-		s.size, s.idle = half, 0
+		s.setSizeLocked(half)
+		s.idle = 0
 		s.wake.Broadcast()
-		s.group.restartLocked()
 	}
-	if s.peak = min(s.load, s.size); s.size > s.options.Workers {
+	s.peak = s.running
+	if s.size > s.options.Workers {
 		s.review.Reset(reviewInterval)
 	} else {
 		s.review = nil
 	}
 }
 
-func (s *Subscription) work() {
-	mu := &s.group.mu
-	mu.Lock()
-	defer mu.Unlock()
-	defer s.retireLocked()
-	for !s.closed && s.workers <= s.size {
+func (s *Subscription) work(w *worker) {
+	s.group.mu.Lock()
+	defer s.group.mu.Unlock()
+	defer s.removeWorkerLocked(w)
+	for !s.closed && len(s.workers) <= s.size {
 		if s.paused || s.runnable.Len() == 0 {
 			s.idle++
 			s.wake.Wait()
 			continue
 		}
-		s.peak = max(s.peak, s.workers-s.idle)
-		s.runUnlocked(s.runnable.Pop())
+		s.runUnlocked(w, s.runnable.Pop())
 	}
 }
 
-// runUnlocked keeps the books even if the handler ends its goroutine, as
+func (s *Subscription) removeWorkerLocked(w *worker) {
+	delete(s.workers, w)
+	s.finishIfDoneLocked()
+	if s.runnable.Len() > 0 && (s.idle > 0 || len(s.workers) < s.size) {
+		s.startWorkerLocked()
+	}
+}
+
+// runUnlocked keeps the counts right even if the handler ends its goroutine, as
 // testing's Fatal does.
-func (s *Subscription) runUnlocked(j *job) {
-	s.group.mu.Unlock()
+func (s *Subscription) runUnlocked(w *worker, j *job) {
+	g, session := s.group, j.feed.session
+	ordered := j.lane != nil || session.exclusive
+	if ordered {
+		session.ordered++
+	}
+	s.running++
+	s.peak = max(s.peak, s.running)
+	deadline := time.Now().Add(s.options.Timeout)
+	w.job, w.deadline, w.reported = j, deadline, false
+	if s.watchdog == nil && g.kind != transport.Method {
+		s.watchdog = time.AfterFunc(s.options.Timeout+overdueAfter, s.reportOverdue)
+	}
+	g.mu.Unlock()
 	defer func() {
-		s.group.mu.Lock()
-		s.finishLocked(j)
+		g.mu.Lock()
+		w.job = nil
+		s.running--
+		s.afterRunLocked(j)
+		if ordered {
+			session.ordered--
+			if session.stopping {
+				g.changed.Broadcast()
+			}
+		}
 	}()
-	j.run()
+	j.run(deadline)
 }
 
-// finishLocked lets the next job of the same key run.
-func (s *Subscription) finishLocked(j *job) {
-	if s.load--; !j.keyed {
-		return
-	}
-	if waiting := s.behind[j.orderKey]; waiting.Len() > 0 {
-		s.runnable.Push(waiting.Pop())
-	} else {
-		delete(s.behind, j.orderKey)
-	}
-}
-
-func (s *Subscription) retireLocked() {
-	if s.workers--; s.closed && s.workers == 0 {
-		close(s.done)
-	}
-	if s.runnable.Len() > 0 && (s.idle > 0 || s.workers < s.size) {
-		s.staffLocked()
-	}
-}
-
-// surrenderLocked gives up the jobs that have not started.
-func (s *Subscription) surrenderLocked(unhandled []Delivery) []Delivery {
-	before := len(unhandled)
-	var free []string
-	for s.runnable.Len() > 0 {
-		j := s.runnable.Pop()
-		if unhandled = append(unhandled, j.delivery); j.keyed {
-			free = append(free, j.orderKey)
-		}
-	}
-	for _, waiting := range s.behind { // second, so that each key's go back in order
-		for waiting.Len() > 0 {
-			unhandled = append(unhandled, waiting.Pop().delivery)
-		}
-	}
-	for _, key := range free {
-		delete(s.behind, key)
-	}
-	s.load -= len(unhandled) - before
-	return unhandled
-}
-
-// awaitRetry waits out a back-off and any pause. It reports false if the
-// subscription closes first.
-func (s *Subscription) awaitRetry(backoff time.Duration) bool {
-	sleep(backoff, s.closing)
+// reportOverdue logs the handlers that ignore their time limit. They are not
+// abandoned, since another attempt would then run beside them.
+func (s *Subscription) reportOverdue() {
+	var overdue []transport.Delivery
+	var next time.Time
 	s.group.mu.Lock()
-	defer s.group.mu.Unlock()
-	for s.paused && !s.closed {
-		s.resumed.Wait()
+	for w := range s.workers {
+		due := w.deadline.Add(overdueAfter)
+		switch {
+		case w.job == nil || w.reported:
+		case !due.After(time.Now()):
+			w.reported = true
+			overdue = append(overdue, w.job.delivery)
+		case next.IsZero() || due.Before(next):
+			next = due
+		}
 	}
-	return !s.closed
+	if next.IsZero() {
+		s.watchdog = nil
+	} else {
+		s.watchdog.Reset(time.Until(next))
+	}
+	s.group.mu.Unlock()
+	for _, d := range overdue {
+		s.group.alert(&s.group.troubles, "bus: a handler is still running past its time limit, and holds up the events behind it",
+			"key", keyOf(d), "id", d.Message().ID, "timeout", s.options.Timeout)
+	}
 }

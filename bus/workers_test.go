@@ -164,12 +164,12 @@ func TestAMemberThatPausesOrClosesGivesItsEventsToTheOthers(t *testing.T) {
 	contract(t, func(w *world) {
 		for group, stop := range map[string]func(*bus.Subscription){"paused": (*bus.Subscription).Pause, "closed": (*bus.Subscription).Close} {
 			b, running := w.open(), newGate(w)
-			s := w.subscribe(b, group, nil, numbers.Handler(running.hold))
+			s := w.subscribe(b, group, &bus.SubscribeOptions{Workers: 2}, numbers.Handler(running.hold))
 			w.publish(b, span(1, 10)...)
-			assert.Equal(w, 1, running.next())
+			assert.ElementsMatch(w, []int{1, 2}, running.take(2))
 			got, other := w.listen(w.open(), group)
 			stop(s)
-			assert.ElementsMatch(w, span(2, 10), got.take(9))
+			assert.ElementsMatch(w, span(3, 10), got.take(8))
 			running.open()
 			other.Close()
 		}

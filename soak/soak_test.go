@@ -63,7 +63,9 @@ func TestNothingIsLostAndNothingGrows(t *testing.T) {
 	goroutines, heap := sample(*duration)
 	stopPublishing()
 	publishers.Wait()
+	catalog := must(must(w.broker.VirtualHost("remote")).Queue("bus.catalog"))
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		must(catalog.Purge()) // the remote bus's list of groups is a message that stays
 		totals := w.broker.Totals()
 		w.mu.Lock()
 		defer w.mu.Unlock()

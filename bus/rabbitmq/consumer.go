@@ -2,102 +2,186 @@ package rabbitmq
 
 import (
 	"context"
-	"slices"
-	"sync/atomic"
+	"errors"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/warren/warren"
-	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/fifo"
 )
 
+// All streams of a consumer have one tag, so that a quorum queue takes them for one
+// consumer, and requeues their deliveries in order.
 const consumerTag = "bus"
 
 // consumer has a channel to itself, which is never replaced: its deliveries can
 // be settled only there. It is closed when the last of them has been.
 type consumer struct {
-	transport  *transport
+	transport  *broker
+	connection *amqp.Connection
 	channel    *amqp.Channel
 	queue      string
-	deliveries <-chan amqp.Delivery
-	cancelled  atomic.Bool
-	users      atomic.Int64 // the unsettled deliveries, and the stream itself
+	// keepsOrder is set for a queue that may be a quorum queue: see requeue.go.
+	keepsOrder bool
+	cancelled  chan struct{} // ends the stream for its reader only
+
+	// These are the reader's.
+	deliveries <-chan amqp.Delivery // nil unless the broker has a consumer
+	prefetch   int
+	early      fifo.Queue[*delivery] // came while nobody was reading
+	pastReturn bool                  // the latest delivery had not been requeued
+
+	mu        sync.Mutex
+	unsettled int
+	finished  bool
+	thawed    chan struct{} // or nil; settling waits until it is closed
 }
 
-func (t *transport) Consume(ctx context.Context, queue string, prefetch int) (bus.Consumer, error) {
-	return ask(ctx, t.consuming, func(ch *amqp.Channel) (_ bus.Consumer, err error) {
-		c := &consumer{transport: t, channel: ch, queue: queue}
-		c.users.Store(1)
-		if err = ch.Qos(prefetch, 0, false); err == nil {
-			c.deliveries, err = ch.Consume(queue, consumerTag, false, false, false, false, nil)
-		}
-		return c, err
+func (t *broker) newConsumer(ctx context.Context, l *link, queue string, keepsOrder bool) (*consumer, error) {
+	return ask(ctx, l, func(ch *amqp.Channel) (*consumer, error) {
+		return &consumer{transport: t, connection: l.current(), channel: ch, queue: queue, keepsOrder: keepsOrder, cancelled: make(chan struct{}, 1)}, nil
 	})
 }
 
-func (c *consumer) Next() (bus.Delivery, bool) {
-	d, ok := <-c.deliveries
-	if !ok {
+func (t *broker) Consume(ctx context.Context, q transport.Queue) (transport.Consumer, error) {
+	if q.Kind == transport.Private {
+		return t.consumePrivate(ctx, q.Name)
+	}
+	c, err := t.newConsumer(ctx, t.consuming, q.Name, q.Kind.Lasting())
+	if err == nil && q.Kind.Lasting() {
+		return groupConsumer{c}, nil
+	}
+	return c, err
+}
+
+// consumePrivate uses the first private connection that has a channel to spare.
+func (t *broker) consumePrivate(ctx context.Context, queue string) (*consumer, error) {
+	for i := 0; ; i++ {
+		t.mu.Lock()
+		if i == len(t.private) {
+			t.private = append(t.private, t.newGuardedLink())
+		}
+		l := t.private[i]
+		t.mu.Unlock()
+		if c, err := t.newConsumer(ctx, l, queue, false); !errors.Is(err, amqp.ErrChannelMax) {
+			return c, err
+		}
+	}
+}
+
+// Start leaves a lost channel for the stream's end to report.
+func (c *consumer) Start(_ context.Context, prefetch int) (err error) {
+	if c.deliveries != nil && c.keepsOrder {
+		defer c.freeze()()
+		c.awaitQuiet()
+		c.cancelAndDrain()
+	}
+	c.deliveries, c.prefetch = nil, prefetch
+	if prefetch == transport.Unlimited {
+		prefetch = 0
+	}
+	if err = c.channel.Qos(prefetch, 0, false); err == nil {
+		c.deliveries, err = c.channel.Consume(c.queue, consumerTag, false, false, false, false, nil)
+	}
+	if refused(err) {
+		return translate(err)
+	}
+	return nil
+}
+
+func (c *consumer) Next() (transport.Delivery, bool) {
+	if c.early.Len() > 0 {
+		return c.early.Pop(), true
+	}
+	if c.deliveries == nil {
 		return nil, false
 	}
-	c.users.Add(1)
-	return &delivery{d, c}, true
+	select {
+	case d, ok := <-c.deliveries:
+		if ok {
+			return c.hold(d), true
+		}
+		c.deliveries = nil
+	case <-c.cancelled:
+	}
+	return nil, false
+}
+
+func (c *consumer) hold(received amqp.Delivery) *delivery {
+	d := &delivery{delivery: received, consumer: c}
+	c.pastReturn = !d.Returned()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unsettled++
+	return d
 }
 
 // Here and below, the only failure is a lost channel, which ends the stream and
 // requeues its deliveries just the same.
 func (c *consumer) Cancel() {
-	if !c.cancelled.Swap(true) {
+	if !c.keepsOrder {
 		c.transport.spawn(func() { _ = c.channel.Cancel(consumerTag, false) })
+		return
+	}
+	select {
+	case c.cancelled <- struct{}{}:
+	default:
 	}
 }
 
-func (c *consumer) Finish(unhandled []bus.Delivery) {
+func (c *consumer) cancelAndDrain() {
+	if c.deliveries != nil {
+		_ = c.channel.Cancel(consumerTag, false)
+		for d := range c.deliveries {
+			c.early.Push(c.hold(d))
+		}
+		c.deliveries = nil
+	}
+}
+
+func (c *consumer) Finish(unhandled []transport.Delivery) {
+	if c.keepsOrder && c.held() == len(unhandled)+c.early.Len() {
+		c.requeueAll()
+		return
+	}
+	c.cancelAndDrain()
+	for d := range c.early.All() {
+		unhandled = append(unhandled, d)
+	}
 	for _, d := range unhandled {
 		_ = d.Nack()
 	}
-	if len(unhandled) > 0 {
-		_, _ = ready(c.channel, c.queue) // the queue answers once it has them back
-	}
-	c.release()
-}
-
-func (c *consumer) release() {
-	if c != nil && c.users.Add(-1) == 0 {
+	c.mu.Lock()
+	c.finished = true
+	last := c.unsettled == 0
+	c.mu.Unlock()
+	if last {
 		c.channel.Close()
 	}
 }
 
-type delivery struct {
-	delivery amqp.Delivery
-	consumer *consumer // nil while browsing
+func (c *consumer) held() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unsettled
 }
 
-func (d *delivery) RoutingKey() string { return d.delivery.RoutingKey }
-
-// Body copies, since a handler may write to it and the event then be retried.
-func (d *delivery) Body() []byte { return slices.Clone(d.delivery.Body) }
-
-func (d *delivery) Header(name string) (any, bool) {
-	value, ok := d.delivery.Headers[name]
-	return value, ok
-}
-
-func (d *delivery) Message() warren.Message {
-	m := &d.delivery
-	return warren.Message{
-		Body: d.Body(), Headers: m.Headers, ContentType: m.ContentType, ContentEncoding: m.ContentEncoding,
-		DeliveryMode: m.DeliveryMode, Priority: m.Priority, CorrelationID: m.CorrelationId, ReplyTo: m.ReplyTo,
-		MessageID: m.MessageId, Timestamp: m.Timestamp, Type: m.Type, AppID: m.AppId,
+// settle calls send, which settles one delivery.
+func (c *consumer) settle(send func() error) error {
+	c.mu.Lock()
+	for c.thawed != nil {
+		thawed := c.thawed
+		c.mu.Unlock()
+		<-thawed
+		c.mu.Lock()
 	}
-}
-
-func (d *delivery) Ack() error {
-	defer d.consumer.release()
-	return d.delivery.Ack(false)
-}
-
-func (d *delivery) Nack() error {
-	defer d.consumer.release()
-	return d.delivery.Nack(false, true)
+	c.unsettled--
+	last := c.finished && c.unsettled == 0
+	err := send() // under the lock, so that the channel is not closed before it
+	c.mu.Unlock()
+	if last {
+		c.channel.Close()
+	}
+	return err
 }

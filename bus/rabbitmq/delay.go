@@ -3,82 +3,198 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"math/bits"
+	"fmt"
+	"maps"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
 )
 
-// Resolution is what a delay is rounded up to a multiple of.
-const Resolution = 10 * time.Millisecond
-
-// A delay is a climb down a ladder. Rung n is a queue whose TTL is Resolution
-// times two to the n, behind an exchange that lets a message by unless bit n of
-// its delay is set. All in one queue wait equally long, so no delay holds up a
-// shorter one, and 28 rungs reach bus.MaxDelay.
+// A delayed message carries the time at which it is due, and goes through queues in
+// each of which all messages wait equally long, so that no delay holds up a shorter
+// one. Every bus consumes these queues. It holds the first messages of each until
+// their wait is over, publishes them to the next queue or to their destination, and
+// acks them once that is confirmed.
+//
+// The queues have no TTL, and always have a consumer, so a policy cannot change
+// when a message comes. If no bus is running, there is nobody to miss it.
 const (
-	foot        = "bus.delay.due"
-	eventHeader = "bus-delayed-event" // it goes on to the events' exchange, not to a queue
+	delayQueues = 9
+	// shortestWait is that of queue 1, and each further one waits 8 times as long.
+	// Queue 0 is for whatever is left.
+	shortestWait = 250 * time.Millisecond
+	// relayPrefetch is how many messages of each queue one bus holds.
+	relayPrefetch = 128
+
+	dueHeader      = "bus-delay-due" // in Unix nanoseconds, as is the next
+	leaveHeader    = "bus-delay-leave"
+	exchangeHeader = "bus-delay-exchange"
+	keyHeader      = "bus-delay-key"
 )
 
-func rung(n int) string {
-	if n < 0 {
-		return foot
+func delayQueue(n int) string { return "bus.wait." + strconv.Itoa(n) }
+
+// nextWait returns the queue in which to spend the first part of a delay, and that part.
+func nextWait(delay time.Duration) (n int, wait time.Duration) {
+	wait = delay
+	for step := shortestWait; step <= delay && n < delayQueues-1; step *= 8 {
+		n, wait = n+1, step
 	}
-	return "bus.delay." + strconv.Itoa(n)
+	return n, wait
 }
 
-func rungHeader(n int) string { return "bus-delay-" + strconv.Itoa(n) }
-
-func ticks(delay time.Duration) uint64 { return uint64((delay + Resolution - 1) / Resolution) }
-
-// delay sends o to the highest rung that it needs.
-func (o *outgoing) delay(delay time.Duration) {
-	if o.message.Headers == nil {
-		o.message.Headers = amqp.Table{}
-	}
-	if o.exchange == eventsExchange {
-		o.message.Headers[eventHeader] = true
-	}
-	o.rungs = bits.Len64(ticks(delay))
-	for n := range o.rungs {
-		if ticks(delay)>>n&1 == 1 {
-			o.message.Headers[rungHeader(n)] = true
-		}
-	}
-	o.exchange = rung(o.rungs - 1)
-}
-
-// declareRung needs those below n to be there.
-func declareRung(ch *amqp.Channel, n int) error {
-	sieve := func(name, otherwise string) error {
-		return ch.ExchangeDeclare(name, amqp.ExchangeHeaders, true, false, false, false, amqp.Table{"alternate-exchange": otherwise})
-	}
+// declareDelayQueue sends what a policy takes out of a queue to the first, from
+// where it is delayed anew.
+func (t *broker) declareDelayQueue(ctx context.Context, n int) error {
 	if n == 0 {
-		if err := errors.Join(sieve(foot, groupsExchange), ch.ExchangeBind(eventsExchange, "", foot, false, amqp.Table{eventHeader: true})); err != nil {
-			return err
-		}
+		return t.declareLasting(ctx, delayQueue(0), "")
 	}
-	_, err := ch.QueueDeclare(rung(n), true, false, false, false, amqp.Table{
-		"x-queue-type": "classic", "x-message-ttl": Resolution.Milliseconds() << n, "x-dead-letter-exchange": rung(n - 1),
-	})
-	return errors.Join(err, sieve(rung(n), rung(n-1)), ch.QueueBind(rung(n), "", rung(n), false, amqp.Table{rungHeader(n): true}))
+	return t.declareLasting(ctx, delayQueue(n), delayQueue(0))
 }
 
-func (t *transport) CountDelayed(ctx context.Context) (published, sent int, err error) {
-	for n := range bits.Len64(ticks(bus.MaxDelay)) {
-		count, err := t.Count(ctx, rung(n))
-		if errors.Is(err, warren.ErrNotFound) {
-			break // nobody has needed a higher one
+func (t *broker) publishAt(ctx context.Context, due time.Time, exchange, key string, m transport.Message) error {
+	now := time.Now()
+	n, wait := nextWait(due.Sub(now))
+	headers := warren.Table{dueHeader: due.UnixNano(), leaveHeader: now.Add(wait).UnixNano(), exchangeHeader: exchange, keyHeader: key}
+	maps.Copy(headers, m.Headers)
+	m.Headers, m.Delay = headers, 0
+	err := t.publish(ctx, "", delayQueue(n), m)
+	if errors.Is(err, warren.ErrUnroutable) {
+		if err = t.declareDelayQueue(ctx, n); err == nil {
+			err = t.publish(ctx, "", delayQueue(n), m)
+		}
+	}
+	if errors.Is(err, warren.ErrUnroutable) { // which would be taken for having no subscriber
+		return fmt.Errorf(`the queue %s disappears, as it does under a policy with "expires"`, delayQueue(n))
+	}
+	return err
+}
+
+// relay moves delayed messages on.
+type relay struct {
+	transport *broker
+	ctx       context.Context
+	stop      context.CancelFunc
+	running   sync.WaitGroup
+}
+
+func (t *broker) startRelay() *relay {
+	r := &relay{transport: t}
+	r.ctx, r.stop = context.WithCancel(t.alive)
+	for n := range delayQueues {
+		r.running.Add(1)
+		t.spawn(func() {
+			defer r.running.Done()
+			r.run(n)
+		})
+	}
+	return r
+}
+
+func (r *relay) run(n int) {
+	t := r.transport
+	for pause := shortestPause; r.ctx.Err() == nil; {
+		err := r.consume(n)
+		if err == nil || r.ctx.Err() != nil {
+			pause = shortestPause
+		} else if pause = min(2*pause, time.Minute); pause > time.Second {
+			t.logger.Warn("bus: cannot consume delayed events; trying again", "queue", delayQueue(n), "error", err)
+		}
+		_ = t.pause(r.ctx, pause) // the loop ends with the context
+	}
+}
+
+// consume returns when its stream has ended.
+func (r *relay) consume(n int) error {
+	t := r.transport
+	if err := t.declareDelayQueue(r.ctx, n); err != nil {
+		return err
+	}
+	c, err := t.newConsumer(r.ctx, t.consuming, delayQueue(n), true)
+	if err != nil {
+		return err
+	}
+	defer c.requeueAll()
+	if err := c.Start(r.ctx, relayPrefetch); err != nil {
+		return err
+	}
+	defer context.AfterFunc(r.ctx, c.Cancel)()
+
+	streaming, stop := context.WithCancel(r.ctx)
+	var holding sync.WaitGroup
+	for d, ok := c.Next(); ok; d, ok = c.Next() {
+		holding.Go(func() { r.moveOn(streaming, n, d) })
+	}
+	stop()
+	holding.Wait()
+	return nil
+}
+
+// moveOn holds d until its wait in queue n is over. If ctx ends first, d stays unsettled.
+func (r *relay) moveOn(ctx context.Context, n int, d transport.Delivery) {
+	t, m := r.transport, d.Message()
+	due, _ := m.Headers[dueHeader].(int64)
+	leave, _ := m.Headers[leaveHeader].(int64)
+	exchange, _ := m.Headers[exchangeHeader].(string)
+	key, _ := m.Headers[keyHeader].(string)
+	m.Headers = maps.Clone(m.Headers)
+	maps.DeleteFunc(m.Headers, func(name string, _ any) bool {
+		return strings.HasPrefix(name, "bus-delay-") || strings.HasPrefix(name, "x-")
+	})
+	wait := time.Until(time.Unix(0, leave))
+	if n == 0 { // it may be here early, and must not hold up the others
+		wait = min(wait, shortestWait)
+	}
+	for pause := time.Second; t.pause(ctx, wait) == nil && ctx.Err() == nil; wait, pause = pause, min(2*pause, time.Minute) {
+		var err error
+		if due := time.Unix(0, due); time.Now().Before(due) {
+			err = t.publishAt(ctx, due, exchange, key, m)
+		} else if err = t.publish(ctx, exchange, key, m); errors.Is(err, warren.ErrUnroutable) {
+			err = nil // nobody has subscribed, or the group has been deleted
+		}
+		if err == nil {
+			_ = d.Ack() // if it fails, d comes again: at least once
+			return
+		}
+		if ctx.Err() == nil {
+			t.logger.Warn("bus: cannot pass a delayed event on; trying again", "key", key, "error", err)
+		}
+	}
+}
+
+// CountDelayed first stops the relay, since what it holds is not counted as ready.
+func (t *broker) CountDelayed(ctx context.Context) (published, sent int, err error) {
+	t.relay.stop()
+	stopped := make(chan struct{})
+	t.spawn(func() {
+		t.relay.running.Wait()
+		close(stopped)
+	})
+	if _, err := await(ctx, t, stopped); err != nil {
+		return 0, 0, err
+	}
+	for n := range delayQueues {
+		state, err := t.Inspect(ctx, delayQueue(n))
+		if err != nil && !hasCode(err, amqp.NotFound) {
+			return 0, 0, err
+		}
+		published += state.Ready
+	}
+	// The first release's queues move their messages on by themselves, with TTLs.
+	for n := 0; ; n++ {
+		state, err := t.Inspect(ctx, "bus.delay."+strconv.Itoa(n))
+		if hasCode(err, amqp.NotFound) {
+			return published, 0, nil
 		}
 		if err != nil {
 			return 0, 0, err
 		}
-		published += count
+		published += state.Ready
 	}
-	return published, 0, nil
 }

@@ -11,19 +11,27 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
 )
 
 const (
 	dialTimeout  = 10 * time.Second
 	closeTimeout = time.Second
+	// requeueTime allows for the broker's deleting a lost connection's exclusive
+	// queues just before it has requeued that connection's deliveries.
+	requeueTime = 200 * time.Millisecond
 
 	shortestPause, longestPause = 50 * time.Millisecond, 5 * time.Second
 )
 
 // link is a connection that is made again when somebody finds it lost.
 type link struct {
-	transport *transport
+	transport *broker
+	// guard, if it is set, names an exclusive queue that each connection declares
+	// before it is used. That waits for the broker to notice the loss of the one
+	// before, and so to requeue its deliveries ahead of those that come next.
+	guard string
 
 	mu         sync.Mutex
 	connection *amqp.Connection
@@ -52,12 +60,25 @@ func (l *link) dial() error {
 		return socket, socket.SetDeadline(time.Now().Add(dialTimeout)) // which the client lifts after the handshake
 	}
 	connection, err := amqp.DialConfig(t.url, config)
-	if err == nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.connection = connection
+	if err != nil {
+		return err
 	}
-	return err
+	if l.guard != "" {
+		if _, err := t.declareExclusive(t.alive, connection, l.guard); err != nil {
+			return errors.Join(err, connection.CloseDeadline(time.Now().Add(closeTimeout)))
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.connection = connection
+	return nil
+}
+
+// current returns the latest connection, which may be lost.
+func (l *link) current() *amqp.Connection {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.connection
 }
 
 // get waits for an open connection.
@@ -66,9 +87,9 @@ func (l *link) get(ctx context.Context) (*amqp.Connection, error) {
 	for {
 		l.mu.Lock()
 		connection := l.connection
-		if connection.IsClosed() && l.restored == nil {
+		if (connection == nil || connection.IsClosed()) && l.restored == nil {
 			l.restored = make(chan struct{})
-			t.spawn(l.restore)
+			t.spawn(func() { l.restore(connection != nil) })
 		}
 		restored := l.restored
 		l.mu.Unlock()
@@ -78,16 +99,18 @@ func (l *link) get(ctx context.Context) (*amqp.Connection, error) {
 		select {
 		case <-restored:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("not connected to RabbitMQ: %w", ctx.Err())
+			return nil, fmt.Errorf("not connected to RabbitMQ: %w", context.Cause(ctx))
 		case <-t.alive.Done():
 			return nil, bus.ErrClosed
 		}
 	}
 }
 
-func (l *link) restore() {
+func (l *link) restore(lost bool) {
 	t := l.transport
-	t.logger.Warn("bus: connection to RabbitMQ lost; connecting again")
+	if lost {
+		t.logger.Warn("bus: connection to RabbitMQ lost; connecting again")
+	}
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		err := l.dial()
 		if err == nil {
@@ -98,13 +121,16 @@ func (l *link) restore() {
 		}
 		t.logger.Warn("bus: cannot connect to RabbitMQ; trying again", "error", err)
 	}
+	if lost && l.guard != "" {
+		_ = t.pause(t.alive, requeueTime) // it fails only if the transport has closed
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.restored)
 	l.restored = nil
 }
 
-func (t *transport) pause(ctx context.Context, d time.Duration) error {
+func (t *broker) pause(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	_, err := await(ctx, t, timer.C)
@@ -112,12 +138,12 @@ func (t *transport) pause(ctx context.Context, d time.Duration) error {
 }
 
 // await receives from c, unless ctx ends or the transport closes first.
-func await[T any](ctx context.Context, t *transport, c <-chan T) (value T, err error) {
+func await[T any](ctx context.Context, t *broker, c <-chan T) (value T, err error) {
 	select {
 	case value = <-c:
 		return value, nil
 	case <-ctx.Done():
-		return value, ctx.Err()
+		return value, context.Cause(ctx)
 	case <-t.alive.Done():
 		return value, bus.ErrClosed
 	}
@@ -139,9 +165,10 @@ func (l *link) close() {
 }
 
 // refused reports whether the broker has said no, so that trying again is no use.
+// An internal error is what a node gives while its cluster changes.
 func refused(err error) bool {
 	var refusal *amqp.Error
-	return errors.As(err, &refusal) && refusal.Server && refusal.Code != amqp.ConnectionForced
+	return errors.As(err, &refusal) && refusal.Server && refusal.Code != amqp.ConnectionForced && refusal.Code != amqp.InternalError
 }
 
 // ask gives f a new channel, which it must close or return, and tries again if
@@ -161,7 +188,8 @@ func ask[T any](ctx context.Context, l *link, f func(*amqp.Channel) (T, error)) 
 		l.transport.spawn(func() {
 			var a answer
 			ch, err := connection.Channel()
-			if a.err = err; err == nil {
+			a.err = err
+			if err == nil {
 				a.value, a.err = f(ch)
 			}
 			select {
@@ -176,7 +204,8 @@ func ask[T any](ctx context.Context, l *link, f func(*amqp.Channel) (T, error)) 
 			}
 		})
 		a, err := await(ctx, l.transport, answers)
-		if close(abandoned); err != nil {
+		close(abandoned)
+		if err != nil {
 			return value, err
 		}
 		if a.err == nil || refused(a.err) || errors.Is(a.err, amqp.ErrChannelMax) {
@@ -194,5 +223,22 @@ func (l *link) withChannel(ctx context.Context, f func(*amqp.Channel) error) err
 		defer ch.Close()
 		return struct{}{}, f(ch)
 	})
+	return err
+}
+
+// hasCode reports whether err is the broker's refusal with that reply code.
+func hasCode(err error, code int) bool {
+	var refusal *amqp.Error
+	return errors.As(err, &refusal) && refusal.Code == code
+}
+
+// translate gives an error the kind that the bus looks for.
+func translate(err error) error {
+	switch {
+	case hasCode(err, amqp.NotFound):
+		return fmt.Errorf("%w: %w", warren.ErrNotFound, err)
+	case hasCode(err, amqp.PreconditionFailed):
+		return fmt.Errorf("%w: %w", warren.ErrInvalid, err)
+	}
 	return err
 }

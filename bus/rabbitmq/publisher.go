@@ -4,39 +4,73 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/internal/field"
 )
 
-func (t *transport) Publish(ctx context.Context, key string, m warren.Message) error {
-	return t.publish(ctx, eventsExchange, key, m)
+func (t *broker) Publish(ctx context.Context, key string, m transport.Message) error {
+	return t.publishInTime(ctx, eventsExchange, key, m)
 }
 
-func (t *transport) Send(ctx context.Context, queue string, m warren.Message) error {
-	return t.publish(ctx, "", queue, m)
+func (t *broker) Send(ctx context.Context, queue string, m transport.Message) error {
+	return t.publishInTime(ctx, "", queue, m)
+}
+
+func (t *broker) Broadcast(ctx context.Context, m transport.Message) error {
+	return t.publishInTime(ctx, noticesExchange, "", m)
+}
+
+// confirmTime is how long a publish may take even if its context has ended. In a
+// process, one that need not wait for room succeeds; here each waits for a confirm.
+const confirmTime = 2 * time.Second
+
+// withConfirmTime returns a context that ends with ctx, but not before confirmTime
+// has passed. Its cause is the error of ctx.
+func withConfirmTime(ctx context.Context) (context.Context, func()) {
+	extended, cancel := context.WithCancelCause(context.Background())
+	timer := time.AfterFunc(confirmTime, func() {
+		stop := context.AfterFunc(ctx, func() { cancel(ctx.Err()) })
+		context.AfterFunc(extended, func() { stop() })
+	})
+	return extended, func() {
+		timer.Stop()
+		cancel(nil)
+	}
+}
+
+func (t *broker) publishInTime(ctx context.Context, exchange, key string, m transport.Message) error {
+	if m.Delay > 0 {
+		extended, cancel := withConfirmTime(ctx)
+		defer cancel()
+		return t.publishAt(extended, time.Now().Add(m.Delay), exchange, key, m)
+	}
+	return t.publish(ctx, exchange, key, m)
 }
 
 // outgoing is one message on its way to a confirm.
 type outgoing struct {
 	exchange, key string
 	message       amqp.Publishing
-	rungs         int // of the delay ladder that it needs
 }
 
-// errLost means that a message must be sent again on another channel.
-var errLost = errors.New("the channel was lost before the confirm")
+var (
+	errLost    = errors.New("the channel was lost before the confirm")
+	errNotSent = errors.New("the channel was lost before the publish")
+	errNacked  = errors.New("RabbitMQ refused the message: a queue for it is unavailable, or at the max-length of a policy; other queues may have it")
+)
 
 // headerRoom is what one frame holds, less the most that the other properties take.
 const headerRoom = field.MaxSize - 4<<10
 
-func (t *transport) publish(ctx context.Context, exchange, key string, m warren.Message) error {
+func (t *broker) publish(ctx context.Context, exchange, key string, m transport.Message) error {
 	// Either would cost the connection, and all that is in flight on it.
 	if headers, err := field.Encode(m.Headers); err != nil {
 		return fmt.Errorf("%w: %w", warren.ErrInvalid, err)
@@ -45,35 +79,62 @@ func (t *transport) publish(ctx context.Context, exchange, key string, m warren.
 	}
 	o := outgoing{exchange: exchange, key: key, message: amqp.Publishing{
 		// The body is copied because the write may outlast ctx.
-		Body: slices.Clone(m.Body), Headers: maps.Clone(m.Headers), ContentType: m.ContentType, ContentEncoding: m.ContentEncoding,
-		DeliveryMode: m.DeliveryMode, Priority: m.Priority, CorrelationId: m.CorrelationID, ReplyTo: m.ReplyTo,
-		MessageId: m.MessageID, Timestamp: m.Timestamp, Type: m.Type, AppId: m.AppID,
+		Body: slices.Clone(m.Body), Headers: clientTable(m.Headers), ContentType: m.ContentType, DeliveryMode: amqp.Persistent,
+		CorrelationId: m.CorrelationID, ReplyTo: m.ReplyTo, MessageId: m.ID, Timestamp: m.Time, Type: m.Type,
 	}}
-	if m.Delay > 0 {
-		o.delay(m.Delay)
+	if m.Transient {
+		o.message.DeliveryMode = amqp.Transient
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
+	ctx, cancel := withConfirmTime(ctx)
+	defer cancel()
 	for {
 		p, err := t.currentPublisher(ctx)
 		if err == nil {
-			if err = p.publish(ctx, &o); refused(err) {
+			if err = p.publish(ctx, &o); refused(err) && !m.AtMostOnce {
 				err = t.publishAlone(ctx, &o)
 			}
 		}
-		if !errors.Is(err, errLost) {
+		if errors.Is(err, errLost) && m.AtMostOnce {
+			return fmt.Errorf("%w: %w", bus.ErrInterrupted, err)
+		}
+		if !errors.Is(err, errLost) && !errors.Is(err, errNotSent) {
 			return err
 		}
-		if err := t.pause(ctx, shortestPause); err != nil {
-			return errors.Join(err, errLost)
+		if stopped := t.pause(ctx, shortestPause); stopped != nil {
+			return errors.Join(stopped, err)
 		}
 	}
 }
 
+// clientTable copies a table, giving those inside it the client's own type.
+func clientTable(table warren.Table) amqp.Table {
+	if table == nil {
+		return nil
+	}
+	converted := make(amqp.Table, len(table))
+	for name, value := range table {
+		converted[name] = clientValue(value)
+	}
+	return converted
+}
+
+func clientValue(value any) any {
+	switch value := value.(type) {
+	case warren.Table:
+		return clientTable(value)
+	case []any:
+		converted := make([]any, len(value))
+		for i := range value {
+			converted[i] = clientValue(value[i])
+		}
+		return converted
+	}
+	return value
+}
+
 // publishAlone finds out whether it was o that the broker refused, since a
 // refusal closes the channel under all that are in flight.
-func (t *transport) publishAlone(ctx context.Context, o *outgoing) error {
+func (t *broker) publishAlone(ctx context.Context, o *outgoing) error {
 	p, err := ask(ctx, t.publishing, t.newPublisher)
 	if err != nil {
 		return err
@@ -84,16 +145,17 @@ func (t *transport) publishAlone(ctx context.Context, o *outgoing) error {
 
 // publisher is a channel in confirm mode, with many publishes in flight. One
 // goroutine writes, since the client's publish cannot be interrupted, and one
-// listens.
+// listens for returns.
 type publisher struct {
-	transport *transport
+	transport *broker
 	channel   *amqp.Channel
 	requests  chan request
+	caughtUp  chan struct{} // the listener receives from it between returns
 	done      chan struct{}
 	err       error // why it is done
 
-	mu      sync.Mutex
-	pending map[uint64]request
+	mu       sync.Mutex
+	returned map[identity]int
 }
 
 type request struct {
@@ -101,12 +163,15 @@ type request struct {
 	result chan error
 }
 
-func (t *transport) currentPublisher(ctx context.Context) (*publisher, error) {
+// identity tells which publish a return is of.
+type identity struct{ exchange, key, id, correlation string }
+
+func (t *broker) currentPublisher(ctx context.Context) (*publisher, error) {
 	select {
 	case t.opening <- struct{}{}:
 		defer func() { <-t.opening }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, context.Cause(ctx)
 	}
 	if p := t.publisher; p != nil && !p.channel.IsClosed() {
 		return p, nil
@@ -118,18 +183,19 @@ func (t *transport) currentPublisher(ctx context.Context) (*publisher, error) {
 	return p, err
 }
 
-func (t *transport) newPublisher(ch *amqp.Channel) (*publisher, error) {
+func (t *broker) newPublisher(ch *amqp.Channel) (*publisher, error) {
 	if err := errors.Join(declareExchanges(ch), ch.Confirm(false)); err != nil {
 		return nil, err
 	}
-	p := &publisher{transport: t, channel: ch, requests: make(chan request), done: make(chan struct{}), pending: map[uint64]request{}}
-	// Unbuffered, so that a return is seen before the confirm that follows it.
-	returns, confirms := make(chan amqp.Return), make(chan amqp.Confirmation)
-	closed := make(chan *amqp.Error, 1)
-	if t.spawn(func() { p.listen(returns, confirms, closed) }) {
+	p := &publisher{
+		transport: t, channel: ch, returned: map[identity]int{},
+		requests: make(chan request), caughtUp: make(chan struct{}), done: make(chan struct{}),
+	}
+	// Unbuffered, so that a return is received before the confirm that follows it.
+	returns, closed := make(chan amqp.Return), make(chan *amqp.Error, 1)
+	if t.spawn(func() { p.listen(returns, closed) }) {
 		ch.NotifyClose(closed)
 		ch.NotifyReturn(returns)
-		ch.NotifyPublish(confirms)
 		t.spawn(p.write)
 	}
 	return p, nil
@@ -137,93 +203,86 @@ func (t *transport) newPublisher(ch *amqp.Channel) (*publisher, error) {
 
 func (p *publisher) publish(ctx context.Context, o *outgoing) error {
 	r := request{o, make(chan error, 1)}
-	for requests := p.requests; ; {
-		select {
-		case requests <- r:
-			requests = nil
-		case err := <-r.result:
-			return err
-		case <-p.done:
-			if len(r.result) > 0 {
-				return <-r.result
-			}
-			return p.err
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-p.transport.alive.Done():
-			return bus.ErrClosed
-		}
+	select {
+	case p.requests <- r:
+	case <-p.done:
+		return errNotSent
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-p.transport.alive.Done():
+		return bus.ErrClosed
 	}
+	result, err := await(ctx, p.transport, r.result)
+	return errors.Join(result, err)
 }
 
 func (p *publisher) write() {
-	var sequence uint64
-	for rungs := 0; ; {
+	for {
 		select {
 		case <-p.done:
 			return
 		case r := <-p.requests:
-			var err error
-			for ; rungs < r.rungs && err == nil; rungs++ {
-				err = declareRung(p.channel, rungs)
-			}
-			sequence++
-			p.mu.Lock()
-			p.pending[sequence] = r
-			p.mu.Unlock()
-			if err != nil || p.channel.Publish(r.exchange, r.key, true, false, r.message) != nil {
+			// The client's NotifyPublish would report a nack as an ack, if a multiple ack followed it.
+			confirmation, err := p.channel.PublishWithDeferredConfirm(r.exchange, r.key, true, false, r.message)
+			if err != nil {
+				r.result <- errLost
 				p.channel.Close() // the count of publishes is in doubt
 				return
 			}
+			p.transport.spawn(func() { r.result <- p.outcome(r.outgoing, confirmation) })
 		}
 	}
 }
 
-// identity tells which publish a return is of.
-type identity struct{ exchange, key, id, correlation string }
-
-func (p *publisher) listen(returns <-chan amqp.Return, confirms <-chan amqp.Confirmation, closed <-chan *amqp.Error) {
-	defer close(p.done)
-	returned := map[identity]int{}
-	for confirms != nil {
-		select {
-		case r, ok := <-returns:
-			if returned[identity{r.Exchange, r.RoutingKey, r.MessageId, r.CorrelationId}]++; !ok {
-				returns = nil
-			}
-		case c, ok := <-confirms:
-			if ok {
-				p.confirm(c, returned)
-			} else {
-				confirms = nil
-			}
-		}
+func (p *publisher) outcome(o *outgoing, confirmation *amqp.DeferredConfirmation) error {
+	select {
+	case <-confirmation.Done():
+	case <-p.done:
 	}
-	// A missing exchange is declared again by the next publisher.
-	if p.err = errLost; len(closed) > 0 {
-		if reason := <-closed; refused(reason) && reason.Code != amqp.NotFound {
-			p.err = translate(reason)
-		}
+	if !confirmation.Acked() && p.channel.IsClosed() {
+		<-p.done
+		return p.err
 	}
+	select {
+	case p.caughtUp <- struct{}{}:
+	case <-p.done:
+	}
+	switch {
+	case p.takeReturn(identity{o.exchange, o.key, o.message.MessageId, o.message.CorrelationId}):
+		return fmt.Errorf("%w: no queue for %q", warren.ErrUnroutable, o.key)
+	case !confirmation.Acked():
+		return errNacked
+	}
+	return nil
 }
 
-func (p *publisher) confirm(c amqp.Confirmation, returned map[identity]int) {
+func (p *publisher) takeReturn(id identity) bool {
 	p.mu.Lock()
-	r, ok := p.pending[c.DeliveryTag]
-	delete(p.pending, c.DeliveryTag)
-	p.mu.Unlock()
-	if !ok {
-		return
+	defer p.mu.Unlock()
+	count := p.returned[id]
+	if count > 1 {
+		p.returned[id]--
+	} else {
+		delete(p.returned, id)
 	}
-	switch id := (identity{r.exchange, r.key, r.message.MessageId, r.message.CorrelationId}); {
-	case returned[id] > 0:
-		if returned[id]--; returned[id] == 0 {
-			delete(returned, id)
+	return count > 0
+}
+
+func (p *publisher) listen(returns <-chan amqp.Return, closed <-chan *amqp.Error) {
+	defer close(p.done)
+	for open := true; open; {
+		var r amqp.Return
+		select {
+		case r, open = <-returns:
+			p.mu.Lock()
+			p.returned[identity{r.Exchange, r.RoutingKey, r.MessageId, r.CorrelationId}]++
+			p.mu.Unlock()
+		case <-p.caughtUp:
 		}
-		r.result <- fmt.Errorf("%w: no queue for %q", warren.ErrUnroutable, r.key)
-	case !c.Ack:
-		r.result <- errors.New("RabbitMQ refused the message")
-	default:
-		r.result <- nil
+	}
+	p.err = errLost
+	// A missing exchange is declared again by the next publisher.
+	if reason := <-closed; reason != nil && refused(reason) && reason.Code != amqp.NotFound {
+		p.err = translate(reason)
 	}
 }

@@ -2,50 +2,40 @@
 //
 //	events, err := bus.Open(&bus.Options{Transport: rabbitmq.New(url, nil)})
 //
-// Queues are durable, events are persistent, and a publish returns when the
-// broker has confirmed it. Publishing and consuming have a connection each, and
+// Groups, parked events and delays are in quorum queues, and a publish returns when
+// the broker has confirmed it. Publishing and consuming have a connection each, and
 // both are made again, for as long as it takes, if they are lost. A publish that
 // was in flight then is sent again, so an event can arrive twice.
 package rabbitmq
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
 )
-
-const (
-	eventsExchange = "bus.events"
-	groupsExchange = "bus.groups" // has each group's queue bound by its name, for delayed retries
-)
-
-// privateExpiry is how long a private queue outlives its consumer. So it survives
-// a lost connection, but not its process.
-const privateExpiry = 10 * time.Minute
 
 // New returns a transport to the broker at url. [bus.Open] connects, and fails
 // if it cannot. The config may be nil. Its Recovery is not used, since that
 // would ack a delivery on a channel other than its own.
 func New(url string, config *amqp.Config) bus.Transport {
-	t := &transport{url: url, opening: make(chan struct{}, 1)}
+	t := &broker{url: url, opening: make(chan struct{}, 1), locks: map[string]chan struct{}{}}
 	if config != nil {
 		t.config = *config
 	}
 	t.config.Recovery = nil
 	t.alive, t.stop = context.WithCancel(context.Background())
-	t.consuming, t.publishing = &link{transport: t}, &link{transport: t}
+	t.consuming, t.publishing = t.newGuardedLink(), &link{transport: t}
 	return t
 }
 
-type transport struct {
+// broker is the transport.
+type broker struct {
 	url     string
 	config  amqp.Config
 	logger  *slog.Logger
@@ -56,15 +46,22 @@ type transport struct {
 	// A broker short of memory stops reading a connection that publishes. Acks, which
 	// would free some, must not be stuck behind that.
 	consuming, publishing *link
+	relay                 *relay
 
 	opening   chan struct{} // held to use the next field; not a mutex, as opening one waits
 	publisher *publisher
 
-	mu     sync.Mutex
-	closed bool
+	mu      sync.Mutex
+	private []*link                  // for private groups, which may need any number of channels
+	locks   map[string]chan struct{} // those held here; each is closed on release
+	closed  bool
 }
 
-func (t *transport) Open(logger *slog.Logger) error {
+func (t *broker) newGuardedLink() *link {
+	return &link{transport: t, guard: "bus.connection." + rand.Text()}
+}
+
+func (t *broker) Open(logger *slog.Logger) error {
 	t.logger = logger
 	err := t.consuming.dial()
 	if err == nil {
@@ -73,22 +70,25 @@ func (t *transport) Open(logger *slog.Logger) error {
 	if err != nil {
 		return errors.Join(err, t.Close())
 	}
+	t.relay = t.startRelay()
 	return nil
 }
 
-func (t *transport) Close() error {
+func (t *broker) Close() error {
 	t.mu.Lock()
 	t.closed = true
+	links := append([]*link{t.publishing, t.consuming}, t.private...)
 	t.mu.Unlock()
 	t.stop()
-	t.publishing.close()
-	t.consuming.close()
+	for _, l := range links {
+		l.close()
+	}
 	t.running.Wait()
 	return nil
 }
 
 // spawn runs f on a goroutine that Close waits for, unless it is too late.
-func (t *transport) spawn(f func()) bool {
+func (t *broker) spawn(f func()) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.closed {
@@ -97,86 +97,7 @@ func (t *transport) spawn(f func()) bool {
 	return !t.closed
 }
 
-func (t *transport) Durable() bool { return true }
+func (t *broker) Durable() bool { return true }
 
-func declareExchanges(ch *amqp.Channel) error {
-	return errors.Join(
-		ch.ExchangeDeclare(eventsExchange, amqp.ExchangeTopic, true, false, false, false, nil),
-		ch.ExchangeDeclare(groupsExchange, amqp.ExchangeDirect, true, false, false, false, nil),
-	)
-}
-
-func (t *transport) Declare(ctx context.Context, q bus.Queue) error {
-	// A retry that keeps the order holds its delivery, maybe past the usual 30 minutes.
-	args := amqp.Table{"x-queue-type": "classic", "x-consumer-timeout": (12 * bus.MaxDelay).Milliseconds()}
-	if q.Lifetime == bus.Private {
-		args["x-expires"] = privateExpiry.Milliseconds()
-	}
-	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDeclare(q.Name, true, q.Lifetime == bus.WhileConsumed, false, false, args)
-		if err == nil && len(q.Patterns) > 0 {
-			err = errors.Join(declareExchanges(ch), ch.QueueBind(q.Name, q.Name, groupsExchange, false, nil))
-		}
-		for _, pattern := range q.Patterns {
-			if err == nil {
-				err = ch.QueueBind(q.Name, pattern, eventsExchange, false, nil)
-			}
-		}
-		return err
-	})
-}
-
-func (t *transport) Delete(ctx context.Context, queue string) error {
-	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDelete(queue, false, false, false)
-		return err
-	})
-}
-
-func (t *transport) Count(ctx context.Context, queue string) (int, error) {
-	return ask(ctx, t.consuming, func(ch *amqp.Channel) (int, error) {
-		defer ch.Close()
-		return ready(ch, queue)
-	})
-}
-
-func ready(ch *amqp.Channel, queue string) (int, error) {
-	q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-	return q.Messages, err
-}
-
-func (t *transport) Browse(ctx context.Context, queue string, visit func(bus.Delivery) bool) error {
-	ch, err := ask(ctx, t.consuming, func(ch *amqp.Channel) (*amqp.Channel, error) { return ch, nil })
-	if err != nil {
-		return err
-	}
-	defer ch.Close()
-	count, err := ready(ch, queue)
-	for more := true; more && count > 0 && err == nil; count-- {
-		var d amqp.Delivery
-		if d, more, err = ch.Get(queue, false); more {
-			more, err = visit(&delivery{delivery: d}), ctx.Err()
-		}
-	}
-	if err == nil {
-		err = ch.Nack(0, true, true)
-	}
-	if err == nil {
-		_, err = ready(ch, queue) // the queue answers once it has them back
-	}
-	return translate(err)
-}
-
-// translate gives an error the kind that the bus looks for.
-func translate(err error) error {
-	var refusal *amqp.Error
-	switch {
-	case !errors.As(err, &refusal):
-		return err
-	case refusal.Code == amqp.NotFound:
-		return fmt.Errorf("%w: %w", warren.ErrNotFound, err)
-	case refusal.Code == amqp.PreconditionFailed:
-		return fmt.Errorf("%w: %w", warren.ErrInvalid, err)
-	}
-	return err
-}
+// Crowded bounds the copies in this process. The broker keeps its own on disk.
+func (t *broker) Crowded(held int64) bool { return held > 256<<20 }

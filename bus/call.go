@@ -1,0 +1,124 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+// defaultCallTimeout applies where a context has no deadline, since a server may
+// die with the request in hand.
+const defaultCallTimeout = 30 * time.Second
+
+// The types of the replies that a handler has had no part in.
+const (
+	noServerReply    = "no-server"
+	interruptedReply = "interrupted"
+)
+
+func (b *Bus) call(ctx context.Context, e *Event, contentType string) ([]byte, error) {
+	headers, err := e.headerTable()
+	if err != nil {
+		return nil, err
+	}
+	if b.refuses(ctx) {
+		return nil, ErrClosed
+	}
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, defaultCallTimeout)
+		defer cancel()
+	}
+	if headers == nil {
+		headers = warren.Table{}
+	}
+	deadline, _ := ctx.Deadline()
+	headers[deadlineHeader] = int64(deadline.Sub(time.Unix(0, 0))) // unlike UnixNano, it does not wrap round
+
+	request := transport.Message{
+		ID: e.ID, ContentType: contentType, Headers: headers, Body: e.Body,
+		CorrelationID: b.newID(), // not e.ID, which middleware may set or use twice
+		ReplyTo:       b.inboxQueue().Name, Origin: b.originOf(ctx), Transient: true, AtMostOnce: true,
+	}
+	reply, err := b.exchange(ctx, request, func() error { return b.transport.Send(ctx, methodQueue(e.Key), request) })
+	if errors.Is(err, ErrNoServer) {
+		reply, err = b.callClosedServer(ctx, e.Key, request)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bus: calling %q: %w", e.Key, err)
+	}
+	if text, failed := reply.Headers[errorHeader].(string); failed {
+		return nil, &RemoteError{e.Key, text}
+	}
+	return reply.Body, nil
+}
+
+// exchange calls send once there is a queue for the reply, and waits for that.
+func (b *Bus) exchange(ctx context.Context, request transport.Message, send func() error) (reply transport.Message, err error) {
+	replies, ready := b.inbox.expect(b, request.CorrelationID)
+	defer b.inbox.forget(request.CorrelationID)
+	for err == nil {
+		select {
+		case <-ready:
+			ready = nil
+			err = send()
+		case reply = <-replies:
+			switch reply.Type {
+			case noServerReply:
+				err = ErrNoServer
+			case interruptedReply:
+				err = ErrInterrupted
+			}
+			return reply, err
+		case <-b.inbox.done:
+			err = ErrClosed
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if errors.Is(err, warren.ErrUnroutable) {
+		err = ErrNoServer
+	}
+	return reply, err
+}
+
+// callClosedServer lets a handler that Shutdown is waiting for use a server that
+// Shutdown has closed to everyone else.
+func (b *Bus) callClosedServer(ctx context.Context, method string, request transport.Message) (transport.Message, error) {
+	b.mu.Lock()
+	s := b.servers[method]
+	b.mu.Unlock()
+	if s == nil {
+		return transport.Message{}, ErrNoServer
+	}
+	return b.exchange(ctx, request, func() error {
+		open := &Subscription{group: s.group, handling: b.handling}
+		j := &job{subscription: open, handler: &s.handlers[0], delivery: localRequest{request}, attempt: 1}
+		go j.answer()
+		return nil
+	})
+}
+
+// localRequest is a delivery that has been in no queue.
+type localRequest struct{ message transport.Message }
+
+func (r localRequest) RoutingKey() string    { return "" }
+func (r localRequest) Body() []byte          { return slices.Clone(r.message.Body) }
+func (r localRequest) BodySize() int         { return len(r.message.Body) }
+func (r localRequest) Headers() warren.Table { return r.message.Headers }
+func (r localRequest) Redelivered() bool     { return false }
+func (r localRequest) Returned() bool        { return false }
+func (r localRequest) Ack() error            { return nil }
+func (r localRequest) Nack() error           { return nil }
+
+func (r localRequest) Message() transport.Message { return r.message }
+
+func (r localRequest) Header(name string) (any, bool) {
+	value, ok := r.message.Headers[name]
+	return value, ok
+}

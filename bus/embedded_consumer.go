@@ -1,0 +1,71 @@
+package bus
+
+import (
+	"context"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
+	q, err := t.broker.Queue(spec.Name)
+	return &embeddedConsumer{queue: q}, err
+}
+
+type embeddedConsumer struct {
+	queue  *warren.Queue
+	stream *warren.Consumer
+}
+
+func (c *embeddedConsumer) Start(_ context.Context, prefetch int) (err error) {
+	c.stream, err = c.queue.Consume(context.Background(), &warren.ConsumeOptions{Prefetch: prefetch})
+	return err
+}
+
+func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
+	d, ok := <-c.stream.Deliveries()
+	return embeddedDelivery{d}, ok
+}
+
+func (c *embeddedConsumer) Cancel()                               { _ = c.stream.Cancel() } // it cannot fail
+func (c *embeddedConsumer) Finish(unhandled []transport.Delivery) { requeue(unhandled) }
+
+// requeue passes over those that are settled already, or have gone back.
+func requeue(deliveries []transport.Delivery) {
+	for _, d := range deliveries {
+		_ = d.Nack()
+	}
+}
+
+func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.Delivery) bool) error {
+	q, err := t.broker.Queue(queue)
+	if err != nil {
+		return err
+	}
+	var seen []transport.Delivery
+	defer func() { requeue(seen) }()
+	for range q.Stats().Ready {
+		d, ok, err := q.Get()
+		if !ok {
+			return err
+		}
+		seen = append(seen, embeddedDelivery{d})
+		if !visit(embeddedDelivery{d}) {
+			break
+		}
+	}
+	return nil
+}
+
+type embeddedDelivery struct{ warren.Delivery }
+
+func (d embeddedDelivery) BodySize() int  { return len(d.BodyString()) }
+func (d embeddedDelivery) Returned() bool { return false } // its queues are classic
+
+func (d embeddedDelivery) Message() transport.Message {
+	m := d.Delivery.Message()
+	return transport.Message{
+		ID: m.MessageID, ContentType: m.ContentType, Type: m.Type, CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo,
+		Headers: m.Headers, Body: m.Body, Time: m.Timestamp,
+	}
+}

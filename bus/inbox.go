@@ -1,0 +1,126 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+// inbox is a bus's own queue, for replies and for notices from other buses. It is
+// there from when it is first needed.
+type inbox struct {
+	mu      sync.Mutex
+	ready   chan struct{} // closed while the queue is there
+	done    chan struct{}
+	err     error                             // why it is done
+	waiting map[string]chan transport.Message // calls, by correlation ID
+}
+
+func (b *Bus) inboxQueue() transport.Queue {
+	return transport.Queue{Name: "bus.replies." + b.idPrefix, Kind: transport.Inbox}
+}
+
+func (in *inbox) startLocked(b *Bus) {
+	if in.ready == nil {
+		in.ready, in.done, in.waiting = make(chan struct{}), make(chan struct{}), map[string]chan transport.Message{}
+		go in.listen(b)
+	}
+}
+
+// await returns once the queue is there.
+func (in *inbox) await(ctx context.Context, b *Bus) error {
+	in.mu.Lock()
+	in.startLocked(b)
+	ready := in.ready
+	in.mu.Unlock()
+	select {
+	case <-ready:
+		return nil
+	case <-in.done:
+		return in.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (in *inbox) expect(b *Bus, id string) (_ <-chan transport.Message, ready <-chan struct{}) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.startLocked(b)
+	in.waiting[id] = make(chan transport.Message, 1)
+	return in.waiting[id], in.ready
+}
+
+func (in *inbox) forget(id string) (replies chan<- transport.Message) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	replies = in.waiting[id]
+	delete(in.waiting, id)
+	return replies
+}
+
+// listen runs until the bus has shut down, or its broker has closed.
+func (in *inbox) listen(b *Bus) {
+	in.err = ErrClosed
+	defer close(in.done)
+	for pause := time.Duration(0); b.alive.Err() == nil && sleep(pause, b.alive.Done()); {
+		switch err := in.consume(b); {
+		case err == nil || b.alive.Err() != nil:
+			pause = 10 * time.Millisecond
+		case errors.Is(err, warren.ErrClosed):
+			in.err = err
+			return
+		default:
+			b.options.Logger.Warn("bus: cannot consume replies and notices; trying again", "error", err)
+			pause = time.Second
+		}
+	}
+}
+
+func (in *inbox) consume(b *Bus) error {
+	if err := b.transport.Declare(b.alive, b.inboxQueue()); err != nil {
+		return err
+	}
+	consumer, err := b.transport.Consume(b.alive, b.inboxQueue())
+	if err != nil {
+		return err
+	}
+	defer consumer.Finish(nil)
+	if err := consumer.Start(b.alive, 256); err != nil {
+		return err
+	}
+	defer context.AfterFunc(b.alive, consumer.Cancel)()
+	close(in.ready)
+	for d, ok := consumer.Next(); ok; d, ok = consumer.Next() {
+		m := d.Message()
+		_ = d.Ack() // if it fails, m comes again, which does no harm
+		in.receive(b, m)
+	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.ready = make(chan struct{})
+	return nil
+}
+
+func (in *inbox) receive(b *Bus, m transport.Message) {
+	if m.Type == asideNotice {
+		if g := b.group(m.ID); g != nil {
+			g.noteAside(string(m.Body))
+		}
+	} else if replies := in.forget(m.CorrelationID); replies != nil {
+		replies <- m
+	}
+}
+
+func (in *inbox) stop(ctx context.Context, b *Bus) {
+	in.mu.Lock()
+	done := in.done
+	in.mu.Unlock()
+	if done != nil && awaitClosed(done, ctx.Done()) {
+		_ = b.transport.Delete(ctx, b.inboxQueue()) // failing that, the transport lets it expire
+	}
+}

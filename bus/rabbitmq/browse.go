@@ -1,0 +1,92 @@
+package rabbitmq
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+// AMQP can look at a message only by fetching it and requeuing it.
+
+// each shows visit the messages that are ready now, while it returns true. The
+// caller must then call requeueAll.
+func (c *consumer) each(ctx context.Context, prefetch int, visit func(transport.Delivery) bool) error {
+	state, err := inspect(c.channel, c.queue)
+	if err != nil || state.Ready == 0 {
+		return translate(err)
+	}
+	if err := c.Start(ctx, prefetch); err != nil {
+		return err
+	}
+	for left, stalls := state.Ready, 0; left > 0; {
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case c.deliveries == nil:
+			return amqp.ErrClosed
+		case c.held() >= largestPrefetch:
+			return fmt.Errorf("RabbitMQ shows only the first %d messages of a queue", largestPrefetch)
+		case c.receive(time.Second):
+			left, stalls = left-1, 0
+			if !visit(c.early.Pop()) {
+				return nil
+			}
+		default: // one that was counted may have expired
+			stalls++
+			if now, err := inspect(c.channel, c.queue); err != nil || now.Ready == 0 && stalls >= 5 {
+				return translate(err)
+			}
+		}
+	}
+	return nil
+}
+
+func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.Delivery) bool) error {
+	c, err := t.newConsumer(ctx, t.consuming, queue, true)
+	if err != nil {
+		return err
+	}
+	defer c.requeueAll()
+	return c.each(ctx, largestPrefetch, visit)
+}
+
+// startLock is held to look at a queue's first message, and to start a consumer on
+// it, since doing both at once would change the order.
+func startLock(queue string) string { return "start." + queue }
+
+// groupConsumer is the consumer of a queue that Oldest may look at.
+type groupConsumer struct{ *consumer }
+
+func (c groupConsumer) Start(ctx context.Context, prefetch int) error {
+	lock, err := c.transport.Lock(ctx, startLock(c.queue))
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	return c.consumer.Start(ctx, prefetch)
+}
+
+func (t *broker) Oldest(ctx context.Context, queue string) (oldest time.Time, err error) {
+	lock, err := t.Lock(ctx, startLock(queue))
+	if err != nil {
+		return oldest, err
+	}
+	defer lock.Release()
+	if state, err := t.Inspect(ctx, queue); err != nil || state.Ready == 0 || state.Consumers > 0 {
+		return oldest, err
+	}
+	c, err := t.newConsumer(ctx, t.consuming, queue, true)
+	if err != nil {
+		return oldest, err
+	}
+	defer c.requeueAll()
+	err = c.each(ctx, 1, func(d transport.Delivery) bool {
+		oldest = d.Message().Time
+		return false
+	})
+	return oldest, err
+}

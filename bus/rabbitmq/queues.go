@@ -1,0 +1,151 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/bus"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+const (
+	eventsExchange  = "bus.events"
+	noticesExchange = "bus.notices"
+)
+
+// privateExpiry is how long a private queue outlives its consumer. So it survives
+// a lost connection, but not its process.
+const privateExpiry = 10 * time.Minute
+
+func declareExchanges(ch *amqp.Channel) error {
+	return errors.Join(
+		ch.ExchangeDeclare(eventsExchange, amqp.ExchangeTopic, true, false, false, false, nil),
+		ch.ExchangeDeclare(noticesExchange, amqp.ExchangeFanout, true, false, false, false, nil),
+	)
+}
+
+// quorumArguments make a queue that drops nothing. What a policy's limits take out
+// of it goes to deadLetters, unless that is "".
+func quorumArguments(deadLetters string) amqp.Table {
+	arguments := amqp.Table{
+		"x-queue-type": "quorum",
+		"x-overflow":   "reject-publish",
+		// With no limit at all, RabbitMQ 4.2 would requeue a message at the back.
+		"x-delivery-limit": int64(math.MaxInt32),
+		// A delivery is held through its retries or its delay, past the usual 30 minutes.
+		"x-consumer-timeout": (12 * bus.MaxDelay).Milliseconds(),
+	}
+	if deadLetters != "" {
+		arguments["x-dead-letter-exchange"], arguments["x-dead-letter-routing-key"] = "", deadLetters
+		arguments["x-dead-letter-strategy"] = "at-least-once"
+	}
+	return arguments
+}
+
+// declareLasting leaves a queue that exists as it is, so a classic one stays in use.
+func (t *broker) declareLasting(ctx context.Context, name, deadLetters string) error {
+	return t.declareQueue(ctx, name, false, quorumArguments(deadLetters))
+}
+
+func (t *broker) declareQueue(ctx context.Context, name string, autoDelete bool, arguments amqp.Table) error {
+	err := t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(name, true, autoDelete, false, false, arguments)
+		return err
+	})
+	if hasCode(err, amqp.PreconditionFailed) { // an earlier release, or an operator, may have declared it
+		if _, missing := t.Inspect(ctx, name); missing == nil {
+			return nil
+		}
+	}
+	return err
+}
+
+// declareTemporary makes a classic queue, which is on one node. If that node is
+// down, the queue is made anew on another.
+func (t *broker) declareTemporary(ctx context.Context, name string, autoDelete bool, expiry time.Duration) error {
+	arguments := amqp.Table{"x-queue-type": "classic"}
+	if expiry > 0 {
+		arguments["x-expires"] = expiry.Milliseconds()
+	}
+	err := t.declareQueue(ctx, name, autoDelete, arguments)
+	if hasCode(err, amqp.NotFound) {
+		t.logger.Warn("bus: the node of a temporary queue is down; making it anew, without its messages", "queue", name)
+		if err = t.deleteQueue(ctx, name); err == nil {
+			err = t.declareQueue(ctx, name, autoDelete, arguments)
+		}
+	}
+	return err
+}
+
+func (t *broker) Declare(ctx context.Context, q transport.Queue) (err error) {
+	switch q.Kind {
+	case transport.Method:
+		return t.declareTemporary(ctx, q.Name, true, 0)
+	case transport.Attempts:
+		return t.declareTemporary(ctx, q.Name, false, transport.AttemptsExpiry)
+	case transport.Private, transport.Inbox:
+		err = t.declareTemporary(ctx, q.Name, false, privateExpiry)
+	default:
+		err = t.declareLasting(ctx, q.Name, q.DeadLetters)
+	}
+	if err == nil && isListed(q.Kind) {
+		err = t.updateCatalog(ctx, func(c catalog) bool { return c.add(q) })
+	}
+	if err != nil || q.Kind == transport.Aside || q.Kind == transport.Parked {
+		return err
+	}
+	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
+		err := declareExchanges(ch)
+		bind := func(exchange string, keys ...string) {
+			for _, key := range keys {
+				if err == nil {
+					err = ch.QueueBind(q.Name, key, exchange, false, nil)
+				}
+			}
+		}
+		if q.Kind == transport.Inbox {
+			bind(noticesExchange, "")
+		}
+		bind(eventsExchange, q.Patterns...)
+		return err
+	})
+}
+
+func (t *broker) Unbind(ctx context.Context, queue, pattern string) error {
+	err := t.consuming.withChannel(ctx, func(ch *amqp.Channel) error { return ch.QueueUnbind(queue, pattern, eventsExchange, nil) })
+	if err != nil {
+		return err
+	}
+	return t.updateCatalog(ctx, func(c catalog) bool { return c.removePattern(queue, pattern) })
+}
+
+func (t *broker) Delete(ctx context.Context, q transport.Queue) error {
+	err := t.deleteQueue(ctx, q.Name)
+	if err != nil || !isListed(q.Kind) {
+		return err
+	}
+	return t.updateCatalog(ctx, func(c catalog) bool { return c.remove(q) })
+}
+
+func (t *broker) deleteQueue(ctx context.Context, name string) error {
+	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDelete(name, false, false, false)
+		return err
+	})
+}
+
+func (t *broker) Inspect(ctx context.Context, queue string) (transport.State, error) {
+	return ask(ctx, t.consuming, func(ch *amqp.Channel) (transport.State, error) {
+		defer ch.Close()
+		return inspect(ch, queue)
+	})
+}
+
+func inspect(ch *amqp.Channel, queue string) (transport.State, error) {
+	q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+	return transport.State{Ready: q.Messages, Consumers: q.Consumers}, err
+}

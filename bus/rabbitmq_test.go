@@ -1,0 +1,238 @@
+package bus_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus"
+	"github.com/warren/warren/warrentest"
+)
+
+// channel is for going round the bus.
+func (w *world) channel() *amqp.Channel {
+	w.Helper()
+	connection, err := amqp.DialConfig(w.url, w.config)
+	require.NoError(w, err)
+	w.Cleanup(func() { connection.Close() })
+	ch, err := connection.Channel()
+	require.NoError(w, err)
+	return ch
+}
+
+func TestPublishReturnsNilOnlyForWhatAFullQueueHasTaken(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b, ch := w.open(), w.channel()
+		_, err := ch.QueueDeclare("bus.group.full", true, false, false, false, amqp.Table{"x-max-length": 10, "x-overflow": "reject-publish"})
+		require.NoError(w, err)
+		require.NoError(w, b.DeclareGroup(w.Context(), "full", string(numbers)))
+		require.NoError(w, b.DeclareGroup(w.Context(), "roomy", string(words)))
+		var accepted atomic.Int64
+		var publishers sync.WaitGroup
+		for range 50 {
+			publishers.Go(func() {
+				for range 20 { // the slow acks come as multiple ones, after the quick nacks
+					assert.NoError(w, words.Publish(w.Context(), b, "slow"))
+					if err := numbers.Publish(w.Context(), b, 1); err == nil {
+						accepted.Add(1)
+					} else {
+						assert.ErrorContains(w, err, "max-length")
+					}
+				}
+			})
+		}
+		publishers.Wait()
+		assert.EqualValues(w, 10, accepted.Load())
+	})
+}
+
+func TestLastingQueuesAreQuorumQueuesAndNoClassicOneHasAConsumerTimeout(t *testing.T) {
+	withKit(t, func(w *world, s *warrentest.Server) {
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(words)))
+		w.listen(b, "g")
+		w.listen(b, "")
+		w.serve(b, 0, twice)
+		w.publishWords(b, 1)
+		w.awaitLog("set aside")
+		kinds := map[string]warren.QueueType{}
+		for _, q := range s.Broker.Snapshot().VirtualHosts[0].Queues {
+			kinds[strings.Split(strings.Replace(q.Name, "group.private", "private", 1), ".")[1]] = q.Type
+			assert.Equal(w, q.Type == warren.Quorum, q.Args["x-consumer-timeout"] != nil, q.Name)
+		}
+		for _, kind := range []string{"group", "parked", "aside", "wait", "catalog"} {
+			assert.Equal(w, warren.Quorum, kinds[kind], kind)
+		}
+	})
+}
+
+func TestRequeuesDropNothing(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b := w.open()
+		s := w.subscribe(b, "g", nil, hopeless)
+		w.publish(b, 1)
+		w.awaitLog("event parked")
+		s.Close()
+		w.await(s.Done())
+		w.publish(b, 2)
+		ch := w.channel()
+		for range 25 { // a quorum queue's usual limit is 20
+			require.Len(w, w.parked(b, "g"), 1)
+			w.eventually("the event", func() bool {
+				d, ok, err := ch.Get("bus.group.g", false)
+				require.NoError(w, err)
+				return ok && d.Reject(true) == nil
+			})
+		}
+		got, _ := w.listen(b, "g")
+		assert.Equal(w, 2, got.next())
+	})
+}
+
+func TestWhatTheFirstReleaseHasStoredStaysInUse(t *testing.T) {
+	test := func(w *world) {
+		ch := w.channel()
+		require.NoError(w, ch.Confirm(false))
+		send := func(queue, body string, headers amqp.Table) {
+			confirmation, err := ch.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{Body: []byte(body), Headers: headers})
+			require.NoError(w, err)
+			require.True(w, confirmation.Wait())
+		}
+		for _, queue := range []string{"bus.group.g", "bus.parked.g"} {
+			_, err := ch.QueueDeclare(queue, true, false, false, false, amqp.Table{"x-queue-type": "classic", "x-consumer-timeout": (12 * bus.MaxDelay).Milliseconds()})
+			require.NoError(w, err)
+		}
+		_, err := ch.QueueDeclare("bus.delay.0", true, false, false, false, nil)
+		require.NoError(w, err)
+		send("bus.group.g", "5", amqp.Table{"bus-key": "number", "bus-attempt": int64(2)})
+		send("bus.parked.g", "6", amqp.Table{"bus-key": "number", "bus-attempt": int64(5), "bus-error": "boom"})
+		send("bus.delay.0", "7", nil)
+
+		b := w.open()
+		tries, h := failing(w, 0)
+		w.subscribe(b, "g", nil, h)
+		parked := w.parked(b, "g")
+		require.Len(w, parked, 1)
+		assert.Equal(w, 5, parked[0].Attempt)
+		assert.Equal(w, "boom", parked[0].Error)
+		_, err = b.Replay(w.Context(), "g", nil)
+		require.NoError(w, err)
+		w.publish(b, 8)
+		assert.Equal(w, []string{"5/2", "6/1", "8/1"}, tries.take(3))
+		w.finish(b, bus.Remaining{Delayed: 1})
+	}
+	withKit(t, func(w *world, _ *warrentest.Server) { test(w) })
+	onRabbitMQ(t, test)
+}
+
+func TestDelaysAndRetriesComeOnTimeUnderAnyPolicy(t *testing.T) {
+	for name, definition := range map[string]warren.Table{
+		"dead letters": {"dead-letter-exchange": "elsewhere", "dead-letter-routing-key": "dead"},
+		"expires":      {"expires": 1500},
+		"message-ttl":  {"message-ttl": 1000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			overAMQP(t, func(w *world) {
+				const delay, count = 2500 * time.Millisecond, 150 // more than one bus holds
+				w.setPolicy(definition)
+				b, waits := w.open(), newInbox[time.Duration](w)
+				topic := bus.Topic[time.Time]("since")
+				var failed sync.Map
+				w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 4}, topic.Handler(func(ctx context.Context, since time.Time) error {
+					if _, again := failed.LoadOrStore(eventOf(ctx).ID, true); !again && eventOf(ctx).ID == "retry" {
+						return bus.RetryAfter(errBoom, delay)
+					}
+					return waits.put(ctx, time.Since(since))
+				}))
+				require.NoError(w, topic.PublishWith(w.Context(), b, time.Now(), &bus.PublishOptions{ID: "retry"}))
+				for range count {
+					require.NoError(w, topic.PublishWith(w.Context(), b, time.Now(), &bus.PublishOptions{Delay: delay}))
+				}
+				for _, wait := range waits.take(count + 1) {
+					require.GreaterOrEqual(w, wait, delay)
+					if w.virtual {
+						require.Less(w, wait, delay+time.Second/2)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAnEventThatAPolicyTakesOutOfItsGroupIsParkedWithTheCause(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+		w.publish(b, 1)
+		w.setPolicy(warren.Table{"delivery-limit": 3})
+		ch := w.channel()
+		w.eventually("the event to be parked", func() bool {
+			d, ok, err := ch.Get("bus.group.g", false)
+			require.NoError(w, err)
+			if ok {
+				require.NoError(w, d.Reject(true))
+			}
+			return w.groups(b)[0].Parked == 1
+		})
+		parked := w.parked(b, "g")
+		require.Len(w, parked, 1)
+		assert.Equal(w, "number", parked[0].Key)
+		assert.Contains(w, parked[0].Error, "delivery_limit")
+	})
+}
+
+func TestADelayedEventOutlivesTheBusThatPublishedIt(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+		require.NoError(w, numbers.PublishWith(w.Context(), b, 1, &bus.PublishOptions{Delay: time.Second}))
+		_, err := b.Shutdown(w.Context())
+		require.NoError(w, err)
+		got, _ := w.listen(w.open(), "g")
+		assert.Equal(w, 1, got.next())
+	})
+}
+
+func TestACallIsHandledAtMostOnceWhenItsServerIsCutOff(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		// One server has connections that can be cut alone.
+		shared := w.config
+		var cut func()
+		w.config.Dial, cut = cuttable(shared.Dial)
+		doomed := w.open()
+		w.config = shared
+
+		b, running := w.open(), newGate(w)
+		w.serve(doomed, 0, running.twice)
+		result := w.call(w.Context(), b, 1)
+		running.next()
+		w.serve(b, 0, running.twice)
+		cut()
+		assert.ErrorIs(w, receive(w, result), bus.ErrInterrupted)
+		running.open()
+		assert.Empty(w, running.c)
+	})
+}
+
+func TestARequestWhoseConfirmIsLostIsNotSentAgain(t *testing.T) {
+	withKit(t, func(w *world, s *warrentest.Server) {
+		b, running := w.open(), newGate(w)
+		w.serve(b, 0, running.twice)
+		s.WithholdConfirms(1)
+		result := w.call(w.Context(), b, 1)
+		running.next()
+		s.DropConnections()
+		assert.ErrorIs(w, receive(w, result), bus.ErrInterrupted)
+		running.open()
+		time.Sleep(time.Minute)
+		assert.Empty(w, running.c)
+	})
+}
