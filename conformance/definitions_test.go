@@ -74,3 +74,39 @@ func keepOwn(t *testing.T, export map[string]any, name string) string {
 	require.NoError(t, err)
 	return string(text)
 }
+
+// madeAs wants a queue of that type. Only the same type can be declared again.
+func (p managementPair) madeAs(queue, queueType string) {
+	p.t.Helper()
+	p.send(204, "PUT queues/$/"+queue, `{"durable":true,"arguments":{"x-queue-type":"`+queueType+`"}}`)
+}
+
+func TestFieldsThatAreOnlyExportedAreNotRead(t *testing.T) {
+	p := newManagementPair(t)
+	imported := func(text string) {
+		for _, s := range p.servers {
+			require.Less(t, p.ask(t, s, "POST definitions", text).status, 300)
+		}
+	}
+	p.send(201, "PUT queues/$/put", `{"durable":true,"type":"quorum"}`)
+	p.madeAs("put", "classic")
+	imported(`{"vhosts":[{"name":"$","default_queue_type":"quorum"}],"queues":[{"vhost":"$","name":"a","type":"quorum"}]}`)
+	p.madeAs("a", "classic")
+
+	imported(`{"vhosts":[{"name":"$","metadata":{"default_queue_type":"quorum"}}],"queues":[{"vhost":"$","name":"b","type":"classic"}]}`)
+	p.madeAs("b", "quorum")
+	imported(`{"vhosts":[{"name":"$"}],"queues":[{"vhost":"$","name":"c"}]}`)
+	p.madeAs("c", "classic")
+	p.send(204, "PUT vhosts/$", `{"metadata":{"default_queue_type":"quorum"}}`)
+	p.send(201, "PUT queues/$/d", `{"durable":true}`)
+	p.madeAs("d", "classic")
+}
+
+func TestAnyBase64IsAPasswordHash(t *testing.T) {
+	p := newManagementPair(t)
+	p.send(201, "PUT users/$", `{"password_hash":"SCRUBBED","tags":"management"}`)
+	defer p.send(204, "DELETE users/$", "")
+	user := p
+	user.user = p.name
+	user.send(401, "GET whoami", "")
+}

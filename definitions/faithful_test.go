@@ -24,7 +24,7 @@ func assertSkipped(t *testing.T, report definitions.Report, want ...string) {
 func TestFieldsThatRabbitMQDoesNotReadHaveNoEffect(t *testing.T) {
 	b := newBroker(t)
 	report := must(load(b, `{
-		"vhosts": [{"name": "a", "metadata": {"default_queue_type": "quorum"}}, {"name": "a"}, {"name": "b", "default_queue_type": "quorum"}],
+		"vhosts": [{"name": "a", "metadata": {"default_queue_type": "quorum"}}, {"name": "b", "default_queue_type": "quorum"}],
 		"queues": [{"name": "q", "type": "quorum", "Durable": false}, {"name": "q", "vhost": "a", "type": "classic"}, {"name": "q", "vhost": "b"}]}`))
 	for vhost, want := range map[string]warren.QueueType{"/": warren.Classic, "a": warren.Quorum, "b": warren.Classic} {
 		info := must(must(b.VirtualHost(vhost)).Queue("q")).Info()

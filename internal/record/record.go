@@ -52,8 +52,7 @@ func FromVirtualHost(name string, o warren.VirtualHostOptions) VirtualHost {
 	return VirtualHost{Name: name, Metadata: m, Nested: m}
 }
 
-// Apply creates the virtual host, or replaces its options. It does not read
-// Nested. As in RabbitMQ, a default queue type stays unless another is given.
+// Apply creates the virtual host, or replaces its options. It does not read Nested.
 func (r VirtualHost) Apply(b *warren.Broker) error {
 	if r.Tracing {
 		return errors.New("tracing is not implemented")
@@ -61,9 +60,6 @@ func (r VirtualHost) Apply(b *warren.Broker) error {
 	o := warren.VirtualHostOptions{Description: r.Description, DefaultQueueType: r.DefaultQueueType}
 	if o.DefaultQueueType == Undefined {
 		o.DefaultQueueType = ""
-	}
-	if v, err := b.VirtualHost(r.Name); err == nil && o.DefaultQueueType == "" {
-		o.DefaultQueueType = v.Info().DefaultQueueType
 	}
 	_, err := b.DeclareVirtualHost(r.Name, &o)
 	return err
