@@ -41,7 +41,7 @@ func (d Delivery) settle(how settlement) error {
 	}
 	q := u.queue
 	q.mu.Lock()
-	if u.autoAck || !u.holds(d) {
+	if u.autoAck || !u.holds(d.ref()) {
 		err := u.settledErrorLocked()
 		q.mu.Unlock()
 		return err
@@ -54,6 +54,9 @@ func (d Delivery) settle(how settlement) error {
 	}
 	u.settleLocked(d.slot, how)
 	q.rebalanceLocked()
+	if u.count == 0 && u.consumer != nil && u.consumer.linger.due() {
+		u.consumer.lingerLocked()
+	}
 	q.unlock()
 	return nil
 }

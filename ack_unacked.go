@@ -70,8 +70,23 @@ func (u *unackedSet) addLocked(e backlog.Entry) Delivery {
 	return Delivery{e.Message, u, u.generations, place{i, e.Requeues}}
 }
 
-func (u *unackedSet) holds(d Delivery) bool {
-	return int(d.slot) < len(u.slots) && u.slots[d.slot].generation == d.generation
+// slotRef names a delivery without a pointer, so that lists of them cost the
+// garbage collector nothing.
+type slotRef struct {
+	slot       int32
+	generation uint64
+}
+
+func (d Delivery) ref() slotRef { return slotRef{d.slot, d.generation} }
+
+func (u *unackedSet) holds(r slotRef) bool {
+	return int(r.slot) < len(u.slots) && u.slots[r.slot].generation == r.generation
+}
+
+// deliveryIn needs a slot that is in use.
+func (u *unackedSet) deliveryIn(i int32) Delivery {
+	s := &u.slots[i]
+	return Delivery{s.Message, u, s.generation, place{i, s.Requeues}}
 }
 
 // takeLocked empties a slot that is in use.

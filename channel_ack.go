@@ -131,7 +131,7 @@ func settleAll(acks []pendingAck) {
 // returns the rest.
 func (q *Queue) settleRunLocked(acks []pendingAck) []pendingAck {
 	for ; len(acks) > 0 && acks[0].set.queue == q; acks = acks[1:] {
-		if c := &acks[0]; c.set.holds(c.Delivery) {
+		if c := &acks[0]; c.set.holds(c.ref()) {
 			c.set.settleLocked(c.slot, c.how)
 		}
 	}

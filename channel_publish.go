@@ -40,9 +40,9 @@ func (ch *Channel) Publish(ctx context.Context, exchange, key string, m Message)
 	if err != nil {
 		return 0, err
 	}
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
-	if err := x.composeInto(&p.Contents, p.scratch[:0], key, &m); err != nil {
+	if err := p.compose(x, key, &m); err != nil {
 		return 0, err
 	}
 	return ch.publish(ctx, x, p, m.Optional)
@@ -59,7 +59,7 @@ func (ch *Channel) PublishEncoded(ctx context.Context, exchange, key string, pro
 	if string(properties) == "\x00\x00" {
 		properties = nil
 	}
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
 	p.overAMQP = true
 	if err := x.composeEncoded(&p.Contents, key, properties, body); err != nil {

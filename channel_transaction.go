@@ -78,7 +78,7 @@ func (ch *Channel) forget(p postponed) {
 // commit carries out one publish.
 func (ch *Channel) commit(stored postponed) outcome {
 	defer ch.forget(stored)
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
 	p.Contents, p.packed, p.route = stored.message.Unpack(), stored.message, stored.route
 	p.plan(ch.vhost.broker)

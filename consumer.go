@@ -53,11 +53,13 @@ type Consumer struct {
 
 	// Guarded by queue.mu, as is the unackedSet.
 	served        bool // it may be in the rotation
+	passedOver    bool // it was full at its turn, and stays in the rotation only while it is alone
+	linger        linger
 	group         *priorityGroup
 	membership    *list.Element // in the group
 	before, after *Consumer
-	buffer        fifo.Queue[Delivery] // assigned, and waiting for the handler or for room in deliveries
-	wakeAt        int                  // the length of buffer that the handler waits for, or 0
+	buffer        fifo.Queue[slotRef] // assigned, and waiting for the handler or for room in deliveries
+	wakeAt        int                 // the length of buffer that the handler waits for, or 0
 	feeder        *feeder
 	unread        unread
 	stopping      bool
@@ -181,7 +183,7 @@ func (c *Consumer) acceptLocked() bool {
 		c.sendLocked(d)
 		return true
 	}
-	c.buffer.Push(d)
+	c.buffer.Push(d.ref())
 	if c.buffer.Len() == c.wakeAt {
 		c.wakeHandlerLocked()
 	}
@@ -299,7 +301,7 @@ func (c *Consumer) takeBackLocked() {
 	unseen := map[int32]bool{}
 	if c.deliveries != nil {
 		for d := range c.deliveries {
-			unseen[d.slot] = unseen[d.slot] || c.holds(d)
+			unseen[d.slot] = unseen[d.slot] || c.holds(d.ref())
 		}
 	}
 	for c.buffer.Len() > 0 {

@@ -19,12 +19,12 @@ type feeder struct {
 func (c *Consumer) sendLocked(d Delivery) {
 	if c.feeder == nil && c.trySend(d) {
 		if c.autoAck {
-			c.unread.sent.Push(d)
+			c.unread.sent.Push(d.ref())
 			c.ackReceivedLocked()
 		}
 		return
 	}
-	c.buffer.Push(d)
+	c.buffer.Push(d.ref())
 	if c.feeder == nil {
 		f := &feeder{interrupt: make(chan struct{}), done: make(chan struct{})}
 		c.feeder = f
@@ -47,7 +47,17 @@ func (c *Consumer) feed(f *feeder) {
 	var front [channelCapacity]Delivery
 	q.mu.Lock()
 	for !c.stopping && c.buffer.Len() > 0 {
-		next := front[:c.buffer.CopyTo(front[:])] // they stay in the buffer until they are sent
+		next := front[:0]
+		for r := range c.buffer.All() { // they stay in the buffer until they are sent
+			if len(next) == len(front) || !c.holds(r) {
+				break
+			}
+			next = append(next, c.deliveryIn(r.slot))
+		}
+		if len(next) == 0 { // it was taken back
+			c.buffer.Pop()
+			continue
+		}
 		q.unlock()
 		sent := c.sendSome(next, f)
 		q.mu.Lock()
@@ -90,7 +100,7 @@ func (c *Consumer) sendSome(deliveries []Delivery, f *feeder) (sent int) {
 // looks again after a pause, which grows while the reader stands still. After the
 // longest it gives up, unless somebody is waiting for the result.
 type unread struct {
-	sent    fifo.Queue[Delivery]
+	sent    fifo.Queue[slotRef]
 	pause   time.Duration
 	stalled bool // it has given up
 }

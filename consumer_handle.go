@@ -61,12 +61,7 @@ func (q *Queue) HandleBatch(ctx context.Context, handler func(context.Context, [
 	case o.Prefetch < size:
 		return invalid("option Prefetch is %d, so a batch of %d from %s could never fill", o.Prefetch, size, q.resource())
 	}
-	var lent []Delivery // the handler may reorder or filter it
-	h := handling{size: size, wait: o.Wait, handler: func(ctx context.Context, batch []Delivery) error {
-		lent = append(lent[:0], batch...)
-		defer clear(lent)
-		return handler(ctx, lent)
-	}}
+	h := handling{size: size, wait: o.Wait, handler: handler}
 	return h.run(ctx, q, o.ConsumeOptions)
 }
 
@@ -77,7 +72,8 @@ type handling struct {
 	handler func(context.Context, []Delivery) error
 	size    int
 	wait    time.Duration
-	batch   []Delivery
+	batch   []Delivery // the handler may reorder or filter it
+	taken   []slotRef
 
 	// Guarded by queue.mu.
 	unrejected []Delivery // they wait for the dead-letter exchange
@@ -90,12 +86,16 @@ func (h *handling) run(ctx context.Context, q *Queue, o ConsumeOptions) (err err
 	}
 	defer h.close()
 	for h.ackAndTake(ctx) {
+		if len(h.batch) == 0 { // all were taken back
+			continue
+		}
+		first := h.batch[0].content()
 		switch err := h.call(ctx); {
 		case err == nil:
 		case ctx.Err() != nil && !h.autoAck && !errors.Is(err, errPanic):
 			return ctx.Err()
 		default:
-			h.fail(err)
+			h.fail(first.Key(), err)
 		}
 	}
 	return cmp.Or(ctx.Err(), h.Err())
@@ -114,33 +114,38 @@ func (h *handling) ackAndTake(ctx context.Context) bool {
 	q := h.queue
 	q.mu.Lock()
 	defer q.unlock()
-	for i, d := range h.batch {
-		if h.holds(d) {
-			h.settleLocked(d.slot, ack)
+	for _, r := range h.taken {
+		if h.holds(r) {
+			h.settleLocked(r.slot, ack)
 		}
-		h.batch[i] = Delivery{}
 	}
-	h.batch = h.batch[:0]
+	h.batch, h.taken = h.batch[:0], h.taken[:0]
 	q.dispatchLocked()
 	if h.buffer.Len() < h.size {
+		clear(h.batch[:cap(h.batch)]) // or an idle handler would keep segments alive
 		h.fillLocked()
 	}
 	if ctx.Err() != nil {
 		return false
 	}
 	for len(h.batch) < h.size && h.buffer.Len() > 0 {
-		h.batch = append(h.batch, h.buffer.Pop())
+		if r := h.buffer.Pop(); h.holds(r) {
+			h.batch, h.taken = append(h.batch, h.deliveryIn(r.slot)), append(h.taken, r)
+		}
 	}
 	if h.autoAck {
-		for _, d := range h.batch {
-			h.settleLocked(d.slot, ack)
+		for _, r := range h.taken {
+			h.settleLocked(r.slot, ack)
 		}
 		q.dispatchLocked()
 	}
-	return len(h.batch) > 0
+	return len(h.batch) > 0 || !h.ended
 }
 
 func (h *handling) fillLocked() {
+	if h.buffer.Len() == 0 && h.linger.due() {
+		h.lingerLocked()
+	}
 	h.awaitLocked(1, nil)
 	if h.wait > 0 && h.buffer.Len() < h.size {
 		timer := time.NewTimer(h.wait)
@@ -189,10 +194,10 @@ func (h *handling) call(ctx context.Context) (err error) {
 }
 
 // fail rejects the batch.
-func (h *handling) fail(cause error) {
-	attributes := []any{"queue", h.queue.name, "key", h.batch[0].RoutingKey(), "error", cause}
+func (h *handling) fail(key string, cause error) {
+	attributes := []any{"queue", h.queue.name, "key", key, "error", cause}
 	var kept error
-	for _, d := range h.batch {
+	for _, d := range h.unsettled() {
 		if err := d.Reject(); err != nil && !errors.Is(err, ErrAlreadySettled) {
 			kept = err
 			h.keep(d)
@@ -201,9 +206,19 @@ func (h *handling) fail(cause error) {
 	if kept != nil {
 		attributes = append(attributes, "kept", kept)
 	}
-	clear(h.batch)
-	h.batch = h.batch[:0]
+	h.taken = h.taken[:0]
 	h.queue.vhost.broker.logger().Error("warren: handler failed", attributes...)
+}
+
+func (h *handling) unsettled() (deliveries []Delivery) {
+	h.queue.mu.Lock()
+	defer h.queue.mu.Unlock()
+	for _, r := range h.taken {
+		if h.holds(r) {
+			deliveries = append(deliveries, h.deliveryIn(r.slot))
+		}
+	}
+	return deliveries
 }
 
 // keep sets aside a delivery that cannot be rejected yet, outside the prefetch.

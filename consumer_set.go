@@ -27,6 +27,9 @@ func (s *consumerSet) addLocked(c *Consumer, exclusive bool) {
 	if exclusive {
 		s.exclusive = c
 	}
+	if lone := s.rotation.first(); s.count == 1 && lone != nil && lone.passedOver {
+		lone.leaveRotation()
+	}
 	s.count++
 	s.ever++
 	c.serial = s.ever
@@ -140,9 +143,13 @@ func (r *rotation) remove(c *Consumer) {
 
 // joinRotation does nothing if c is in it, or is not to be served.
 func (c *Consumer) joinRotation() {
-	if c.after != nil || !c.served {
-		return
+	c.passedOver = false
+	if c.after == nil && c.served {
+		c.enterRing()
 	}
+}
+
+func (c *Consumer) enterRing() {
 	g := c.group
 	if first := g.turn; first != nil {
 		c.before, c.after = first.before, first

@@ -134,7 +134,7 @@ func (q *Queue) claimDeadLettersLocked() (claimed int, routedByOther <-chan stru
 // routeDeadLetters is for the holder of a claim. It returns an error to log.
 func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) {
 	b, d := q.vhost.broker, q.deadLetters
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
 	var room [mostHeldDeadLetters]deadLetter
 	batch := room[:0]
@@ -154,7 +154,7 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 		done := 0
 		for ; done < len(batch) && b.memory.Used() <= level; done++ {
 			failures[done] = q.forward(p, &batch[done], s, later)
-			p.reset()
+			p.free()
 		}
 
 		q.mu.Lock()

@@ -121,7 +121,7 @@ func (r *replay) send(letter *message.Packed) error {
 	if err != nil {
 		return refusal(codeNotFound, ErrNotFound, "queue '%s' no longer exists", death.Queue)
 	}
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
 	p.Contents, p.origin = letter.Unpack(), fromReplay
 	p.Flags &^= message.Recovered

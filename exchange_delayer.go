@@ -107,7 +107,7 @@ func (d *delayer) resume() {
 }
 
 func (d *delayer) route(due *message.Packed) {
-	p := newPublication()
+	p := new(publication)
 	defer p.free()
 	p.Contents, p.origin = due.Unpack(), fromDelay
 	markDelayServed(&p.Contents)

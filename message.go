@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
@@ -72,10 +71,8 @@ func (m *Message) hasProperties() bool {
 // appendProperties encodes the properties onto dst, which is empty.
 func (m *Message) appendProperties(dst []byte) (_ []byte, err error) {
 	text := func(id property.ID, name, value string) {
-		if len(value) > maxName {
-			err = nameTooLong("property "+name, value)
-		} else if value != "" {
-			dst = property.Append(dst, id, value)
+		if value != "" {
+			dst, err = appendText(dst, err, id, name, value)
 		}
 	}
 	text(property.ContentType, "ContentType", m.ContentType)
@@ -109,6 +106,14 @@ func (m *Message) appendProperties(dst []byte) (_ []byte, err error) {
 	return dst, err
 }
 
+// appendText passes on an earlier error.
+func appendText(dst []byte, err error, id property.ID, name, value string) ([]byte, error) {
+	if len(value) > maxName {
+		return dst, nameTooLong("property "+name, value)
+	}
+	return property.Append(dst, id, value), err
+}
+
 func (m *Message) appendHeaders(dst []byte) ([]byte, error) {
 	headers := m.Headers
 	if m.Delay != 0 {
@@ -117,19 +122,15 @@ func (m *Message) appendHeaders(dst []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
-	buffer := headerBuffers.Get().(*[]byte)
-	defer headerBuffers.Put(buffer)
-	encoded, err := field.Append((*buffer)[:0], headers)
+	dst = property.Append(dst, property.Headers, "") // the length comes once it is known
+	start := len(dst)
+	dst, err := field.Append(dst, headers)
 	if err != nil {
 		return nil, invalid("invalid message headers: %v", err)
 	}
-	*buffer = encoded
-	return property.Append(dst, property.Headers, encoded), nil
+	binary.BigEndian.PutUint32(dst[start-4:], uint32(len(dst)-start))
+	return dst, nil
 }
-
-// headerBuffers stand in for the caller's stack, which a recursive encoder
-// would force onto the heap.
-var headerBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // decodeMessage returns a Message that shares nothing mutable with the broker.
 func decodeMessage(properties property.List, body string) Message {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/message"
@@ -36,56 +35,17 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 	return q.vhost.defaultExchange.publish(ctx, q, q.name, &m)
 }
 
-// PublishBatch publishes messages in order, as [Exchange.Publish] does each, and
-// waits for the [Store] only once. It is no transaction: consumers see each message
-// as it arrives, and other publishers' may come between.
-//
-// It stops at the first failure, and returns how many messages before that were
-// published. The error is what Publish would have returned for messages[n], and
-// the later ones were not tried. The exception is [ErrUnconfirmed]: then n is 0,
-// and any of the messages may have been published.
-func (x *Exchange) PublishBatch(ctx context.Context, key string, messages []Message) (n int, err error) {
-	return x.publishBatch(ctx, nil, key, messages)
-}
-
-// PublishBatch is [Exchange.PublishBatch] through the default exchange, with the
-// queue's name as the key.
-func (q *Queue) PublishBatch(ctx context.Context, messages []Message) (n int, err error) {
-	return q.vhost.defaultExchange.publishBatch(ctx, q, q.name, messages)
-}
-
 // publish goes to the queue if that is not nil, and otherwise by the key.
 func (x *Exchange) publish(ctx context.Context, to *Queue, key string, m *Message) error {
-	p := newPublication()
+	p := new(publication)
 	o := p.publish(ctx, x, to, key, m)
-	p.free()
+	if p.walk != nil || p.scratch != nil {
+		p.free()
+	}
 	if o.late() {
 		return o.wait(ctx, x.vhost.broker)
 	}
 	return o.err
-}
-
-func (x *Exchange) publishBatch(ctx context.Context, to *Queue, key string, messages []Message) (n int, err error) {
-	p := newPublication()
-	var late []outcome
-	for err == nil && n < len(messages) {
-		o := p.publish(ctx, x, to, key, &messages[n])
-		p.reset()
-		err, o.err = o.err, nil
-		if err == nil {
-			n++
-		}
-		if o.late() && (len(late) == 0 || o != late[len(late)-1]) {
-			late = append(late, o)
-		}
-	}
-	p.free()
-	for _, o := range late {
-		if err := o.wait(ctx, x.vhost.broker); err != nil {
-			return 0, err
-		}
-	}
-	return n, err
 }
 
 // origin is who sends a message to its queues. It decides how a full queue answers.
@@ -99,8 +59,8 @@ const (
 	fromReplay
 )
 
-// publication is one message on its way to its queues. Publications are pooled, and
-// a small message is copied straight into each queue's log, so it costs no allocation.
+// publication is one message on its way to its queues. It lives on its caller's stack,
+// and a small message is copied straight into each queue's log, so it costs no allocation.
 type publication struct {
 	message.Contents
 	packed   *message.Packed // made on demand
@@ -118,33 +78,23 @@ type publication struct {
 	closesCycle bool    // some queue was left out for that
 	takenBy     *takers // or nil
 
-	only    [1]*Queue
-	walk    walk
-	scratch [512]byte // for the properties
+	// Borrowed from pools, if they are needed.
+	walk    *walk
+	scratch *[]byte // for the properties
 }
 
 // takers are the queues and delaying exchanges that have a copy of a message.
 type takers map[destination]struct{}
 
-var publications = sync.Pool{New: func() any { return new(publication) }}
-
-func newPublication() *publication { return publications.Get().(*publication) }
-
-// reset makes p ready for another message.
-func (p *publication) reset() {
-	if p.origin != fromPublisher {
-		p.origin, p.later, p.history, p.closesCycle, p.takenBy = fromPublisher, nil, "", false, nil
-	}
-	if p.source != nil {
-		p.walk.reset()
-	}
-	p.overAMQP = false
-	p.Contents, p.packed, p.source, p.route, p.only[0] = message.Contents{}, nil, nil, route{}, nil
-}
-
+// free ends the publication, and leaves p ready for another.
 func (p *publication) free() {
-	p.reset()
-	publications.Put(p)
+	if p.walk != nil {
+		p.walk.free()
+	}
+	if p.scratch != nil {
+		scratchBuffers.Put(p.scratch)
+	}
+	*p = publication{}
 }
 
 func (p *publication) pack() *message.Packed {
@@ -156,11 +106,8 @@ func (p *publication) pack() *message.Packed {
 
 // publish is a plain handle's, up to the wait for the outcome.
 func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key string, m *Message) outcome {
-	if err := x.composeInto(&p.Contents, p.scratch[:0], key, m); err != nil {
+	if err := p.composePlain(x, key, m); err != nil {
 		return outcome{err: cmp.Or(x.checkTarget(to), err)}
-	}
-	if m.DeliveryMode == 0 {
-		p.Flags |= message.Persistent
 	}
 	err := p.routeFrom(x, to)
 	switch {
@@ -210,23 +157,33 @@ func (p *publication) routeFrom(x *Exchange, to *Queue) error {
 }
 
 func (p *publication) routeTo(q *Queue) {
-	p.only[0] = q
-	p.route.queues = p.only[:]
+	p.route.queues = q.alone[:]
 	p.plan(q.vhost.broker)
 }
 
 // findRoute asks x where p goes now, and leaves out where it has been.
-func (p *publication) findRoute(x *Exchange) error {
-	if p.source != nil {
-		p.walk.reset()
+func (p *publication) findRoute(x *Exchange) (err error) {
+	p.source, p.route = x, route{queues: x.lookUp(p.Key)}
+	if p.route.queues == nil || p.OtherKeys != "" {
+		err = p.walkFrom(x)
 	}
-	p.source, p.walk.overAMQP = x, p.overAMQP
-	err := p.walk.run(x, &p.Contents)
-	p.route = *p.walk.route()
 	if p.history != "" || p.takenBy != nil {
 		p.narrowRoute()
 	}
 	p.plan(x.vhost.broker)
+	return err
+}
+
+func (p *publication) walkFrom(x *Exchange) error {
+	if p.walk == nil {
+		p.walk = walks.Get().(*walk)
+	} else {
+		p.walk.reset()
+	}
+	w := p.walk
+	w.own, w.overAMQP = p.Contents, p.overAMQP
+	err := w.run(x, &w.own)
+	p.route = *w.route()
 	return err
 }
 

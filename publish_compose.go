@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
@@ -13,23 +14,54 @@ import (
 	"github.com/warren/warren/internal/property"
 )
 
-// composeInto checks a message for this exchange, and fills c, whose properties
-// it encodes into scratch.
-func (x *Exchange) composeInto(c *message.Contents, scratch []byte, key string, m *Message) error {
-	if !m.hasProperties() {
-		return x.fill(c, key, nil, m.Body)
+// scratchBuffers stand in for the caller's stack, which a recursive encoder would
+// force onto the heap.
+var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// composePlain is compose for a plain handle, which keeps a message unless told not to.
+func (p *publication) composePlain(x *Exchange, key string, m *Message) error {
+	err := p.compose(x, key, m)
+	if m.DeliveryMode == 0 {
+		p.Flags |= message.Persistent
 	}
+	return err
+}
+
+// compose checks a message for an exchange, and makes it p's contents.
+func (p *publication) compose(x *Exchange, key string, m *Message) error {
+	p.OtherKeys, p.Priority, p.Flags = "", m.Priority, 0
+	if !m.hasProperties() {
+		return x.fill(&p.Contents, key, nil, m.Body)
+	}
+	if p.scratch == nil {
+		p.scratch = scratchBuffers.Get().(*[]byte)
+	}
+	return x.composeInto(&p.Contents, p.scratch, key, m)
+}
+
+// composeInto fills c, whose properties it encodes into scratch.
+func (x *Exchange) composeInto(c *message.Contents, scratch *[]byte, key string, m *Message) error {
 	if m.Delay > 0 && x.delayer == nil {
 		return invalid("the message has a Delay, but %s does not delay: declare it with ExchangeOptions.Delayed", x.resource())
 	}
-	properties, err := m.appendProperties(scratch)
+	properties, err := m.appendProperties((*scratch)[:0])
 	if err != nil {
 		return err
+	}
+	if cap(properties) > cap(*scratch) {
+		*scratch = properties
 	}
 	if err := x.fill(c, key, properties, m.Body); err != nil {
 		return err
 	}
-	return readProperties(c)
+	if m.Expiration != 0 || strings.Contains(string(c.Properties), "CC") {
+		return readProperties(c)
+	}
+	c.Priority = m.Priority
+	if m.DeliveryMode == Persistent {
+		c.Flags |= message.Persistent
+	}
+	return nil
 }
 
 // composeEncoded is composeInto for properties that come from the wire.

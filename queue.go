@@ -42,7 +42,8 @@ type Queue struct {
 	tail     atomic.Pointer[backlog.Tail] // nil or closed unless messages are waiting
 	settings *settings                    // changes only under lockBothEnds
 	gone     tombstone
-	storedAs recordID // never changes, and neither do the next three
+	storedAs recordID  // never changes, and neither do the next four
+	alone    [1]*Queue // the route that has only this queue
 	vhost    *VirtualHost
 	name     string
 	queueSpec
@@ -54,6 +55,7 @@ type Queue struct {
 
 func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
 	q := &Queue{vhost: v, name: name, queueSpec: spec, settings: &defaultSettings}
+	q.alone[0] = q
 	order := backlog.Order{TwoPriorities: spec.traits.TwoPriorities}
 	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok {
 		order.MaxPriority = uint8(max(highest, 1)) // RabbitMQ reads 0 as 1

@@ -28,9 +28,14 @@ const (
 // enqueue takes a copy of p. Dead letters that this causes are routed at once or,
 // if p has a work list, left to that.
 func (q *Queue) enqueue(p *publication, firstCopy bool) verdict {
-	if tail := q.tail.Load(); tail != nil && tail.Lock(&p.Contents) {
-		tail.Append(&p.Contents, q.newEntry(p), firstCopy)
-		return accepted
+	if tail := q.tail.Load(); tail != nil {
+		tail.Lock()
+		if tail.Takes(&p.Contents) {
+			tail.Append(&p.Contents, q.newEntry(p), firstCopy)
+			tail.Unlock()
+			return accepted
+		}
+		tail.Unlock()
 	}
 	q.lockBothEnds()
 	v := q.enqueueLocked(p)
@@ -163,11 +168,17 @@ func (q *Queue) offerLocked() bool {
 	}
 	for c := all.rotation.first(); c != nil; c = all.rotation.first() {
 		if c.count < c.prefetch && c.acceptLocked() {
-			c.group.turn = c.after
+			if c.after != c {
+				c.group.turn = c.after
+			}
 			if q.traits.DropsFullConsumers && c.count >= c.prefetch {
 				c.leaveRotation()
 			}
 			return true
+		}
+		if all.count == 1 && c.count >= c.prefetch {
+			c.passedOver = true
+			break
 		}
 		c.leaveRotation()
 	}

@@ -180,7 +180,7 @@ func (x *Exchange) Route(key string, headers Table) []*Queue {
 	w := walks.Get().(*walk)
 	w.own.Key = key
 	if len(headers) > 0 {
-		if x.composeInto(&w.own, nil, key, &Message{Headers: headers}) != nil {
+		if x.composeInto(&w.own, new([]byte), key, &Message{Headers: headers}) != nil {
 			w.free()
 			return nil
 		}

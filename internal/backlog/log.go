@@ -12,9 +12,9 @@ import (
 
 const (
 	smallestSegment  = 512
-	largestSegment   = 32 << 10
-	largestOfRefs    = 4 << 10 // for a segment that begins with a reference
-	segmentOverhead  = 96      // its struct, and its weak pointer
+	largestSegment   = 28 << 10 // the largest that the allocator takes from its fast path
+	largestOfRefs    = 4 << 10  // for a segment that begins with a reference
+	segmentOverhead  = 96       // its struct, and its weak pointer
 	blockHeaderSize  = int(unsafe.Sizeof(blockHeader{}))
 	recordHeaderSize = int(unsafe.Sizeof(recordHeader{}))
 	referenceSize    = int(unsafe.Sizeof(reference{}))

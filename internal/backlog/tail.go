@@ -81,18 +81,18 @@ func (b *Backlog) collect(closing bool) Arrivals {
 	return arrivals
 }
 
-// Lock locks the tail if it will take the message, and reports whether it has. The
-// caller then calls Append, which unlocks it.
-func (t *Tail) Lock(c *message.Contents) bool {
-	t.mu.Lock()
-	if t.room.Messages > 0 && t.room.BodyBytes >= int64(len(c.Body)) && (c.Priority == 0 || t.order.laneFor(c.Priority) == 0) {
-		return true
-	}
-	t.mu.Unlock()
-	return false
+// Lock takes the tail's lock, which Takes and Append need.
+func (t *Tail) Lock() { t.mu.Lock() }
+
+// Unlock releases the tail's lock.
+func (t *Tail) Unlock() { t.mu.Unlock() }
+
+// Takes reports whether the tail is open, and has room for the message.
+func (t *Tail) Takes(c *message.Contents) bool {
+	return t.room.Messages > 0 && t.room.BodyBytes >= int64(len(c.Body)) && (c.Priority == 0 || t.order.laneFor(c.Priority) == 0)
 }
 
-// Append is [Backlog.Append] for a tail that is locked, and unlocks it.
+// Append is [Backlog.Append] for a message that the tail takes.
 func (t *Tail) Append(c *message.Contents, e Entry, firstCopy bool) {
 	e.Sequence = nextSequence(&t.sequence, e.Sequence)
 	if e.Message != nil {
@@ -106,5 +106,4 @@ func (t *Tail) Append(c *message.Contents, e Entry, firstCopy bool) {
 	if firstCopy {
 		t.arrivals.FirstCopies++
 	}
-	t.mu.Unlock()
 }

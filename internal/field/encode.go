@@ -68,7 +68,10 @@ type pair struct {
 }
 
 func appendFields(dst []byte, table map[string]any, depth, limit int) ([]byte, error) {
-	pairs := make([]pair, 0, 24)
+	pairs := make([]pair, 0, 4)
+	if len(table) > cap(pairs) {
+		pairs = make([]pair, 0, 24) // both are on the stack, and each is cleared only if it is used
+	}
 	for name, value := range table {
 		pairs = append(pairs, pair{name, value})
 	}

@@ -106,14 +106,6 @@ func (q *Queue[T]) dropHead() {
 	}
 }
 
-// CopyTo copies the oldest items to dst, and returns how many.
-func (q *Queue[T]) CopyTo(dst []T) (n int) {
-	for c := q.head; c != nil && n < len(dst); c = c.next {
-		n += copy(dst[n:], c.items[c.start:])
-	}
-	return n
-}
-
 // All yields the items, oldest first.
 func (q *Queue[T]) All() iter.Seq[T] {
 	return func(yield func(T) bool) {

@@ -24,8 +24,14 @@ type Budget struct {
 	pressed  atomic.Bool // there is a waiter, a block or a watcher
 	accounts atomic.Int64
 	_        [64]byte
-	used     atomic.Int64
-	_        [56]byte
+
+	// What is used is the difference of two sums. Each has its own cache line, so that
+	// a publisher and a consumer do not pass one back and forth.
+	taken     atomic.Int64
+	seenGiven atomic.Int64 // an earlier reading of given
+	_         [64]byte
+	given     atomic.Int64
+	_         [64]byte
 
 	mu       sync.Mutex
 	lines    [lines]list.List // of *Waiter
@@ -41,17 +47,29 @@ func NewBudget(limit int64) *Budget { return &Budget{limit: limit, small: min(li
 func (b *Budget) Limit() int64 { return b.limit }
 
 // Used returns the bytes that are taken or reserved.
-func (b *Budget) Used() int64 { return b.used.Load() }
+func (b *Budget) Used() int64 {
+	given := b.given.Load() // first, so that the result is never too low
+	return b.taken.Load() - given
+}
+
+// room returns no more than what is left, and nearly all of that.
+func (b *Budget) room() int64 {
+	if used := b.taken.Load() - b.seenGiven.Load(); used < b.limit/4 {
+		return b.limit - used
+	}
+	b.seenGiven.Store(b.given.Load())
+	return b.limit - b.Used()
+}
 
 // Take counts bytes, whether or not they fit.
-func (b *Budget) Take(bytes int64) { b.used.Add(bytes) }
+func (b *Budget) Take(bytes int64) { b.taken.Add(bytes) }
 
 // Give undoes Take, or a reservation.
 func (b *Budget) Give(bytes int64) {
 	if bytes == 0 {
 		return
 	}
-	b.used.Add(-bytes)
+	b.given.Add(bytes)
 	if b.pressed.Load() {
 		b.mu.Lock()
 		b.grantLocked()
@@ -90,7 +108,7 @@ func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
 // Advance returns how much one account may take ahead of need. All together that
 // is a small part of the limit, and it dwindles to nothing as the limit nears.
 func (b *Budget) Advance() int64 {
-	return min(b.limit/16/max(b.accounts.Load(), 1), (b.limit-b.used.Load())/16)
+	return min(b.limit/16/max(b.accounts.Load(), 1), b.room()/16)
 }
 
 // Above returns how far the broker may fill the budget with messages that it routes

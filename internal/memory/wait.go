@@ -31,7 +31,7 @@ type Waiter struct {
 
 // Fits reports whether a cost is small, and has room, so that it needs no reservation.
 func (b *Budget) Fits(cost int64) bool {
-	return cost <= b.small && !b.pressed.Load() && cost <= b.limit-b.used.Load()
+	return cost <= b.small && !b.pressed.Load() && cost <= b.room()
 }
 
 // TryReserve takes cost if it fits and nobody is ahead. Anything fits in an empty budget.
@@ -47,11 +47,12 @@ func (b *Budget) TryReserve(cost int64) bool {
 
 func (b *Budget) reserve(cost int64) bool {
 	for {
-		used := b.used.Load()
+		taken := b.taken.Load()
+		used := taken - b.given.Load() // too low only if taken has changed, and then the swap fails
 		if cost > 0 && used > 0 && cost > b.limit-used {
 			return false
 		}
-		if b.used.CompareAndSwap(used, used+cost) {
+		if b.taken.CompareAndSwap(taken, taken+cost) {
 			return true
 		}
 	}
@@ -176,7 +177,7 @@ func (b *Budget) WhenDownTo(level int64, notify func()) {
 }
 
 func (b *Budget) notifyLocked() {
-	for last := len(b.watchers) - 1; last >= 0 && b.used.Load() <= b.watchers[last].level; last-- {
+	for last := len(b.watchers) - 1; last >= 0 && b.Used() <= b.watchers[last].level; last-- {
 		b.watchers[last].notify()
 		b.watchers = slices.Delete(b.watchers, last, last+1)
 	}
