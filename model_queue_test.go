@@ -41,7 +41,7 @@ type modelMessage struct {
 }
 
 func (m modelMessage) String() string {
-	return fmt.Sprintf("%s redelivered:%t deaths:%v", m.body, m.returns > 0, m.deaths)
+	return fmt.Sprintf("%.3s of %d bytes redelivered:%t deaths:%v", m.body, len(m.body), m.returns > 0, m.deaths)
 }
 
 func (m modelMessage) expired(now time.Time) bool {

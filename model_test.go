@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,7 @@ import (
 // For a long run: go test -run TestRandomOperations -rapid.checks 20000 -rapid.seed 0
 func TestRandomOperationsAgreeWithTheModel(t *testing.T) {
 	modelDefaultFlags(t, map[string]string{"rapid.seed": "1", "rapid.checks": "300", "rapid.steps": "120", "rapid.nofailfile": "true"})
-	var compared, contested int
+	var compared, contested, unfitted int
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			r := newModelRun(t)
@@ -45,9 +44,10 @@ func TestRandomOperationsAgreeWithTheModel(t *testing.T) {
 				compared++
 			}})
 			r.finish()
+			unfitted += r.unfitted
 		})
 	})
-	t.Logf("compared %d steps, passed over %d", compared, contested)
+	t.Logf("compared %d steps, passed over %d; %d publishes found no room", compared, contested, unfitted)
 	require.LessOrEqual(t, contested, compared, "the model gave up on most steps")
 }
 
@@ -69,6 +69,8 @@ type modelRun struct {
 	broker    *warren.Broker
 	serial    int
 	published int
+	unfitted  int                                           // publishes that found no room
+	limit     int                                           // of memory, or 0 for the default
 	consumers []modelPair[*modelConsumer, *warren.Consumer] // of plain handles, as are the deliveries
 	received  []modelPair[*modelDelivery, warren.Delivery]
 	links     []modelPair[*modelConnection, *warren.Connection]
@@ -93,9 +95,10 @@ func newModelRun(t *rapid.T) *modelRun {
 	r := &modelRun{
 		T:       t,
 		model:   &model{now: time.Now(), policies: map[modelPolicyKey]modelLimits{}, stirred: map[*modelQueue]bool{}},
-		broker:  must(warren.Open(&warren.Options{Logger: slog.New(slog.DiscardHandler)})),
 		handles: map[*modelChannel]*warren.Channel{},
 	}
+	r.limit = modelPick(r, "memory limit", 0, 0, 0, 0, 16<<10, 96<<10)
+	r.broker = must(warren.Open(&warren.Options{MemoryLimit: r.limit, Logger: slog.New(slog.DiscardHandler)}))
 	for _, host := range modelHosts {
 		r.declareHost(host)
 	}
@@ -292,7 +295,7 @@ func (r *modelRun) publishSome() {
 func (r *modelRun) publishOne(route modelRoute, ch *modelChannel) {
 	r.published++
 	p := modelPublish{route: route, queues: r.route(route), modelMessage: modelMessage{
-		body: strconv.Itoa(r.published), priority: modelPick(r, "priority", 0, 1, 5, 9), persistent: r.chance("persistent", 2),
+		body: r.drawBody(), priority: modelPick(r, "priority", 0, 1, 5, 9), persistent: r.chance("persistent", 2),
 		ttl: modelPick(r, "expiration", modelNone, modelNone, modelNone, modelNone, 70*time.Millisecond, 310*time.Millisecond),
 	}}
 	if route.exchange == "later" {
@@ -303,8 +306,11 @@ func (r *modelRun) publishOne(route modelRoute, ch *modelChannel) {
 	if p.persistent {
 		m.DeliveryMode = warren.Persistent
 	}
+	sequence, fitted, err := r.publishIfItFits(p, ch, m)
+	if !fitted {
+		return
+	}
 	if ch == nil {
-		err := must(r.host(route.host).Exchange(route.exchange)).Publish(context.Background(), route.key, m)
 		causes := map[warren.NoticeKind]error{warren.NoticeUnroutable: warren.ErrUnroutable, warren.NoticeRefused: warren.ErrQueueFull}
 		if cause := causes[r.publish(p)]; !r.contested {
 			require.ErrorIs(r, err, cause)
@@ -316,7 +322,8 @@ func (r *modelRun) publishOne(route modelRoute, ch *modelChannel) {
 	} else {
 		ch.report(r.publish(p))
 	}
-	require.Equal(r, ch.lastSequence, must(r.handles[ch].Publish(context.Background(), route.exchange, route.key, m)))
+	require.NoError(r, err)
+	require.Equal(r, ch.lastSequence, sequence)
 }
 
 func (q *modelQueue) lockedFor(ch *modelChannel) bool {
@@ -491,6 +498,7 @@ func (r *modelRun) compare() {
 	if r.contested {
 		return
 	}
+	r.compareMemory()
 	require.Equal(r, len(r.queues), len(r.host("/").Queues())+len(r.host("other").Queues()), "queues")
 	for _, q := range r.queues {
 		want, got := r.contents(q)
