@@ -60,7 +60,7 @@ func (b *Bus) call(ctx context.Context, e *Event, contentType string) ([]byte, e
 
 // exchange calls send once there is a queue for the reply, and waits for that.
 func (b *Bus) exchange(ctx context.Context, request transport.Message, send func() error) (reply transport.Message, err error) {
-	replies, ready := b.inbox.expect(b, request.CorrelationID)
+	replies, ready, lost := b.inbox.expect(b, request.CorrelationID)
 	defer b.inbox.forget(request.CorrelationID)
 	for err == nil {
 		select {
@@ -75,6 +75,10 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 				err = ErrInterrupted
 			}
 			return reply, err
+		case <-lost:
+			if len(replies) == 0 {
+				err = ErrInterrupted
+			}
 		case <-b.inbox.done:
 			err = ErrClosed
 		case <-ctx.Done():
@@ -83,6 +87,9 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 	}
 	if errors.Is(err, warren.ErrUnroutable) {
 		err = ErrNoServer
+	}
+	if errors.Is(err, ErrInterrupted) && b.alive.Err() != nil {
+		err = ErrClosed
 	}
 	return reply, err
 }
@@ -112,7 +119,6 @@ func (r localRequest) Body() []byte          { return slices.Clone(r.message.Bod
 func (r localRequest) BodySize() int         { return len(r.message.Body) }
 func (r localRequest) Headers() warren.Table { return r.message.Headers }
 func (r localRequest) Redelivered() bool     { return false }
-func (r localRequest) Returned() bool        { return false }
 func (r localRequest) Ack() error            { return nil }
 func (r localRequest) Nack() error           { return nil }
 

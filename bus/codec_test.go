@@ -99,3 +99,36 @@ func TestTheCodecIsPluggableAndBytesPassItBy(t *testing.T) {
 		assert.Equal(w, [][]byte{[]byte("<base><ID>7</ID></base>"), {0, 0xff}}, raw.take(2))
 	})
 }
+
+// messageCodec takes only what has its one method, as protobuf does.
+type (
+	messageCodec struct{ xmlCodec }
+	message      interface{ isMessage() }
+)
+
+func (*base) isMessage() {}
+
+func (c messageCodec) Marshal(value any) ([]byte, error) { return c.xmlCodec.Marshal(value.(message)) }
+
+func (c messageCodec) Unmarshal(body []byte, value any) error {
+	return c.xmlCodec.Unmarshal(body, value.(message))
+}
+
+func TestACodecGetsOnePointerAlsoForAPointerType(t *testing.T) {
+	inVirtualTime(t, func(w *world) {
+		b, got := w.openWith(bus.Options{Codec: messageCodec{}}), newInbox[*base](w)
+		w.subscribe(b, "g", nil, bus.Topic[*base]("base").Handler(got.put))
+		require.NoError(w, bus.Topic[*base]("base").Publish(w.Context(), b, &base{7}))
+		require.NoError(w, bus.Topic[base]("base").Publish(w.Context(), b, base{8}))
+		assert.Equal(w, []*base{{7}, {8}}, got.take(2))
+	})
+}
+
+func TestANilPointerArrivesAsNilInJSON(t *testing.T) {
+	inVirtualTime(t, func(w *world) {
+		b, got := w.open(), newInbox[*base](w)
+		w.subscribe(b, "g", nil, bus.Topic[*base]("base").Handler(got.put))
+		require.NoError(w, bus.Topic[*base]("base").Publish(w.Context(), b, nil))
+		assert.Nil(w, got.next())
+	})
+}

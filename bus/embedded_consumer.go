@@ -59,8 +59,7 @@ func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.
 
 type embeddedDelivery struct{ warren.Delivery }
 
-func (d embeddedDelivery) BodySize() int  { return len(d.BodyString()) }
-func (d embeddedDelivery) Returned() bool { return false } // its queues are classic
+func (d embeddedDelivery) BodySize() int { return len(d.BodyString()) }
 
 func (d embeddedDelivery) Message() transport.Message {
 	m := d.Delivery.Message()

@@ -17,7 +17,6 @@ type feed struct {
 	prefetch  int
 	held      int // its jobs
 	heldBytes int64
-	returned  bool          // see transport.Delivery.Returned; of the latest delivery
 	inARow    int           // redeliveries, up to the latest
 	drained   chan struct{} // or nil; to be closed at the end of the stream
 }
@@ -118,7 +117,6 @@ func (f *feed) receive(d transport.Delivery) {
 	defer g.mu.Unlock()
 	s.arrivals++
 	j.arrival = s.arrivals
-	f.returned = redelivered && d.Returned()
 	j.suspect = f.suspectsLocked(redelivered)
 	if !s.stopping {
 		j.subscription = g.routes.choose(key, !g.exclusive)
@@ -166,9 +164,6 @@ func (f *feed) wantedLocked() int {
 	if g.maxWorkers > 1 {
 		needed += g.blocked
 	}
-	if f.returned {
-		needed = max(needed, f.held+1)
-	}
 	wanted := max(g.prefetch, 1)
 	for wanted < needed {
 		wanted *= 2
@@ -188,7 +183,7 @@ func (f *feed) resizeLocked() {
 	}
 	wanted := f.wantedLocked()
 	tooSmall := wanted > f.prefetch && (f.held >= f.prefetch || g.blocked == 0 && wanted > f.prefetch+f.prefetch/4)
-	tooLarge := !f.returned && (wanted <= f.prefetch/4 || g.blocked == 0 && wanted <= f.prefetch/2)
+	tooLarge := wanted <= f.prefetch/4 || g.blocked == 0 && wanted <= f.prefetch/2
 	if tooSmall || tooLarge {
 		f.cancelLocked()
 	}

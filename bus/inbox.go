@@ -15,6 +15,7 @@ import (
 type inbox struct {
 	mu      sync.Mutex
 	ready   chan struct{} // closed while the queue is there
+	lost    chan struct{} // closed when that queue is lost, with any replies
 	done    chan struct{}
 	err     error                             // why it is done
 	waiting map[string]chan transport.Message // calls, by correlation ID
@@ -26,7 +27,8 @@ func (b *Bus) inboxQueue() transport.Queue {
 
 func (in *inbox) startLocked(b *Bus) {
 	if in.ready == nil {
-		in.ready, in.done, in.waiting = make(chan struct{}), make(chan struct{}), map[string]chan transport.Message{}
+		in.ready, in.lost, in.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
+		in.waiting = map[string]chan transport.Message{}
 		go in.listen(b)
 	}
 }
@@ -47,12 +49,12 @@ func (in *inbox) await(ctx context.Context, b *Bus) error {
 	}
 }
 
-func (in *inbox) expect(b *Bus, id string) (_ <-chan transport.Message, ready <-chan struct{}) {
+func (in *inbox) expect(b *Bus, id string) (_ <-chan transport.Message, ready, lost <-chan struct{}) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.startLocked(b)
 	in.waiting[id] = make(chan transport.Message, 1)
-	return in.waiting[id], in.ready
+	return in.waiting[id], in.ready, in.lost
 }
 
 func (in *inbox) forget(id string) (replies chan<- transport.Message) {
@@ -102,7 +104,8 @@ func (in *inbox) consume(b *Bus) error {
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.ready = make(chan struct{})
+	close(in.lost)
+	in.ready, in.lost = make(chan struct{}), make(chan struct{})
 	return nil
 }
 

@@ -15,9 +15,9 @@ import (
 // ErrNoServer means that nobody serves a [Method].
 var ErrNoServer = errors.New("nobody serves the method")
 
-// ErrInterrupted means that a server was lost with the request in hand. Its handler
-// may or may not have run.
-var ErrInterrupted = errors.New("the server was lost, and may have handled the request")
+// ErrInterrupted means that a connection was lost during a call. The handler may or
+// may not have run.
+var ErrInterrupted = errors.New("a connection was lost, and the request may have been handled")
 
 // RemoteError is the error that a method's handler returned, as text.
 type RemoteError struct {

@@ -205,6 +205,8 @@ func TestACallEndsWithItsBroker(t *testing.T) {
 	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
 		b := w.open()
 		w.serve(b, 0, func(context.Context, int) (int, error) { return 0, broker.Close() })
+		assert.ErrorIs(w, <-w.call(w.Context(), b, 1), bus.ErrInterrupted)
+		time.Sleep(time.Second)
 		assert.ErrorIs(w, <-w.call(w.Context(), b, 1), bus.ErrClosed)
 	})
 }

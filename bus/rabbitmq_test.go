@@ -236,3 +236,27 @@ func TestARequestWhoseConfirmIsLostIsNotSentAgain(t *testing.T) {
 		assert.Empty(w, running.c)
 	})
 }
+
+func TestEventsThatAQuorumQueueHasTakenBackOutOfOrderAreHandledInOrder(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+		w.publish(b, span(1, 100)...)
+		for _, prefetch := range []int{80, 10} { // as two processes do that crash one after the other
+			ch := w.channel()
+			require.NoError(w, ch.Qos(prefetch, 0, false))
+			deliveries, err := ch.Consume("bus.group.g", "", false, false, false, false, nil)
+			require.NoError(w, err)
+			for range prefetch {
+				receive(w, deliveries)
+			}
+			require.NoError(w, ch.Close())
+			w.eventually("the requeue", func() bool {
+				q, err := w.channel().QueueDeclarePassive("bus.group.g", true, false, false, false, nil)
+				return err == nil && q.Messages == 100
+			})
+		}
+		got, _ := w.listen(b, "g")
+		assert.Equal(w, span(1, 100), got.take(100))
+	})
+}

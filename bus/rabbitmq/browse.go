@@ -58,18 +58,6 @@ func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.
 // it, since doing both at once would change the order.
 func startLock(queue string) string { return "start." + queue }
 
-// groupConsumer is the consumer of a queue that Oldest may look at.
-type groupConsumer struct{ *consumer }
-
-func (c groupConsumer) Start(ctx context.Context, prefetch int) error {
-	lock, err := c.transport.Lock(ctx, startLock(c.queue))
-	if err != nil {
-		return err
-	}
-	defer lock.Release()
-	return c.consumer.Start(ctx, prefetch)
-}
-
 func (t *broker) Oldest(ctx context.Context, queue string) (oldest time.Time, err error) {
 	lock, err := t.Lock(ctx, startLock(queue))
 	if err != nil {

@@ -87,7 +87,7 @@ func (t *broker) updateCatalog(ctx context.Context, change func(catalog) bool) e
 		lock.Release()
 		switch {
 		case hasCode(err, amqp.NotFound):
-			if err := t.declareLasting(ctx, catalogQueue, ""); err != nil {
+			if err := t.declareQueue(ctx, catalogQueue, false, quorumArguments("")); err != nil {
 				return err
 			}
 		case held && !errors.Is(err, bus.ErrInterrupted):

@@ -46,11 +46,11 @@ func (t *broker) newConsumer(ctx context.Context, l *link, queue string, keepsOr
 
 func (t *broker) Consume(ctx context.Context, q transport.Queue) (transport.Consumer, error) {
 	if q.Kind == transport.Private {
-		return t.consumePrivate(ctx, q.Name)
+		return t.consumePrivate(ctx, t.actualName(q.Name))
 	}
 	c, err := t.newConsumer(ctx, t.consuming, q.Name, q.Kind.Lasting())
 	if err == nil && q.Kind.Lasting() {
-		return groupConsumer{c}, nil
+		return &groupConsumer{consumer: c}, nil
 	}
 	return c, err
 }
@@ -110,7 +110,7 @@ func (c *consumer) Next() (transport.Delivery, bool) {
 
 func (c *consumer) hold(received amqp.Delivery) *delivery {
 	d := &delivery{delivery: received, consumer: c}
-	c.pastReturn = !d.Returned()
+	c.pastReturn = d.returns() == 0
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unsettled++

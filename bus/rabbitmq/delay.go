@@ -53,9 +53,9 @@ func nextWait(delay time.Duration) (n int, wait time.Duration) {
 // where it is delayed anew.
 func (t *broker) declareDelayQueue(ctx context.Context, n int) error {
 	if n == 0 {
-		return t.declareLasting(ctx, delayQueue(0), "")
+		return t.declareQueue(ctx, delayQueue(0), false, quorumArguments(""))
 	}
-	return t.declareLasting(ctx, delayQueue(n), delayQueue(0))
+	return t.declareQueue(ctx, delayQueue(n), false, quorumArguments(delayQueue(0)))
 }
 
 func (t *broker) publishAt(ctx context.Context, due time.Time, exchange, key string, m transport.Message) error {

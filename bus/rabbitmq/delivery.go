@@ -18,7 +18,6 @@ func (d *delivery) RoutingKey() string    { return d.delivery.RoutingKey }
 func (d *delivery) BodySize() int         { return len(d.delivery.Body) }
 func (d *delivery) Headers() warren.Table { return d.delivery.Headers }
 func (d *delivery) Redelivered() bool     { return d.delivery.Redelivered }
-func (d *delivery) Returned() bool        { return d.returns() > 0 }
 
 // Body copies, since a handler may write to it and the event then be retried.
 func (d *delivery) Body() []byte { return slices.Clone(d.delivery.Body) }

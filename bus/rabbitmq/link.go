@@ -35,6 +35,7 @@ type link struct {
 
 	mu         sync.Mutex
 	connection *amqp.Connection
+	closed     chan *amqp.Error // says why it was lost
 	socket     net.Conn
 	restored   chan struct{} // while it is being made again; closed when it is
 }
@@ -70,7 +71,7 @@ func (l *link) dial() error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.connection = connection
+	l.connection, l.closed = connection, connection.NotifyClose(make(chan *amqp.Error, 1))
 	return nil
 }
 
@@ -89,7 +90,8 @@ func (l *link) get(ctx context.Context) (*amqp.Connection, error) {
 		connection := l.connection
 		if (connection == nil || connection.IsClosed()) && l.restored == nil {
 			l.restored = make(chan struct{})
-			t.spawn(func() { l.restore(connection != nil) })
+			closed := l.closed
+			t.spawn(func() { l.restore(closed) })
 		}
 		restored := l.restored
 		l.mu.Unlock()
@@ -106,10 +108,12 @@ func (l *link) get(ctx context.Context) (*amqp.Connection, error) {
 	}
 }
 
-func (l *link) restore(lost bool) {
-	t := l.transport
+// restore connects. closed is nil if there has been no connection yet.
+func (l *link) restore(closed <-chan *amqp.Error) {
+	t, lost := l.transport, closed != nil
 	if lost {
-		t.logger.Warn("bus: connection to RabbitMQ lost; connecting again")
+		reason, _ := await(t.alive, t, closed)
+		t.logger.Warn("bus: connection to RabbitMQ lost; connecting again", "error", reason)
 	}
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
 		err := l.dial()

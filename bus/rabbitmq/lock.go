@@ -87,7 +87,7 @@ func (t *broker) declareExclusive(ctx context.Context, connection *amqp.Connecti
 		if err != nil {
 			return nil, err
 		}
-		if _, err = ch.QueueDeclare(queue, false, false, true, false, amqp.Table{"x-queue-type": "classic"}); err == nil {
+		if _, err = ch.QueueDeclare(queue, false, false, true, false, classicArguments(0)); err == nil {
 			_, err = ch.Consume(queue, consumerTag, true, false, false, false, nil)
 		}
 		if err == nil {

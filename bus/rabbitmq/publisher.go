@@ -21,7 +21,7 @@ func (t *broker) Publish(ctx context.Context, key string, m transport.Message) e
 }
 
 func (t *broker) Send(ctx context.Context, queue string, m transport.Message) error {
-	return t.publishInTime(ctx, "", queue, m)
+	return t.publishInTime(ctx, "", t.actualName(queue), m)
 }
 
 func (t *broker) Broadcast(ctx context.Context, m transport.Message) error {
@@ -222,8 +222,10 @@ func (p *publisher) write() {
 		case <-p.done:
 			return
 		case r := <-p.requests:
+			message := r.message
+			message.Headers = p.transport.stamps.add(message.Headers)
 			// The client's NotifyPublish would report a nack as an ack, if a multiple ack followed it.
-			confirmation, err := p.channel.PublishWithDeferredConfirm(r.exchange, r.key, true, false, r.message)
+			confirmation, err := p.channel.PublishWithDeferredConfirm(r.exchange, r.key, true, false, message)
 			if err != nil {
 				r.result <- errLost
 				p.channel.Close() // the count of publishes is in doubt

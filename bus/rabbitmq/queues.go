@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"math"
 	"time"
@@ -46,11 +47,7 @@ func quorumArguments(deadLetters string) amqp.Table {
 	return arguments
 }
 
-// declareLasting leaves a queue that exists as it is, so a classic one stays in use.
-func (t *broker) declareLasting(ctx context.Context, name, deadLetters string) error {
-	return t.declareQueue(ctx, name, false, quorumArguments(deadLetters))
-}
-
+// declareQueue leaves a queue that exists as it is, so a classic one stays in use.
 func (t *broker) declareQueue(ctx context.Context, name string, autoDelete bool, arguments amqp.Table) error {
 	err := t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
 		_, err := ch.QueueDeclare(name, true, autoDelete, false, false, arguments)
@@ -64,33 +61,57 @@ func (t *broker) declareQueue(ctx context.Context, name string, autoDelete bool,
 	return err
 }
 
-// declareTemporary makes a classic queue, which is on one node. If that node is
-// down, the queue is made anew on another.
-func (t *broker) declareTemporary(ctx context.Context, name string, autoDelete bool, expiry time.Duration) error {
+func classicArguments(expiry time.Duration) amqp.Table {
 	arguments := amqp.Table{"x-queue-type": "classic"}
 	if expiry > 0 {
 		arguments["x-expires"] = expiry.Milliseconds()
 	}
-	err := t.declareQueue(ctx, name, autoDelete, arguments)
-	if hasCode(err, amqp.NotFound) {
-		t.logger.Warn("bus: the node of a temporary queue is down; making it anew, without its messages", "queue", name)
-		if err = t.deleteQueue(ctx, name); err == nil {
-			err = t.declareQueue(ctx, name, autoDelete, arguments)
+	return arguments
+}
+
+// declarePrivate makes a classic queue, which is on one node. While that is down,
+// the queue can be neither declared nor deleted, and whatever is routed to it is
+// nacked. So it is unbound, and one of another name takes its place.
+func (t *broker) declarePrivate(ctx context.Context, q transport.Queue) error {
+	name := t.actualName(q.Name)
+	err := t.declareQueue(ctx, name, false, classicArguments(privateExpiry))
+	if !hasCode(err, amqp.NotFound) {
+		return err
+	}
+	t.logger.Warn("bus: the node of a private queue is down; going on without the events that were in it", "queue", name)
+	for _, pattern := range q.Patterns {
+		if err := t.unbind(ctx, name, pattern); err != nil {
+			return err
 		}
 	}
-	return err
+	name = q.Name + "." + rand.Text()[:8]
+	t.replaced.Store(q.Name, name)
+	return t.declareQueue(ctx, name, false, classicArguments(privateExpiry))
+}
+
+// actualName returns the name of the queue that stands for the given one.
+func (t *broker) actualName(queue string) string {
+	if name, replaced := t.replaced.Load(queue); replaced {
+		return name.(string)
+	}
+	return queue
 }
 
 func (t *broker) Declare(ctx context.Context, q transport.Queue) (err error) {
 	switch q.Kind {
 	case transport.Method:
-		return t.declareTemporary(ctx, q.Name, true, 0)
+		return t.declareQueue(ctx, q.Name, true, classicArguments(0))
 	case transport.Attempts:
-		return t.declareTemporary(ctx, q.Name, false, transport.AttemptsExpiry)
-	case transport.Private, transport.Inbox:
-		err = t.declareTemporary(ctx, q.Name, false, privateExpiry)
+		return t.declareQueue(ctx, q.Name, false, classicArguments(transport.AttemptsExpiry))
+	case transport.Inbox: // exclusive, so that it can follow the connection to another node
+		err = t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
+			_, err := ch.QueueDeclare(q.Name, false, false, true, false, classicArguments(0))
+			return err
+		})
+	case transport.Private:
+		err = t.declarePrivate(ctx, q)
 	default:
-		err = t.declareLasting(ctx, q.Name, q.DeadLetters)
+		err = t.declareQueue(ctx, q.Name, false, quorumArguments(q.DeadLetters))
 	}
 	if err == nil && isListed(q.Kind) {
 		err = t.updateCatalog(ctx, func(c catalog) bool { return c.add(q) })
@@ -103,7 +124,7 @@ func (t *broker) Declare(ctx context.Context, q transport.Queue) (err error) {
 		bind := func(exchange string, keys ...string) {
 			for _, key := range keys {
 				if err == nil {
-					err = ch.QueueBind(q.Name, key, exchange, false, nil)
+					err = ch.QueueBind(t.actualName(q.Name), key, exchange, false, nil)
 				}
 			}
 		}
@@ -115,25 +136,36 @@ func (t *broker) Declare(ctx context.Context, q transport.Queue) (err error) {
 	})
 }
 
+func (t *broker) unbind(ctx context.Context, queue, pattern string) error {
+	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error { return ch.QueueUnbind(queue, pattern, eventsExchange, nil) })
+}
+
 func (t *broker) Unbind(ctx context.Context, queue, pattern string) error {
-	err := t.consuming.withChannel(ctx, func(ch *amqp.Channel) error { return ch.QueueUnbind(queue, pattern, eventsExchange, nil) })
-	if err != nil {
+	if err := t.unbind(ctx, queue, pattern); err != nil {
 		return err
 	}
 	return t.updateCatalog(ctx, func(c catalog) bool { return c.removePattern(queue, pattern) })
 }
 
 func (t *broker) Delete(ctx context.Context, q transport.Queue) error {
-	err := t.deleteQueue(ctx, q.Name)
+	err := t.deleteQueue(ctx, t.actualName(q.Name))
+	t.replaced.Delete(q.Name)
 	if err != nil || !isListed(q.Kind) {
 		return err
 	}
 	return t.updateCatalog(ctx, func(c catalog) bool { return c.remove(q) })
 }
 
+// deleteQueue asks first, since deleting a queue whose node is down costs the connection.
 func (t *broker) deleteQueue(ctx context.Context, name string) error {
 	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
-		_, err := ch.QueueDelete(name, false, false, false)
+		_, err := inspect(ch, name)
+		if hasCode(err, amqp.NotFound) {
+			return nil
+		}
+		if err == nil {
+			_, err = ch.QueueDelete(name, false, false, false)
+		}
 		return err
 	})
 }
@@ -141,7 +173,7 @@ func (t *broker) deleteQueue(ctx context.Context, name string) error {
 func (t *broker) Inspect(ctx context.Context, queue string) (transport.State, error) {
 	return ask(ctx, t.consuming, func(ch *amqp.Channel) (transport.State, error) {
 		defer ch.Close()
-		return inspect(ch, queue)
+		return inspect(ch, t.actualName(queue))
 	})
 }
 

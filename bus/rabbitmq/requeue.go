@@ -9,6 +9,8 @@ import "time"
 //     whole list is among them.
 //   - A cancel returns whatever is on its way to the consumer. So it is sent only
 //     when nothing is, or when the list is empty.
+//   - A connection can still be lost half way through the list. So a group's consumer
+//     fetches all of it first, and mends its order: see group_consumer.go.
 
 const largestPrefetch = 1<<16 - 1
 
@@ -59,14 +61,19 @@ func (c *consumer) awaitQuiet() (more bool) {
 	return false
 }
 
+// fetchReturned raises the prefetch until the whole list has been sent to c.
+func (c *consumer) fetchReturned() {
+	for c.awaitQuiet() && c.held() < largestPrefetch {
+		if c.Start(c.transport.alive, min(2*c.held(), largestPrefetch)) != nil {
+			return
+		}
+	}
+}
+
 // requeueAll closes the channel, and waits until the queue has the deliveries back.
 func (c *consumer) requeueAll() {
 	t := c.transport
-	for c.awaitQuiet() && c.held() < largestPrefetch {
-		if c.Start(t.alive, min(2*c.held(), largestPrefetch)) != nil {
-			break
-		}
-	}
+	c.fetchReturned()
 	if c.deliveries == nil && c.held() == 0 {
 		c.channel.Close()
 		return

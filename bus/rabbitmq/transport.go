@@ -29,6 +29,7 @@ func New(url string, config *amqp.Config) bus.Transport {
 		t.config = *config
 	}
 	t.config.Recovery = nil
+	t.stamps.sender = rand.Text()[:13]
 	t.alive, t.stop = context.WithCancel(context.Background())
 	t.consuming, t.publishing = t.newGuardedLink(), &link{transport: t}
 	return t
@@ -47,6 +48,8 @@ type broker struct {
 	// would free some, must not be stuck behind that.
 	consuming, publishing *link
 	relay                 *relay
+	replaced              sync.Map // of queue names: see declarePrivate
+	stamps                stamper
 
 	opening   chan struct{} // held to use the next field; not a mutex, as opening one waits
 	publisher *publisher

@@ -82,7 +82,7 @@ const (
 	Aside                // a group's events of one topic, for which a member had no handler
 	Parked               // a named group's parked events
 	Private              // lasts about as long as the process that declared it
-	Inbox                // is Private, and gets broadcasts
+	Inbox                // gets broadcasts, and may go with the connection
 	Method               // lasts until its last consumer goes
 	Attempts             // outlives a crash, and expires after AttemptsExpiry
 )
@@ -156,10 +156,6 @@ type Delivery interface {
 	Message() Message
 	// Redelivered reports whether a consumer may have had it before.
 	Redelivered() bool
-	// Returned reports whether it is from a quorum queue's list of requeued
-	// messages. What is requeued again joins the end of that list, so it keeps its
-	// order only if the whole list has been fetched.
-	Returned() bool
 	Ack() error
 	Nack() error
 }
