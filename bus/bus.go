@@ -80,6 +80,7 @@ type Bus struct {
 	checked   sync.Map // of reflect.Type to the codec's verdict
 	inbox     inbox
 	monitor   monitor
+	outbox    outboxReports
 	// alone is held while handling an event that may have killed a process.
 	alone chan struct{}
 

@@ -154,7 +154,7 @@ func copyOf(d transport.Delivery, own warren.Table) transport.Message {
 	m := d.Message()
 	own[keyHeader] = keyOf(d)
 	for name, value := range m.Headers {
-		if !reserved(name) {
+		if !reserved(name) || name == rowHeader {
 			own[name] = value
 		}
 	}

@@ -96,10 +96,13 @@ func (j *job) run(deadline time.Time) {
 	switch {
 	case j.subscription.group.kind == transport.Method:
 		j.answer()
+	case j.outcome == discarding:
+		j.subscription.group.bus.outbox.done(j.delivery)
+		j.ack()
+	case j.subscription.group.bus.outbox.leaves(j.delivery):
+		j.ack()
 	case j.outcome == parkLater:
 		j.park()
-	case j.outcome == discarding:
-		j.ack()
 	case j.suspect:
 		j.trySuspect()
 	default:
@@ -137,6 +140,7 @@ func (j *job) conclude(err error) {
 	s, b := j.subscription, j.subscription.group.bus
 	if err == nil {
 		b.handled.Add(1)
+		b.outbox.done(j.delivery)
 		j.ack()
 		return
 	}

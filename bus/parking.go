@@ -37,11 +37,10 @@ func (j *job) park() {
 	g, queue := j.subscription.group, groupQueue(j.subscription.group.name)
 	m := copyOf(j.delivery, warren.Table{
 		triedHeader: int64(j.attempt), errorHeader: errorText(j.failure.err),
-		deathHeader: []any{warren.Table{
-			"queue": queue, "reason": "rejected", "count": int64(1), "time": j.failure.time, "exchange": "", "routing-keys": []any{queue},
-		}},
+		deathHeader: rejectedFrom(queue, j.failure.time),
 	})
 	m.Time = j.failure.time
+	g.bus.outbox.parked(j) // first, since a replay may follow at once
 	switch err := g.sendToParked(m); {
 	case err == nil:
 		j.ack()
@@ -155,6 +154,7 @@ func (b *Bus) removeFromParkedQueue(ctx context.Context, group string, which fun
 		if !which(parkedEventOf(d, group)) {
 			return true
 		}
+		b.outbox.unparked(d, replay)
 		if replay {
 			err = b.transport.Send(ctx, groupQueue(group), copyOf(d, warren.Table{}))
 		}

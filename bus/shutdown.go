@@ -76,7 +76,7 @@ func (b *Bus) Shutdown(ctx context.Context) (Remaining, error) {
 	last, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
 	remaining, err := b.count(last)
-	lost := remaining.Total() > remaining.Unattended && !b.transport.Durable()
+	lost := remaining.Total() > remaining.Unattended+b.outbox.kept() && !b.transport.Durable()
 	switch {
 	case lost && !finished:
 		err = errors.Join(fmt.Errorf("%w (%w); %s", ErrUnfinished, ctx.Err(), remaining), err)
@@ -89,7 +89,7 @@ func (b *Bus) Shutdown(ctx context.Context) (Remaining, error) {
 		err = errors.Join(err, lastFailures(groups))
 		b.options.Logger.Error("bus: shut down with work left", "error", err) // a deferred Shutdown has no other way to say so
 	}
-	return remaining, errors.Join(err, b.close(last))
+	return remaining, errors.Join(err, b.outbox.stop(last), b.close(last))
 }
 
 func (b *Bus) close(ctx context.Context) error {
@@ -148,7 +148,7 @@ func (b *Bus) drain(ctx context.Context) bool {
 			working, waiting := g.progress(ctx)
 			busy, retrying = busy || working, retrying || waiting
 		}
-		if !busy && !retrying && b.Stats() == before {
+		if !busy && (!retrying || b.outbox.keepsRetries(ctx)) && b.Stats() == before {
 			return true
 		}
 		if retrying && !said && time.Since(start) >= time.Second {

@@ -24,6 +24,9 @@ func (b *Bus) DeclareGroup(ctx context.Context, group string, patterns ...string
 }
 
 func (b *Bus) declareGroup(ctx context.Context, group string, kind transport.Kind, patterns []string) error {
+	if err := b.outbox.groupDeclared(ctx, group, kind, patterns); err != nil {
+		return err
+	}
 	queue := transport.Queue{Name: groupQueue(group), Kind: kind, Patterns: patterns}
 	if kind == transport.Group {
 		queue.DeadLetters = parkedQueue(group)
@@ -59,7 +62,7 @@ func (b *Bus) RemoveTopic(ctx context.Context, group, topic string) error {
 		if g := b.group(group); g != nil {
 			g.markUnbound(topic)
 		}
-		return b.transport.Unbind(ctx, groupQueue(group), topic)
+		return errors.Join(b.transport.Unbind(ctx, groupQueue(group), topic), b.outbox.topicRemoved(ctx, group, topic))
 	})
 	if err != nil {
 		return fmt.Errorf("bus: cannot remove %q from group %q: %w", topic, group, err)
@@ -100,7 +103,7 @@ func (b *Bus) DeleteGroup(ctx context.Context, group string) error {
 		for _, pattern := range asidePatterns(aside, group) {
 			err = errors.Join(err, b.transport.Delete(ctx, asideQueue(group, pattern)))
 		}
-		return errors.Join(err, b.deleteGroup(ctx, group, transport.Group))
+		return errors.Join(err, b.deleteGroup(ctx, group, transport.Group), b.outbox.groupDeleted(ctx, group))
 	})
 }
 

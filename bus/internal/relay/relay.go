@@ -1,0 +1,89 @@
+// Package relay is what packages bus and outbox need of each other, and their
+// users do not.
+package relay
+
+import (
+	"context"
+	"time"
+)
+
+// Event is an event that has been encoded, and has passed the publish middleware.
+type Event struct {
+	Key, ID, ContentType string
+	Headers              map[string]string
+	Body                 []byte
+	Time                 time.Time
+}
+
+// Failure is why a group has parked an event.
+type Failure struct {
+	Time     time.Time
+	Attempts int
+	Error    string
+}
+
+// Outbox is told what happens on its bus. A row is the number of one group's copy
+// of one event. The methods without a context do not wait.
+type Outbox interface {
+	// Record gets what is published to [Link.Recorder].
+	Record(ctx context.Context, e Event) error
+
+	// DeclareGroup is called only if the bus itself forgets its groups when the process ends.
+	DeclareGroup(ctx context.Context, group string, patterns []string) error
+	RemoveTopic(ctx context.Context, group, pattern string) error
+	DeleteGroup(ctx context.Context, group string) error
+
+	// Done means that the event has been handled or discarded.
+	Done(row int64)
+	// SetFailure means that it has been parked or, with nil, replayed.
+	SetFailure(row int64, f *Failure)
+	// Left means that the bus has dropped it unhandled.
+	Left(row int64)
+	// InFlight counts the rows that have been delivered, and are neither done nor left.
+	InFlight() int
+
+	// Stop is called at the end of Shutdown.
+	Stop(ctx context.Context) error
+}
+
+// Link is an outbox's side of a bus. B is *bus.Bus, which cannot be named here.
+type Link[B any] interface {
+	// Recorder returns a bus that encodes as this one does, and has the same
+	// middleware, but gives its events to [Outbox.Record].
+	Recorder() B
+	Bus
+}
+
+// Bus is what a relay passes events to.
+type Bus interface {
+	// Durable reports whether queued events outlive the process.
+	Durable() bool
+	// Draining reports whether Shutdown has begun.
+	Draining() bool
+	// Subscribed returns, for each named group, the sorted patterns of its members
+	// on this bus that are not paused, and whether there is a private one.
+	Subscribed() (patterns map[string][]string, private bool)
+	// Ready counts the events that wait in a group's queue.
+	Ready(ctx context.Context, group string) (int, error)
+
+	// Publish gives e to all groups of a durable bus.
+	Publish(ctx context.Context, e Event) error
+	// Announce gives events to the private subscriptions, if there is room.
+	Announce(events []Event)
+	// Deliver gives e to one group, as parked if f is not nil. A bus that is not
+	// durable reports what becomes of the row.
+	Deliver(ctx context.Context, group string, row int64, e Event, f *Failure) error
+}
+
+// Attacher gives a bus its outbox.
+type Attacher[B any] func(context.Context, B, Outbox) (Link[B], error)
+
+var attacher any
+
+// Register is called by package bus, as it is initialised.
+func Register[B any](attach Attacher[B]) { attacher = attach }
+
+// Attach gives a bus its outbox, and declares the groups that it has already.
+func Attach[B any](ctx context.Context, b B, o Outbox) (Link[B], error) {
+	return attacher.(Attacher[B])(ctx, b, o)
+}

@@ -1,0 +1,162 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/relay"
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/match"
+)
+
+// This file is how an outbox passes events to the bus. What the bus tells the
+// outbox in return is in relay_reports.go.
+
+func init() { relay.Register(attachOutbox) }
+
+// outboxLink implements [relay.Link].
+type outboxLink struct {
+	bus    *Bus
+	outbox relay.Outbox
+}
+
+func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus], error) {
+	l := &outboxLink{b, o}
+	return l, b.change(ctx, func() error {
+		if b.outbox.Load() != nil {
+			return invalid("the bus has an outbox already")
+		}
+		if !b.transport.Durable() {
+			queues, err := b.transport.List(ctx, transport.Group)
+			for _, q := range queues {
+				err = errors.Join(err, o.DeclareGroup(ctx, strings.TrimPrefix(q.Name, groupPrefix), q.Patterns))
+			}
+			if err != nil {
+				return err
+			}
+		}
+		b.outbox.Store(l)
+		return nil
+	})
+}
+
+func (l *outboxLink) Recorder() *Bus {
+	r := &Bus{options: l.bus.options, transport: recorder{outbox: l.outbox}, idPrefix: l.bus.newID() + "-"}
+	r.monitor.armed.Store(true) // it has no groups to look at
+	return r
+}
+
+// recorder is the transport of a bus that does nothing but publish.
+type recorder struct {
+	Transport
+	outbox relay.Outbox
+}
+
+func (r recorder) Publish(ctx context.Context, key string, m transport.Message) error {
+	e := relay.Event{Key: key, ID: m.ID, ContentType: m.ContentType, Headers: map[string]string{}, Body: m.Body, Time: m.Time}
+	for name, value := range m.Headers {
+		if text, ok := value.(string); ok {
+			e.Headers[name] = text
+		}
+	}
+	return r.outbox.Record(ctx, e)
+}
+
+func (l *outboxLink) Durable() bool  { return l.bus.transport.Durable() }
+func (l *outboxLink) Draining() bool { return l.bus.draining.Load() }
+
+func (l *outboxLink) Subscribed() (patterns map[string][]string, private bool) {
+	patterns = map[string][]string{}
+	for _, g := range l.bus.currentGroups() {
+		private = private || g.kind == transport.Private
+		if g.kind != transport.Group {
+			continue
+		}
+		if wanted := g.wantedPatterns(); len(wanted) > 0 {
+			patterns[g.name] = wanted
+		}
+	}
+	return patterns, private
+}
+
+func (g *group) wantedPatterns() (patterns []string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for s := range g.members {
+		if !s.paused || g.kind == transport.Private {
+			for _, h := range s.handlers {
+				patterns = append(patterns, h.pattern)
+			}
+		}
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
+}
+
+func (l *outboxLink) Ready(ctx context.Context, group string) (int, error) {
+	state, err := l.bus.transport.Inspect(ctx, groupQueue(group))
+	return state.Ready, err
+}
+
+func relayedMessage(e relay.Event) transport.Message {
+	m := transport.Message{ID: e.ID, ContentType: e.ContentType, Headers: warren.Table{}, Body: e.Body, Time: e.Time}
+	for name, value := range e.Headers {
+		m.Headers[name] = value
+	}
+	return m
+}
+
+func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
+	b := l.bus
+	b.monitor.arm(b)
+	if err := b.transport.Publish(ctx, e.Key, relayedMessage(e)); errors.Is(err, warren.ErrUnroutable) {
+		b.unrouted.Add(1)
+	} else if err != nil {
+		return err
+	}
+	b.published.Add(1)
+	return nil
+}
+
+func (l *outboxLink) Announce(events []relay.Event) {
+	b := l.bus
+	b.published.Add(uint64(len(events)))
+	for _, g := range b.currentGroups() {
+		if g.kind != transport.Private {
+			continue
+		}
+		patterns := g.wantedPatterns()
+		for _, e := range events {
+			if slices.ContainsFunc(patterns, func(pattern string) bool { return match.Topic(pattern, e.Key) }) {
+				m := relayedMessage(e)
+				m.Headers[keyHeader], m.Origin = e.Key, transport.Replacement // one that falls behind is ended, which bounds this
+				if err := b.transport.Send(b.alive, groupQueue(g.name), m); err != nil && !errors.Is(err, warren.ErrUnroutable) {
+					g.warn(&g.troubles, "bus: cannot pass an event from the outbox to a private subscription", "key", e.Key, "error", err)
+				}
+			}
+		}
+	}
+}
+
+func (l *outboxLink) Deliver(ctx context.Context, group string, row int64, e relay.Event, f *relay.Failure) error {
+	m, queue := relayedMessage(e), groupQueue(group)
+	m.Headers[keyHeader] = e.Key
+	if !l.Durable() {
+		m.Headers[rowHeader] = l.bus.idPrefix + strconv.FormatInt(row, 10)
+	}
+	if f != nil {
+		m.Headers[triedHeader], m.Headers[errorHeader], m.Headers[deathHeader] = int64(f.Attempts), f.Error, rejectedFrom(queue, f.Time)
+		m.Time, queue = f.Time, parkedQueue(group)
+	}
+	return l.bus.transport.Send(ctx, queue, m)
+}
+
+// rejectedFrom returns the "x-death" header of a parked event.
+func rejectedFrom(queue string, at time.Time) []any {
+	return []any{warren.Table{"queue": queue, "reason": "rejected", "count": int64(1), "time": at, "exchange": "", "routing-keys": []any{queue}}}
+}
