@@ -115,7 +115,7 @@ func (ch *Channel) postLocked(n Notice) {
 
 func (ch *Channel) signalLocked() {
 	wake(&ch.arrival)
-	if !ch.listed.Load() {
+	if ch.connection.notify != nil && !ch.listed.Load() {
 		ch.connection.list(ch)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/property"
 )
 
@@ -45,27 +46,25 @@ func (ch *Channel) Publish(ctx context.Context, exchange, key string, m Message)
 	if err := p.compose(x, key, &m); err != nil {
 		return 0, err
 	}
-	return ch.publish(ctx, x, p, m.Optional)
+	return ch.publish(ctx, x, p, &private.Encoded{Optional: m.Optional})
 }
 
-// PublishEncoded is Publish for a front end, which has the properties as they
-// stand in AMQP's content header and need not decode them. They are checked,
-// and reach consumers as they are.
-func (ch *Channel) PublishEncoded(ctx context.Context, exchange, key string, properties, body []byte, optional bool) (sequence uint64, err error) {
-	x, err := ch.target(exchange)
+func publishEncoded(ctx context.Context, ch *Channel, m *private.Encoded) (sequence uint64, err error) {
+	x, err := ch.target(m.Exchange)
 	if err != nil {
 		return 0, err
 	}
+	properties := m.Properties
 	if string(properties) == "\x00\x00" {
 		properties = nil
 	}
 	p := new(publication)
 	defer p.free()
 	p.overAMQP = true
-	if err := x.composeEncoded(&p.Contents, key, properties, body); err != nil {
+	if err := x.composeEncoded(&p.Contents, m.Key, properties, m.Body); err != nil {
 		return 0, err
 	}
-	return ch.publish(ctx, x, p, optional)
+	return ch.publish(ctx, x, p, m)
 }
 
 // target finds an exchange that the channel may publish to.
@@ -83,7 +82,8 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 	return x, x.checkTarget(nil)
 }
 
-func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, optional bool) (sequence uint64, err error) {
+// publish has the message in p, and takes from m only how to treat it.
+func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, m *private.Encoded) (sequence uint64, err error) {
 	if p.Properties != "" {
 		if err := cmp.Or(ch.addressReplies(&p.Contents), ch.connection.checkUserID(p.Properties)); err != nil {
 			return 0, err
@@ -92,18 +92,24 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, opt
 	if err := p.findRoute(x); err != nil {
 		return 0, err
 	}
+	if m.Buffer != nil {
+		p.packed = p.PackAround(m.Buffer)
+	}
 	b, mode := ch.vhost.broker, ch.mode.Load()
-	if !b.memory.Fits(p.costOnChannel(mode)) {
-		reserved, err := ch.reserve(ctx, p, mode)
+	if cost := p.costOnChannel(mode); !b.memory.Fits(cost) && cost > m.Reserved {
+		reserved, err := ch.reserve(ctx, p, mode, m.Reserved)
 		if err != nil {
 			return 0, err
 		}
 		defer b.memory.Give(reserved)
 	}
 	if mode == transactionMode {
-		return 0, ch.postpone(p, optional)
+		return 0, ch.postpone(p, m.Optional)
 	}
-	o := p.send(ch.vhost, optional, mode == confirmMode)
+	if m.Sending != nil {
+		m.Sending()
+	}
+	o := p.send(ch.vhost, m.Optional, mode == confirmMode)
 	if o.err != nil {
 		o.err = unlessLateReply(&p.Contents, o.err)
 	}
@@ -115,14 +121,14 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, opt
 
 // costOnChannel allows for a transaction or, with no queue, a notice that holds the message.
 func (p *publication) costOnChannel(mode int32) int64 {
-	if mode == transactionMode || p.route.copies() == 0 {
+	if mode == transactionMode && p.embedded || p.route.copies() == 0 {
 		return p.cost() + backlog.Cost(p.Size(), 1, false)
 	}
 	return p.cost()
 }
 
-func (ch *Channel) reserve(ctx context.Context, p *publication, mode int32) (int64, error) {
-	return ch.vhost.broker.reserve(ctx, ch, func() int64 { return p.costOnChannel(mode) }, func() error {
+func (ch *Channel) reserve(ctx context.Context, p *publication, mode int32, already int64) (int64, error) {
+	return ch.vhost.broker.reserve(ctx, ch, func() int64 { return max(p.costOnChannel(mode)-already, 0) }, func() error {
 		x, err := ch.target(p.Exchange)
 		if err != nil {
 			return err

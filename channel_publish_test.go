@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 )
 
 func TestConfirmsCountFromOneAndComeInOrder(t *testing.T) {
@@ -63,7 +65,7 @@ func TestARefusedPublishTakesNoSequenceNumber(t *testing.T) {
 	requireHarmlessRefusal(t, b, 403, warren.ErrAccessRefused, send("internal", text("")))
 	requireHarmlessRefusal(t, b, 406, warren.ErrInvalid, send("", warren.Message{Headers: warren.Table{"CC": "q"}}))
 	requireHarmlessRefusal(t, b, 501, warren.ErrInvalid, func() error {
-		return onlyError(ch.PublishEncoded(t.Context(), "", "q", []byte{0x80, 0, 9}, nil, false))
+		return onlyError(frontend.Broker.Publish(t.Context(), ch, &private.Encoded{Key: "q", Properties: []byte{0x80, 0, 9}}))
 	})
 	sendOn(t, ch, "q", "a")
 	assert.Equal(t, []publishOutcome{{warren.NoticeAccepted, 1}}, pollOutcomes(t, ch))
@@ -72,9 +74,9 @@ func TestARefusedPublishTakesNoSequenceNumber(t *testing.T) {
 func TestEncodedPropertiesPassThroughUnchanged(t *testing.T) {
 	_, ch, q := channelAndQueue(t, nil)
 	for properties, contentType := range map[string]string{"\x00\x00": "", "\x80\x00\x00": "", "\x80\x00\x03a/b": "a/b"} {
-		must(ch.PublishEncoded(t.Context(), "", "q", []byte(properties), nil, false))
+		must(frontend.Broker.Publish(t.Context(), ch, &private.Encoded{Key: "q", Properties: []byte(properties)}))
 		d := get(t, q)
-		assert.Equal(t, properties, d.EncodedProperties())
+		assert.Equal(t, properties, frontend.Broker.EncodedProperties(d))
 		assert.Equal(t, contentType, d.Message().ContentType)
 	}
 }

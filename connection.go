@@ -22,8 +22,6 @@ type ConnectOptions struct {
 	Properties Table
 	// AckTimeout is the default for all that its channels deliver.
 	AckTimeout time.Duration
-	// WaitWithoutLimit makes its publishes ignore the broker's PublishTimeout.
-	WaitWithoutLimit bool
 	// OnBlocked is told when the connection's publishing starts to wait for
 	// memory, with the reason, and when it stops, with "". While the broker is
 	// nearly full, that is after half a second with no wait. It runs with no lock
@@ -47,7 +45,8 @@ type Connection struct {
 	done         chan struct{}
 	blocked      blockedState
 	uncommitted  atomic.Int64 // the memory of its channels' transactions
-	notified     chan struct{}
+	incoming     atomic.Int64 // what is reserved for messages that are still arriving
+	notify       func()       // nil unless a server has attached itself
 
 	mu         sync.Mutex // taken after a channel's
 	channels   map[*Channel]struct{}
@@ -71,7 +70,7 @@ func (b *Broker) Connect(options *ConnectOptions) (*Connection, error) {
 	}
 	c := &Connection{
 		options: o, properties: properties, opened: time.Now(),
-		done: make(chan struct{}), notified: make(chan struct{}, 1),
+		done: make(chan struct{}),
 	}
 	c.options.Credentials, c.options.Properties = nil, nil
 	if err := b.change(func() error { return b.admitLocked(c, o.Credentials) }); err != nil {
@@ -83,7 +82,7 @@ func (b *Broker) Connect(options *ConnectOptions) (*Connection, error) {
 
 func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error) {
 	var a *account
-	if credentials != nil && credentials.Trusted {
+	if credentials != nil && credentials.trusted {
 		a = &account{User: User{Name: credentials.User}, grants: map[string]*grant{cmp.Or(c.options.VirtualHost, DefaultVirtualHost): {}}}
 	} else if credentials != nil {
 		if a, err = b.authenticateLocked(*credentials); err != nil {
@@ -131,13 +130,8 @@ func (c *Connection) Done() <-chan struct{} { return c.done }
 // Err returns nil while the connection is open, and then an [ErrClosed] that says why it is not.
 func (c *Connection) Err() error { return c.gone.err() }
 
-// Notified and [Connection.Pending] let one goroutine serve all of a
-// connection's channels. Notified receives a value when Pending has more to return.
-func (c *Connection) Notified() <-chan struct{} { return c.notified }
-
-// Pending appends to buffer the channels that need a [Channel.Receive]: since
-// the last call they have had a notice, or the broker has closed them.
-func (c *Connection) Pending(buffer []*Channel) []*Channel {
+// takePending appends to buffer the channels that have been listed since the last call.
+func (c *Connection) takePending(buffer []*Channel) []*Channel {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, ch := range c.pending {
@@ -155,10 +149,7 @@ func (c *Connection) list(ch *Channel) {
 	if !ch.listed.Swap(true) {
 		ch.listedAt, c.pending = len(c.pending), append(c.pending, ch)
 	}
-	select {
-	case c.notified <- struct{}{}:
-	default:
-	}
+	c.notify()
 }
 
 // adopt makes c, if it is not nil, the owner of a new exclusive queue.
@@ -209,12 +200,6 @@ func (c *Connection) Close() error {
 func (c *Connection) Kick(reason string) {
 	closeConnections([]*Connection{c}, refusal(codeConnectionForced, ErrClosed, "%s", reason))
 }
-
-// DisconnectAll closes connections together, for a server that is shutting down.
-// Unlike closing them one by one, it loses nothing that a crash would keep: no
-// message passes from one of them to the next or meets its delivery limit, and a
-// durable auto-delete queue stays.
-func (b *Broker) DisconnectAll(connections []*Connection) { closeConnections(connections, errShutdown) }
 
 // closeConnections stops all their channels before any lets go of a message, so
 // that none is handed to a channel which is about to close.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 func TestConnectRefusals(t *testing.T) {
@@ -92,20 +93,22 @@ func TestKickingAConnectionRequeuesWhatAllItsChannelsHeld(t *testing.T) {
 func TestPendingListsEachChannelWithNewsOnce(t *testing.T) {
 	b, _, q := channelAndQueue(t, nil)
 	connection := must(b.Connect(nil))
+	notified := 0
+	frontend.Broker.Attach(connection, func() { notified++ })
 	quiet, busy := must(connection.Channel(nil)), must(connection.Channel(nil))
 	must(busy.Consume("q", nil))
-	assert.Empty(t, connection.Notified())
+	assert.Zero(t, notified)
 
 	publish(t, q, "a", "b")
-	<-connection.Notified()
-	assert.Equal(t, []*warren.Channel{busy}, connection.Pending(nil))
-	assert.Empty(t, connection.Pending(nil))
+	assert.Equal(t, 1, notified)
+	assert.Equal(t, []*warren.Channel{busy}, frontend.Broker.Pending(connection, nil))
+	assert.Empty(t, frontend.Broker.Pending(connection, nil))
 
 	assert.Equal(t, 1, must(busy.Receive(t.Context(), make([]warren.Notice, 1))))
-	assert.Equal(t, []*warren.Channel{busy}, connection.Pending(nil), "one notice is left")
+	assert.Equal(t, []*warren.Channel{busy}, frontend.Broker.Pending(connection, nil), "one notice is left")
 
 	require.NoError(t, quiet.Close())
-	assert.Empty(t, connection.Pending(nil), "whoever closes a channel knows")
+	assert.Empty(t, frontend.Broker.Pending(connection, nil), "whoever closes a channel knows")
 }
 
 func TestAConnectionHearsWhenMemoryBlocksItsPublisher(t *testing.T) {
@@ -115,7 +118,8 @@ func TestAConnectionHearsWhenMemoryBlocksItsPublisher(t *testing.T) {
 		large := strings.Repeat("x", 700)
 		publish(t, q, large)
 		reasons, published := make(chan string, 2), make(chan error)
-		connection := must(b.Connect(&warren.ConnectOptions{WaitWithoutLimit: true, OnBlocked: func(reason string) { reasons <- reason }}))
+		connection := must(b.Connect(&warren.ConnectOptions{OnBlocked: func(reason string) { reasons <- reason }}))
+		frontend.Broker.Attach(connection, func() {})
 		go func() {
 			published <- onlyError(must(connection.Channel(nil)).Publish(t.Context(), "", "q", text(large)))
 		}()

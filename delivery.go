@@ -61,9 +61,8 @@ func (d Delivery) Message() Message {
 	return decodeMessage(property.List(strings.Clone(string(d.properties()))), d.content().Body())
 }
 
-// EncodedProperties returns the properties as they stand in AMQP's content
-// header, for a front end to pass on. It is the reverse of [Channel.PublishEncoded].
-func (d Delivery) EncodedProperties() string {
+// encodedProperties returns the properties as they stand in AMQP's content header.
+func (d Delivery) encodedProperties() string {
 	if properties := d.properties(); properties != "" {
 		return string(properties)
 	}

@@ -10,14 +10,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 func TestBlockHoldsPublishersUntilEveryBlockIsLifted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, _, q := channelAndQueue(t, nil)
 		var reasons []string
-		options := &warren.ConnectOptions{WaitWithoutLimit: true, OnBlocked: func(reason string) { reasons = append(reasons, reason) }}
-		ch := must(must(b.Connect(options)).Channel(nil))
+		options := &warren.ConnectOptions{OnBlocked: func(reason string) { reasons = append(reasons, reason) }}
+		connection := must(b.Connect(options))
+		frontend.Broker.Attach(connection, func() {})
+		ch := must(connection.Channel(nil))
 		require.NoError(t, ch.Confirm())
 		start := time.Now()
 		time.AfterFunc(time.Minute, b.Faults().Block("low on disk"))

@@ -57,9 +57,6 @@ type Message struct {
 	// Delay is how long a delaying exchange holds the message before it routes
 	// it: the "x-delay" header. On any other exchange it is an error.
 	Delay time.Duration
-	// IgnoreMemoryLimit makes a blocking Publish never wait for room. It is for a
-	// message that takes the place of one which is about to be acked.
-	IgnoreMemoryLimit bool
 }
 
 func (m *Message) hasProperties() bool {

@@ -67,8 +67,11 @@ type ObserveOptions struct {
 	// Kinds selects the events. The default is all.
 	Kinds EventKind
 	// Buffer is the most events that wait to be read; further ones are dropped
-	// and counted. The default is 1,024, and [Unlimited] loses none. A waiting
-	// event keeps its message in memory, outside the broker's limit.
+	// and counted. The default is 1,024, and [Unlimited] loses none.
+	//
+	// A waiting event keeps its message in memory, outside the broker's limit. So
+	// unless the buffer is Unlimited, it also drops the events of a message over 4 KiB
+	// if it would then have several such, and more than 32 MiB of them.
 	Buffer int
 }
 
@@ -84,7 +87,9 @@ type Observer struct {
 
 	mu      sync.Mutex
 	events  fifo.Queue[Event]
-	arrival chan struct{} // made by a reader that waits, and closed to wake it
+	large   map[*message.Packed]struct{} // the large messages among the events
+	bytes   int                          // their size
+	arrival chan struct{}                // made by a reader that waits, and closed to wake it
 	closed  bool
 }
 
@@ -195,14 +200,32 @@ func (u *unackedSet) observe(kind EventKind, held backlog.Entry) {
 func (o *Observer) record(e Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.events.Len() == o.capacity {
+	if o.events.Len() == o.capacity || !o.makeRoomLocked(e.Delivery.content()) {
 		o.drop(e.Kind)
 		return
 	}
-	if o.events.Push(e); o.events.Len() == o.capacity {
+	o.events.Push(e)
+	if o.events.Len() == o.capacity {
 		o.full.Store(true)
 	}
 	wake(&o.arrival)
+}
+
+// makeRoomLocked counts a large message, once, and reports false if it does not fit.
+func (o *Observer) makeRoomLocked(p *message.Packed) bool {
+	const largestUncounted, mostBytes = 4 << 10, 32 << 20
+	if p.Size() <= largestUncounted || o.capacity == Unlimited {
+		return true
+	}
+	if _, counted := o.large[p]; counted {
+		return true
+	}
+	if o.bytes > 0 && o.bytes+p.Size() > mostBytes {
+		return false
+	}
+	insert(&o.large, p, struct{}{})
+	o.bytes += p.Size()
+	return true
 }
 
 // wake releases all who wait on a channel that is made only when somebody does.
@@ -225,7 +248,7 @@ func await(waiting *chan struct{}) <-chan struct{} {
 func (o *Observer) Take() []Event {
 	o.mu.Lock()
 	events := o.events
-	o.events = fifo.Queue[Event]{}
+	o.events, o.large, o.bytes = fifo.Queue[Event]{}, nil, 0
 	o.full.Store(false)
 	o.mu.Unlock()
 	return slices.AppendSeq(make([]Event, 0, events.Len()), events.All())

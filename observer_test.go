@@ -124,3 +124,23 @@ func TestWaitEndsWithAnEventTheContextOrTheBroker(t *testing.T) {
 		assert.ErrorIs(t, onlyError(b.Observe(nil)), warren.ErrClosed)
 	})
 }
+
+func TestALimitedObserverKeepsFewLargeMessagesAlive(t *testing.T) {
+	b := newBroker(t)
+	q := must(b.DeclareQueue("q", nil))
+	limited, unlimited := must(b.Observe(nil)), must(b.Observe(&warren.ObserveOptions{Buffer: warren.Unlimited}))
+	pass := func(size int) {
+		require.NoError(t, q.Publish(t.Context(), warren.Message{Body: make([]byte, size)}))
+		require.NoError(t, get(t, q).Ack())
+	}
+	const eventsEach = 3
+	for _, size := range []int{12 << 20, 12 << 20, 12 << 20, 100} {
+		pass(size)
+	}
+	assert.Equal(t, 4*eventsEach, len(unlimited.Take()))
+	assert.Equal(t, 3*eventsEach, len(limited.Take()))
+	assert.EqualValues(t, eventsEach, limited.Dropped())
+
+	pass(12 << 20)
+	assert.Equal(t, eventsEach, len(limited.Take()), "taking makes room")
+}

@@ -123,7 +123,7 @@ func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key s
 			return outcome{err: err}
 		}
 	}
-	if b.memory.Fits(p.cost()) || m.IgnoreMemoryLimit || ctx == private.IgnoreMemoryLimit {
+	if b.memory.Fits(p.cost()) || ctx == private.IgnoreMemoryLimit {
 		return p.send(x.vhost, m.Optional, true)
 	}
 	reserved, err := b.reserve(ctx, nil, p.cost, func() error { return p.routeFrom(x, to) })

@@ -36,9 +36,8 @@ type Credentials struct {
 	User, Password string
 	// Local says that the peer is in this process or on this machine.
 	Local bool
-	// Trusted says that the front end vouches for the name, which need not be a
-	// user's. [Broker.Connect] then checks no password and no permissions.
-	Trusted bool
+
+	trusted bool // a front end vouches for the name
 }
 
 // account is a user with permissions. Broker.mu guards it.

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 // largestAnswer is where a get stops taking messages, in bytes.
@@ -57,7 +58,7 @@ func (c *call) getMessages() (any, error) {
 			break
 		}
 		taken = append(taken, takenMessage{d, left})
-		size += 256 + len(d.EncodedProperties()) + min(len(d.BodyString()), limit)
+		size += 256 + len(frontend.Broker.EncodedProperties(d)) + min(len(d.BodyString()), limit)
 	}
 	// The messages stay unacked while they are written, so they count towards the
 	// broker's memory, and go back to the queue if the client does not take them.

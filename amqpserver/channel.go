@@ -67,7 +67,7 @@ func (c *connection) replyLocked(add func(out *frame.Buffer)) {
 // catchUpLocked sends what earlier methods caused ahead of a reply, so that a
 // client can use any reply to know that it has heard it all.
 func (ch *channel) catchUpLocked() {
-	ch.connection.replyLocked(func(*frame.Buffer) { ch.connection.pumpLocked(ch) })
+	ch.connection.replyLocked(func(*frame.Buffer) { ch.connection.pumpLocked(ch, largestDebt) })
 }
 
 // closeLocked tells the client of a channel error, and gives back what it holds.
@@ -146,7 +146,8 @@ func (ch *channel) carryOut(r request) error {
 	c := ch.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if ch.catchUpLocked(); ch.closing.Load() && r.reply != frame.ChannelCloseOK {
+	ch.catchUpLocked()
+	if ch.closing.Load() && r.reply != frame.ChannelCloseOK {
 		return nil
 	}
 	if r.doLocked != nil {
@@ -156,7 +157,8 @@ func (ch *channel) carryOut(r request) error {
 	}
 	if r.reply != 0 && !r.noWait {
 		c.replyLocked(func(out *frame.Buffer) {
-			if out.Method(ch.number, r.reply); r.fields != nil {
+			out.Method(ch.number, r.reply)
+			if r.fields != nil {
 				r.fields(out)
 			}
 			out.End()

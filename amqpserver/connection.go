@@ -14,6 +14,8 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/rabbit"
 )
 
@@ -28,7 +30,7 @@ const largestFarewell = 16 << 20
 var errHungUp = errors.New("hung up")
 
 // connection has two goroutines. The reader carries out the client's methods,
-// and the writer, which is in writer.go, sends all that there is to send.
+// and the writer, which is in writer.go, sends all that takes waiting to send.
 type connection struct {
 	server  *Server
 	socket  net.Conn
@@ -44,10 +46,14 @@ type connection struct {
 	heartbeat            time.Duration
 
 	// The reader's own.
-	frames     frame.Reader
-	method     frame.Method // the one in hand
-	assembling int          // bytes of messages that are not complete
-	leaving    bool         // the client has sent connection.close
+	frames    frame.Reader
+	method    frame.Method // the one in hand
+	arrivals  arrivals
+	encoded   private.Encoded // here, so that a publish allocates nothing
+	offer     func()          // beginOffer, bound once
+	offering  bool
+	published int  // messages since the last read
+	leaving   bool // the client has sent connection.close
 
 	closing atomic.Bool // close or close-ok has been said, and nothing may follow
 	writer
@@ -55,6 +61,7 @@ type connection struct {
 	mu       sync.Mutex // never held across a wait
 	opened   bool       // the handshake is over
 	out      frame.Buffer
+	retained []warren.Delivery   // the large messages in out, which the memory limit counts
 	channels map[uint16]*channel // changed only by the reader
 	notices  []warren.Notice
 	blocked  bool
@@ -68,6 +75,7 @@ func newConnection(s *Server, socket net.Conn) *connection {
 	end()
 	c.polling, c.notices = polling, make([]warren.Notice, smallestPump)
 	c.frames = frame.Reader{Source: c, MaxPayload: frameMin}
+	c.immediate, c.offer = newImmediateWriter(socket), c.beginOffer
 	c.wake, c.progress = make(chan struct{}, 1), make(chan struct{}, 1)
 	return c
 }
@@ -81,9 +89,10 @@ func (c *connection) serve() {
 		c.refuse(err)
 		return
 	}
-	c.mu.Lock()
-	c.opened = true
-	c.mu.Unlock()
+	if !c.server.unlessClosed(c.markOpened) { // or it would miss the shutdown, and take the others' messages
+		c.session.Close()
+		return
+	}
 
 	writerDone := make(chan error, 1)
 	go func() {
@@ -97,7 +106,23 @@ func (c *connection) serve() {
 	c.cancel() // first, or the writer would take the session's end for the broker's doing
 	c.session.Close()
 	c.abort()
+	c.forgetAllIncoming()
 	c.logLoss(errors.Join(<-writerDone, err))
+	c.discardOutput()
+}
+
+// attach joins the connection to the session that the handshake has opened.
+func (c *connection) attach() {
+	frontend.Broker.Attach(c.session, c.notify)
+	if watched, ok := c.socket.(frontend.WatchedSocket); ok {
+		watched.Opened(c.session)
+	}
+}
+
+func (c *connection) markOpened() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.opened = true
 }
 
 // refuse ends a handshake that has failed.
@@ -151,8 +176,8 @@ func (c *connection) abort() {
 	_ = c.socket.Close() // it may be closed already
 }
 
-// dismiss asks the client to go.
-func (c *connection) dismiss() {
+// shutDown asks the client to go.
+func (c *connection) shutDown() {
 	c.mu.Lock()
 	opened := c.opened
 	c.mu.Unlock()
@@ -185,14 +210,16 @@ func (c *connection) Read(p []byte) (int, error) {
 	if c.session == nil {
 		return c.socket.Read(p)
 	}
-	c.uncork()
-	if c.heartbeat > 0 {
-		if err := c.socket.SetReadDeadline(time.Now().Add(2 * c.heartbeat)); err != nil {
-			return 0, err
-		}
+	if c.closing.Load() {
+		c.forgetAllIncoming()
 	}
-	n, err := c.socket.Read(p)
+	c.corked.Store(false)
+	if c.wanted.Load() {
+		c.flushOrWake()
+	}
+	n, err := c.readInTime(p)
 	c.corked.Store(true)
+	c.published = 0
 	return n, err
 }
 
@@ -228,6 +255,7 @@ func (c *connection) fail(number uint16, err error) error {
 	}
 	ch := c.channels[number]
 	if ch != nil {
+		ch.forgetIncoming()
 		c.mu.Lock()
 		ch.catchUpLocked()
 		c.mu.Unlock()
@@ -279,7 +307,7 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 		defer c.mu.Unlock()
 		for _, ch := range c.channels {
 			if c.out.Len() < largestFarewell {
-				c.pumpLocked(ch)
+				c.pumpLocked(ch, largestFarewell)
 			}
 		}
 		c.closing.Store(true)
@@ -304,7 +332,7 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 	return violation(channelError, "unexpected method in connection state running")
 }
 
-// noteBlocked runs on the reader, before and after it waits for memory.
+// noteBlocked runs on the reader before it waits for memory, and on any goroutine after.
 func (c *connection) noteBlocked(reason string) {
 	c.mu.Lock()
 	c.blocked = reason != ""

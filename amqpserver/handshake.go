@@ -56,7 +56,7 @@ func (c *connection) handshake() error {
 		return err
 	}
 	options := warren.ConnectOptions{
-		Label: c.label, AckTimeout: c.server.options.AckTimeout, WaitWithoutLimit: true, OnBlocked: c.noteBlocked,
+		Label: c.label, AckTimeout: c.server.options.AckTimeout, OnBlocked: c.noteBlocked,
 	}
 	if err := c.logIn(&options); err != nil {
 		return err
@@ -79,6 +79,7 @@ func (c *connection) handshake() error {
 	if c.session, err = c.server.options.Connect(&options); err != nil {
 		return err
 	}
+	c.attach()
 	c.out.Method(0, frame.ConnectionOpenOK).Short("").End()
 	return c.socket.SetDeadline(time.Time{})
 }

@@ -33,10 +33,12 @@ type rig struct {
 	log    logBuffer
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newLimitedRig(t, 0) }
+
+func newLimitedRig(t *testing.T, memoryLimit int) *rig {
 	r := &rig{T: t}
 	var err error
-	r.broker, err = warren.Open(&warren.Options{Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
+	r.broker, err = warren.Open(&warren.Options{MemoryLimit: memoryLimit, Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, r.broker.Close()) })
 	r.queue, err = r.broker.DeclareQueue("q", &warren.QueueOptions{Durable: true})
@@ -127,8 +129,12 @@ func (r *rig) dialThrough(wrap func(net.Conn) net.Conn) *peer {
 	near, far := net.Pipe()
 	server := r.server
 	go func() { _ = server.ServeConn(wrap(far)) }() // the peer sees a refusal as a hang-up
+	return r.peerOn(near)
+}
+
+func (r *rig) peerOn(socket net.Conn) *peer {
 	return &peer{
-		T: r.T, socket: near, frames: frame.Reader{Source: near, MaxPayload: 131072},
+		T: r.T, socket: socket, frames: frame.Reader{Source: socket, MaxPayload: 131072},
 		capabilities: warren.Table{"authentication_failure_close": true, "connection.blocked": true, "consumer_cancel_notify": true},
 		mechanism:    "PLAIN", response: "\x00guest\x00guest", channelMax: 2047, frameMax: 131072, virtualHost: "/",
 	}

@@ -5,26 +5,32 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/rabbit"
 )
 
 // The room for notices grows from the first to the second as traffic needs.
 const smallestPump, largestPump = 4, 256
 
-// pumpLocked moves a batch of notices from a channel's outbox to the buffer. It
-// goes on through a run of confirms and returns, which the client's debt bounds.
-func (c *connection) pumpLocked(ch *channel) {
+// pumpLocked moves notices from a channel's outbox to the buffer, until that has
+// so many bytes or a batch of deliveries. It goes on through a run of confirms and
+// returns, which the client's debt bounds.
+func (c *connection) pumpLocked(ch *channel, bytes int) {
 	for !c.closing.Load() && !ch.closing.Load() {
 		count, err := ch.Receive(c.polling, c.notices)
-		if refusal := asRefusal(err); refusal != nil && c.session.Err() == nil {
-			ch.closeLocked(refusal, 0)
-		}
-		ch.announceLocked(c.notices[:count])
-		enough := count < len(c.notices) || count == largestPump && c.notices[count-1].Kind == warren.NoticeDelivered
-		if clear(c.notices[:count]); enough {
+		if count == 0 {
+			if refusal := asRefusal(err); refusal != nil && c.session.Err() == nil {
+				ch.closeLocked(refusal, 0)
+			}
 			return
 		}
-		if count < largestPump {
+		ch.announceLocked(c.notices[:count])
+		enough := c.notices[count-1].Kind == warren.NoticeDelivered && (count == largestPump || c.out.Len() >= bytes)
+		clear(c.notices[:count])
+		if enough {
+			return
+		}
+		if count == len(c.notices) && count < largestPump {
 			c.notices = make([]warren.Notice, 4*count)
 		}
 	}
@@ -56,8 +62,15 @@ func (ch *channel) announceLocked(notices []warren.Notice) {
 	}
 }
 
+// contentLocked adds a message to the buffer. One that is auto-acked or returned has
+// left the broker's count, so a large one is counted again until it is written.
 func (ch *channel) contentLocked(d warren.Delivery) {
-	ch.connection.out.Content(ch.number, d.EncodedProperties(), d.BodyString(), ch.connection.frameMax)
+	c, properties, body := ch.connection, frontend.Broker.EncodedProperties(d), d.BodyString()
+	if len(properties)+len(body) >= frame.SmallestUncopied {
+		frontend.Broker.Retain(c.session, d)
+		c.retained = append(c.retained, d)
+	}
+	c.out.Content(ch.number, properties, body, c.frameMax)
 }
 
 // acceptLocked acks a run of publishes, with one frame only if it is long. For

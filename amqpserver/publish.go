@@ -2,14 +2,14 @@ package amqpserver
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 )
 
-// largestAssembly bounds the incomplete messages on all a connection's channels
-// together, unless one message may be larger.
-const largestAssembly = 256 << 20
+// largestKeptProperties bounds what a channel holds without counting it.
+const largestKeptProperties = 1 << 10
 
 type stage uint8
 
@@ -25,13 +25,9 @@ type incoming struct {
 	exchange, key string // kept for the next message, which often has the same
 	mandatory     bool
 	size          int
-	// buffer holds the properties and, if it takes several frames, the body. It
-	// grows with what has arrived, never with what the header claims.
-	buffer    *[]byte
-	bodyStart int
+	properties    []byte // its room is kept too, if it is small
+	assembly
 }
-
-var assemblyBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (ch *channel) beginPublish(a *frame.Arguments) error {
 	a.Uint16() // reserved
@@ -87,42 +83,38 @@ func (ch *channel) receiveHeader(a *frame.Arguments) error {
 		return ch.publish(properties, nil)
 	}
 	in := &ch.incoming
-	in.stage, in.size, in.bodyStart = awaitingBody, int(size), len(properties)
-	in.buffer = assemblyBuffers.Get().(*[]byte)
-	return ch.assemble(properties)
+	in.stage, in.size = awaitingBody, int(size)
+	if len(properties) > largestKeptProperties {
+		if err := ch.reserve(int64(len(properties))); err != nil {
+			return err
+		}
+	}
+	in.properties = append(in.properties[:0], properties...)
+	return nil
 }
 
 func (ch *channel) receiveBody(part []byte) error {
 	in := &ch.incoming
-	switch received := len(*in.buffer) - in.bodyStart; {
+	switch received := len(in.body()); {
 	case received+len(part) > in.size:
 		return violation(frameError, "the body is longer than the %d bytes that its header announced", in.size)
 	case received == 0 && len(part) == in.size:
-		return ch.publish(*in.buffer, part)
+		return ch.publish(in.properties, part)
+	case len(part) == 0:
+		return nil
 	}
-	if err := ch.assemble(part); err != nil || len(*in.buffer) < in.bodyStart+in.size {
+	if err := ch.assemble(part); err != nil || len(in.body()) < in.size {
 		return err
 	}
-	return ch.publish((*in.buffer)[:in.bodyStart], (*in.buffer)[in.bodyStart:])
-}
-
-func (ch *channel) assemble(part []byte) error {
-	c := ch.connection
-	if limit := max(largestAssembly, c.server.maxBodySize+frameMax); c.assembling+len(part) > limit {
-		return violation(resourceError, "incomplete messages on this connection are over the limit of %d bytes", limit)
-	}
-	c.assembling += len(part)
-	*ch.incoming.buffer = append(*ch.incoming.buffer, part...)
-	return nil
+	return ch.publish(in.properties, in.body())
 }
 
 func (ch *channel) forgetIncoming() {
 	in := &ch.incoming
-	if in.stage = awaitingMethod; in.buffer != nil {
-		ch.connection.assembling -= len(*in.buffer)
-		*in.buffer = (*in.buffer)[:0]
-		assemblyBuffers.Put(in.buffer)
-		in.buffer = nil
+	in.stage = awaitingMethod
+	if in.reserved > 0 {
+		ch.endAssembly()
+		in.properties = nil
 	}
 }
 
@@ -132,12 +124,28 @@ func (ch *channel) publish(properties, body []byte) error {
 	// counts for less.
 	const answerSize, discount = 32, 16
 	c, in, size := ch.connection, &ch.incoming, len(properties)+len(body)
+	m := &c.encoded
+	*m = private.Encoded{
+		Exchange: in.exchange, Key: in.key, Properties: properties, Body: body, Optional: !in.mandatory,
+		Buffer: in.buffer, Reserved: in.reserved,
+	}
+	c.published++
+	if c.published == 1 && c.frames.Buffered() == 0 && size < frame.SmallestUncopied {
+		m.Sending = c.offer
+	}
 	if !in.mandatory {
 		size /= discount
 	}
 	c.owe(answerSize + size)
-	_, err := ch.PublishEncoded(c.ctx, in.exchange, in.key, properties, body, !in.mandatory)
+	_, err := frontend.Broker.Publish(c.ctx, ch.Channel, m)
+	*m = private.Encoded{}
+	c.endOffer()
 	ch.forgetIncoming()
+	return c.unlessLost(err)
+}
+
+// unlessLost replaces the error of a wait that the loss of the connection has cut short.
+func (c *connection) unlessLost(err error) error {
 	if err != nil && c.ctx.Err() != nil {
 		return errHungUp
 	}

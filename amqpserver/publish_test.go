@@ -106,7 +106,7 @@ func TestABodyTakesNoMemoryUntilItArrives(t *testing.T) {
 
 func TestIncompleteMessagesAreLimitedTogether(t *testing.T) {
 	bubble(t, func(r *rig) {
-		const channels, frameSize = 2046, 128 << 10
+		const channels = 2046
 		p, part := r.holding(), []byte(bodyFrame(0, strings.Repeat("x", frameSize)))
 		sendPart := func(channel uint16) {
 			part[1], part[2] = byte(channel>>8), byte(channel)
@@ -117,6 +117,7 @@ func TestIncompleteMessagesAreLimitedTogether(t *testing.T) {
 			p.beginLargest(2 + channel)
 			sendPart(2 + channel)
 		}
+		sendPart(2)
 		sendPart(2)
 		p.call(inspectQueue, frame.QueueDeclareOK)
 		sendPart(2)

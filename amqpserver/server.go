@@ -19,9 +19,11 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 // ErrServerClosed is what Serve and ServeConn return after Shutdown or Close.
@@ -56,6 +58,9 @@ type Server struct {
 	broker      *warren.Broker
 	options     Options
 	maxBodySize int
+
+	// taker is nil, or noTaker, or the connection that has taken a reader's offer.
+	taker atomic.Pointer[connection]
 
 	mu          sync.Mutex
 	closed      bool
@@ -99,7 +104,7 @@ func (s *Server) Serve(l net.Listener) error {
 		var passing interface{ Temporary() bool }
 		switch {
 		case err == nil:
-			if c := s.enrol(socket); c != nil {
+			if c := s.add(socket); c != nil {
 				go s.run(c)
 			}
 		case !s.unlessClosed(func() {}):
@@ -119,7 +124,7 @@ func (s *Server) Serve(l net.Listener) error {
 // The peer counts as local, as "guest" must, if its address is a loopback one or
 // its network is "unix" or "pipe".
 func (s *Server) ServeConn(socket net.Conn) error {
-	c := s.enrol(socket)
+	c := s.add(socket)
 	if c == nil {
 		return ErrServerClosed
 	}
@@ -136,7 +141,7 @@ func (s *Server) unlessClosed(f func()) bool {
 	return !s.closed
 }
 
-func (s *Server) enrol(socket net.Conn) *connection {
+func (s *Server) add(socket net.Conn) *connection {
 	c := newConnection(s, socket)
 	if !s.unlessClosed(func() { s.connections[c] = struct{}{} }) {
 		c.abort()
@@ -149,7 +154,8 @@ func (s *Server) run(c *connection) {
 	c.serve()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.connections, c); s.closed && len(s.connections) == 0 {
+	delete(s.connections, c)
+	if s.closed && len(s.connections) == 0 {
 		close(s.drained)
 	}
 }
@@ -158,7 +164,7 @@ func (s *Server) run(c *connection) {
 // down, and waits for them to go. If ctx ends first it returns that error, and
 // [Server.Close] cuts off the rest. Unacked messages are requeued either way.
 func (s *Server) Shutdown(ctx context.Context) error {
-	err := s.stop((*connection).dismiss)
+	err := s.stop((*connection).shutDown)
 	select {
 	case <-s.drained:
 		return err
@@ -194,7 +200,7 @@ func (s *Server) stop(end func(*connection)) (err error) {
 		}
 		c.mu.Unlock()
 	}
-	s.broker.DisconnectAll(sessions)
+	frontend.Broker.DisconnectAll(sessions)
 	for _, c := range connections {
 		end(c)
 	}

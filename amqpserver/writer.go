@@ -2,11 +2,13 @@ package amqpserver
 
 import (
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/frontend"
 )
 
 const (
@@ -33,6 +35,14 @@ type writer struct {
 	// debt is roughly the bytes that the client has asked for and not yet read.
 	debt atomic.Int64
 
+	immediate *immediateWriter // or nil
+	// flushing guards the rest. The writer holds it while it waits for the client, so
+	// all others only try to take it.
+	flushing        sync.Mutex
+	batch           frame.Buffer
+	written         int               // bytes of batch
+	inBatch         []warren.Delivery // that are retained
+	lastWrite       time.Time
 	pieces, portion net.Buffers
 	pending         []*warren.Channel // that have notices, from next on
 	next            int
@@ -45,9 +55,10 @@ func signal(c chan struct{}) {
 	}
 }
 
-// uncork is for the reader, before it waits for the client or the broker.
+// uncork is for the reader, before it waits for the broker.
 func (w *writer) uncork() {
-	if w.corked.Store(false); w.wanted.Load() {
+	w.corked.Store(false)
+	if w.wanted.Load() {
 		signal(w.wake)
 	}
 }
@@ -69,12 +80,11 @@ func (c *connection) awaitWriter() error {
 }
 
 func (c *connection) writeAll() error {
-	var batch frame.Buffer
 	var hangUp *time.Timer
 	beat := time.NewTimer(0)
 	defer beat.Stop()
-	for probing := false; ; {
-		wrote, blocked, err := c.flush(&batch)
+	for interval, rung := time.Duration(-1), false; ; {
+		blocked, idle, err := c.flush()
 		if err != nil {
 			return err
 		}
@@ -82,65 +92,97 @@ func (c *connection) writeAll() error {
 			hangUp = time.AfterFunc(closeTimeout, c.abort)
 			defer hangUp.Stop()
 		}
-		if wrote || blocked != probing {
-			switch probing = blocked; {
-			case probing:
-				beat.Reset(probeInterval)
-			case c.heartbeat > 0:
-				beat.Reset(c.heartbeat / 2)
-			default:
-				beat.Stop()
-			}
+		wanted := c.heartbeat / 2
+		if blocked {
+			wanted = probeInterval
 		}
-		if !c.awaitWork(beat.C) {
+		switch {
+		case wanted == 0:
+			beat.Stop()
+		case !rung && wanted == interval:
+		case idle < wanted:
+			beat.Reset(wanted - idle)
+		default:
+			c.addHeartbeat()
+			beat.Reset(wanted)
+		}
+		interval, rung = wanted, c.awaitWork(beat.C)
+		if c.ctx.Err() != nil {
 			return nil
 		}
 	}
 }
 
-// awaitWork returns when it is time to flush, or false if the connection is lost.
-func (c *connection) awaitWork(beat <-chan time.Time) bool {
+func (c *connection) addHeartbeat() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out.Begin(frame.TypeHeartbeat, 0).End()
+	signal(c.wake)
+}
+
+// awaitWork returns when it is time to flush, or the connection is lost. It
+// reports whether the timer has rung.
+func (c *connection) awaitWork(beat <-chan time.Time) (rung bool) {
 	sessionDone := c.session.Done()
 	if c.closing.Load() {
 		sessionDone = nil
 	}
-	for {
-		select {
-		case <-c.wake:
-		case <-c.session.Notified():
-			if c.wanted.Store(true); c.corked.Load() {
-				continue
-			}
-		case <-beat:
-			c.mu.Lock()
-			c.out.Begin(frame.TypeHeartbeat, 0).End()
-			c.mu.Unlock()
-		case <-sessionDone:
-			if c.ctx.Err() == nil {
-				c.close(c.session.Err(), 0)
-			}
-		case <-c.ctx.Done():
+	select {
+	case <-c.wake:
+	case <-beat:
+		return true
+	case <-sessionDone:
+		if c.ctx.Err() == nil {
+			c.close(c.session.Err(), 0)
 		}
-		return c.ctx.Err() == nil
+	case <-c.ctx.Done():
+	}
+	return false
+}
+
+// flush writes until there is nothing left to say. It returns the time since the
+// last write.
+func (c *connection) flush() (blocked bool, idle time.Duration, err error) {
+	c.flushing.Lock()
+	defer c.flushing.Unlock()
+	for {
+		debt := c.debt.Load()
+		if c.batch.Len() == 0 { // or else flushOrWake has left some
+			blocked = c.gather()
+		}
+		size := int64(c.batch.Len())
+		if size == 0 {
+			c.repay(debt)
+			return blocked, time.Since(c.lastWrite), nil
+		}
+		if err := c.write(&c.batch); err != nil {
+			return blocked, 0, err
+		}
+		c.finishBatch()
+		c.repay(min(size, debt))
 	}
 }
 
-// flush writes until there is nothing left to say.
-func (c *connection) flush(batch *frame.Buffer) (wrote, blocked bool, err error) {
-	for {
-		c.wanted.Store(false)
-		debt := c.debt.Load()
-		if blocked = c.gather(batch); batch.Len() == 0 {
-			c.repay(debt)
-			return wrote, blocked, nil
-		}
-		size := int64(batch.Len())
-		if err := c.write(batch); err != nil {
-			return true, blocked, err
-		}
-		wrote = true
-		c.repay(min(size, debt))
+func (c *connection) finishBatch() {
+	c.batch.Reset()
+	c.written, c.lastWrite = 0, time.Now()
+	for _, d := range c.inBatch {
+		frontend.Broker.Release(c.session, d)
 	}
+	clear(c.inBatch)
+	c.inBatch = c.inBatch[:0]
+}
+
+// discardOutput lets go of what a lost connection has not written.
+func (c *connection) discardOutput() {
+	c.flushing.Lock()
+	defer c.flushing.Unlock()
+	c.mu.Lock()
+	c.closing.Store(true) // so that nothing more is gathered
+	c.inBatch, c.retained = append(c.inBatch, c.retained...), nil
+	c.out = frame.Buffer{}
+	c.mu.Unlock()
+	c.finishBatch()
 }
 
 func (w *writer) repay(bytes int64) {
@@ -150,23 +192,26 @@ func (w *writer) repay(bytes int64) {
 	}
 }
 
-// gather fills the buffer from the channels, in turn, and swaps it for batch.
-func (c *connection) gather(batch *frame.Buffer) (blocked bool) {
+// gather fills the buffer from the channels, in turn, and swaps it for the batch.
+func (c *connection) gather() (blocked bool) {
+	c.wanted.Store(false)
 	c.mu.Lock()
 	for c.out.Len() < fullBuffer {
 		if c.next == len(c.pending) {
 			clear(c.pending)
-			if c.pending, c.next = c.session.Pending(c.pending[:0]), 0; len(c.pending) == 0 {
+			c.pending, c.next = frontend.Broker.Pending(c.session, c.pending[:0]), 0
+			if len(c.pending) == 0 {
 				break
 			}
 		}
 		from := c.pending[c.next]
 		c.next++
 		if ch := c.channels[uint16(from.Number())]; ch != nil && ch.Channel == from {
-			c.pumpLocked(ch)
+			c.pumpLocked(ch, fullBuffer)
 		}
 	}
-	c.out, *batch = *batch, c.out
+	c.out, c.batch = c.batch, c.out
+	c.retained, c.inBatch = c.inBatch, c.retained
 	blocked = c.blocked
 	c.mu.Unlock()
 	return blocked
@@ -178,6 +223,7 @@ func (c *connection) write(b *frame.Buffer) error {
 	defer b.Reset()
 	defer clear(all)
 	c.pieces = all
+	all[0] = all[0][c.written:]
 	for len(all) > 0 && b.Len() > 0 {
 		count := 0
 		for size := 0; count < len(all) && size < fullBuffer; count++ {

@@ -133,7 +133,8 @@ func (p *player) note(from place, m method) {
 	}
 	switch m.id {
 	case frame.ChannelClose, frame.ConnectionClose:
-		m.fields[1] = unwrapped(m.fields[1].(string))
+		// A known difference: which word it is depends on the atoms that the Erlang node has seen.
+		m.fields[1] = strings.Replace(unwrapped(m.fields[1].(string)), "invalid exchange type", "unknown exchange type", 1)
 	case frame.BasicConsumeOK, frame.BasicCancelOK, frame.BasicCancel:
 		stream = m.fields[0].(string)
 	case frame.BasicDeliver:

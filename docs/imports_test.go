@@ -17,7 +17,7 @@ const module = "github.com/warren/warren"
 var layers = [][]string{
 	{"internal/"},
 	{"."},
-	{"internal/record"},
+	{"internal/record", "internal/frontend"},
 	{"bus/internal/"},
 	{"amqpserver", "definitions", "boltstore", "bus"},
 	{"warrentest", "admin", "bus/"},

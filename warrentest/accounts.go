@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 const guest = "guest"
@@ -63,7 +64,7 @@ func (s *Server) connect(o *warren.ConnectOptions) (*warren.Connection, error) {
 		if _, err := s.Broker.DeclareVirtualHost(o.VirtualHost, nil); err != nil {
 			return nil, err
 		}
-		o.Credentials.Trusted = true
+		frontend.Broker.Trust(o.Credentials)
 	}
 	return s.Broker.Connect(o)
 }

@@ -26,7 +26,7 @@ type Connection struct {
 func (s *Server) Connections() (all []Connection) {
 	s.awaitClients()
 	for _, p := range s.currentPeers() {
-		name, _ := s.info(p).Properties["connection_name"].(string)
+		name, _ := p.info().Properties["connection_name"].(string)
 		all = append(all, Connection{name, p.RemoteAddr(), s, p})
 	}
 	return all

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/frontend"
 )
 
 const (
@@ -74,7 +75,9 @@ func (h *history) noteLocked(e *warren.Event) {
 }
 
 func (h *history) rememberLocked(d warren.Delivery) {
-	size := func(d warren.Delivery) int { return 64 + len(d.BodyString()) + len(d.EncodedProperties()) }
+	size := func(d warren.Delivery) int {
+		return 64 + len(d.BodyString()) + len(frontend.Broker.EncodedProperties(d))
+	}
 	h.published.Push(d)
 	for h.bytes += size(d); h.bytes > largestHistory; {
 		oldest := h.published.Pop()

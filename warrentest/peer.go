@@ -3,17 +3,19 @@ package warrentest
 import (
 	"net"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 // peer is the server's end of a client's connection.
 type peer struct {
 	peerConn
-	done chan struct{} // closed once its messages are requeued
+	done    chan struct{} // closed once its messages are requeued
+	session atomic.Pointer[warren.Connection]
 }
 
 type peerConn interface {
@@ -28,11 +30,11 @@ func (s *Server) serve(c peerConn) (*peer, error) {
 	if s.closed.Load() || len(s.refusals) > 0 {
 		return nil, syscall.ECONNREFUSED
 	}
-	p := &peer{c, make(chan struct{})}
+	p := &peer{peerConn: c, done: make(chan struct{})}
 	s.peers = append(s.peers, p)
 	s.workers.Go(func() {
 		defer close(p.done)
-		_ = s.server.ServeConn(c) // if the server has just closed, so has c
+		_ = s.server.ServeConn(p) // if the server has just closed, so has c
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.peers = slices.DeleteFunc(s.peers, func(other *peer) bool { return other == p })
@@ -55,7 +57,7 @@ func (s *Server) awaitClients() {
 	}
 	giveUp := time.Now().Add(s.timeout())
 	for _, p := range s.currentPeers() {
-		for !p.gone() && !p.Idle() && !s.blocked(p) && time.Now().Before(giveUp) {
+		for !p.gone() && !p.Idle() && !p.info().Blocked && time.Now().Before(giveUp) {
 			time.Sleep(50 * time.Microsecond)
 		}
 	}
@@ -71,16 +73,17 @@ func (p *peer) gone() bool {
 }
 
 // info returns what the broker knows of p, which is nothing during the handshake.
-func (s *Server) info(p *peer) (info warren.ConnectionInfo) {
-	for _, c := range s.Broker.Connections() {
-		if info := c.Info(); strings.HasPrefix(info.Label, p.RemoteAddr().String()+" ") {
-			return info
-		}
+func (p *peer) info() warren.ConnectionInfo {
+	if c := p.session.Load(); c != nil {
+		return c.Info()
 	}
-	return info
+	return warren.ConnectionInfo{}
 }
 
-func (s *Server) blocked(p *peer) bool { return s.info(p).Blocked }
+// Opened implements [frontend.WatchedSocket].
+func (p *peer) Opened(c *warren.Connection) { p.session.Store(c) }
+
+var _ frontend.WatchedSocket = (*peer)(nil)
 
 func drop(peers ...*peer) {
 	for _, p := range peers {

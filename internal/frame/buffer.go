@@ -6,42 +6,43 @@ import (
 )
 
 const (
-	// smallestLoan is the size from which a body is worth sending from where it is.
-	smallestLoan = 4 << 10
-	largestKept  = 4 << 20
+	// SmallestUncopied is the size from which a body is worth sending from where it is.
+	SmallestUncopied = 4 << 10
+	largestKept      = 1 << 20
 )
 
 // Buffer collects frames to be written. It is empty when zero.
 type Buffer struct {
-	own     []byte
-	loans   []loan
-	lent    int // bytes in loans
-	payload int // where that of the open frame starts in own
+	own        []byte
+	references []reference
+	referenced int // bytes in references
+	payload    int // where that of the open frame starts in own
 }
 
-// loan is a piece of a body that goes out before own[at].
-type loan struct {
+// reference is a piece of a body that goes out, uncopied, before own[at].
+type reference struct {
 	at    int
 	bytes string
 }
 
 // Len returns the number of bytes to be written.
-func (b *Buffer) Len() int { return len(b.own) + b.lent }
+func (b *Buffer) Len() int { return len(b.own) + b.referenced }
 
 // Reset empties the buffer, and keeps its room unless a burst has made that large.
 func (b *Buffer) Reset() {
-	if clear(b.loans); cap(b.own) > largestKept {
-		b.own, b.loans = nil, nil
+	clear(b.references)
+	if cap(b.own) > largestKept {
+		b.own, b.references = nil, nil
 	}
-	*b = Buffer{own: b.own[:0], loans: b.loans[:0]}
+	*b = Buffer{own: b.own[:0], references: b.references[:0]}
 }
 
 // AppendPieces appends what is to be written. The pieces must not be modified.
 func (b *Buffer) AppendPieces(pieces [][]byte) [][]byte {
 	from := 0
-	for _, l := range b.loans {
-		pieces = append(pieces, b.own[from:l.at], unsafe.Slice(unsafe.StringData(l.bytes), len(l.bytes)))
-		from = l.at
+	for _, r := range b.references {
+		pieces = append(pieces, b.own[from:r.at], unsafe.Slice(unsafe.StringData(r.bytes), len(r.bytes)))
+		from = r.at
 	}
 	return append(pieces, b.own[from:])
 }
@@ -116,11 +117,12 @@ func (b *Buffer) Content(channel uint16, properties, body string, frameMax int) 
 	b.Begin(TypeHeader, channel).Uint16(BasicPublish.Class()).Uint16(0).Uint64(uint64(len(body))).Raw(properties).End()
 	for body != "" {
 		size := min(len(body), frameMax-Overhead)
-		if b.Begin(TypeBody, channel); size < smallestLoan {
+		b.Begin(TypeBody, channel)
+		if size < SmallestUncopied {
 			b.Raw(body[:size])
 		} else {
-			b.loans = append(b.loans, loan{len(b.own), body[:size]})
-			b.lent += size
+			b.references = append(b.references, reference{len(b.own), body[:size]})
+			b.referenced += size
 		}
 		b.end(size)
 		body = body[size:]

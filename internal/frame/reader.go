@@ -95,6 +95,9 @@ func (r *Reader) Next() (Frame, error) {
 	return f, nil
 }
 
+// Buffered returns the number of bytes that have been read and not yet parsed.
+func (r *Reader) Buffered() int { return r.end - r.start }
+
 // Take returns the next n bytes, which are valid until the next call.
 func (r *Reader) Take(n int) ([]byte, error) {
 	if err := r.fill(n); err != nil {

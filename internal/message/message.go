@@ -90,6 +90,22 @@ func (c *Contents) PackInto(block []byte, offset int) *Packed {
 	return c.writeHeader(data, offset)
 }
 
+// BodyOffset is where the body starts in a packed message.
+const BodyOffset = headerSize
+
+// PackAround is Pack without the copy, for a body that is at BodyOffset in a buffer
+// of its own. It returns nil if the buffer has no room for the rest.
+func (c *Contents) PackAround(buffer []byte) *Packed {
+	if cap(buffer) < c.Size() {
+		return nil
+	}
+	data := buffer[:BodyOffset+len(c.Body)]
+	for _, part := range [...]string{c.Key, c.Exchange, string(c.OtherKeys), string(c.Properties)} {
+		data = append(data, part...)
+	}
+	return c.writeHeader(data, 0)
+}
+
 func (c *Contents) writeHeader(data []byte, offset int) *Packed {
 	p := At(data, 0)
 	p.size, p.bodySize = uint32(len(data)), uint32(len(c.Body))

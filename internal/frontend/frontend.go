@@ -1,0 +1,21 @@
+// Package frontend gives Warren's own front ends the part of the broker that other
+// programs may not use.
+package frontend
+
+import (
+	"net"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/private"
+)
+
+// Broker has the broker's hooks.
+var Broker = private.Registered.(private.Hooks[warren.Connection, warren.Channel, warren.Delivery, warren.Credentials])
+
+// WatchedSocket is a socket whose owner wants to know the connection that the AMQP
+// server opens for it.
+type WatchedSocket interface {
+	net.Conn
+	// Opened is called before the client is told.
+	Opened(*warren.Connection)
+}
