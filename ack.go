@@ -8,10 +8,11 @@ import (
 type settlement uint8
 
 const (
-	ack     settlement = iota
-	requeue            // back to its place, marked as redelivered
-	reject             // to the dead-letter exchange
-	putBack            // requeue, unmarked: the application never saw it
+	ack      settlement = iota
+	requeue             // back to its place, marked as redelivered
+	reject              // to the dead-letter exchange
+	giveBack            // requeue that is no failed delivery, to a queue that tells them apart
+	putBack             // requeue, unmarked: the application never saw it
 )
 
 // Ack settles the delivery as done: the queue forgets the message.
@@ -22,6 +23,7 @@ const (
 func (d Delivery) Ack() error { return d.settle(ack) }
 
 // Nack puts the message back in its place in the queue, marked as redelivered.
+// That counts towards a quorum queue's DeliveryLimit, in every release.
 func (d Delivery) Nack() error { return d.settle(requeue) }
 
 // Reject sends the message to the queue's dead-letter exchange or, if there is
@@ -88,7 +90,7 @@ func (u *unackedSet) settleLocked(slot int32, how settlement) {
 	case how == reject:
 		q.deadLetterLocked(e, ReasonRejected)
 	default:
-		q.requeueLocked(e, how == requeue, u.endCause())
+		u.requeueLocked(e, how)
 	}
 	if c := u.consumer; c != nil {
 		if c == q.consumers.active && !c.served {
@@ -98,7 +100,7 @@ func (u *unackedSet) settleLocked(slot int32, how settlement) {
 	}
 }
 
-var settlementEvents = [...]EventKind{ack: EventAcked, requeue: EventRequeued, reject: EventRejected, putBack: EventRequeued}
+var settlementEvents = [...]EventKind{ack: EventAcked, requeue: EventRequeued, reject: EventRejected, giveBack: EventRequeued, putBack: EventRequeued}
 
 // endCause returns why u's messages come back, if that is because its owner has gone.
 func (u *unackedSet) endCause() error {
@@ -108,19 +110,25 @@ func (u *unackedSet) endCause() error {
 	return u.revoked
 }
 
-func (q *Queue) requeueLocked(e backlog.Entry, seen bool, endCause error) {
+func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
+	q, endCause := u.queue, u.endCause()
+	release := q.vhost.broker.release
 	before, limit := e, q.settings.deliveryLimit
+	seen, isFailure := how != putBack, how == requeue
 	if seen {
-		e.Requeues = max(e.Requeues+1, e.Requeues) // stops short of wrapping round
+		e.Requeues = uint32(requeueCount(e.Requeues).add(isFailure))
 	}
 	if q.settings.limited {
 		q.closeTailLocked()
 	}
-	switch {
-	case seen && limit != noLimit && int64(e.Requeues) > limit && !isShutdown(endCause): // which must not lose what a crash keeps
+	failures, _ := requeueCount(e.Requeues).parts()
+	switch delay := q.settings.retry.delay(isFailure, failures); {
+	case isFailure && limit != noLimit && int64(failures) > limit && !isShutdown(endCause): // which must not lose what a crash keeps
 		q.deadLetterLocked(e, ReasonDeliveryLimit)
 		return
-	case seen && endCause == nil && q.traits.CountsDeliveries && limit == noLimit:
+	case seen && delay > 0:
+		q.delayRetryLocked(e, delay)
+	case seen && endCause == nil && q.traits.CountsDeliveries && limit == noLimit && !release.AlwaysRequeuesAtFront:
 		// With no limit, a poison message would block the queue. It loses its priority too.
 		q.closeTailLocked()
 		e.Sequence = 0

@@ -118,7 +118,7 @@ func (u *unackedSet) emptiedLocked() {
 	}
 }
 
-// releaseLocked requeues all that u holds, oldest first. The slots in unseen
+// requeueAllLocked requeues all that u holds, oldest first. The slots in unseen
 // never reached the application, so they are not marked as redelivered.
 func (u *unackedSet) requeueAllLocked(unseen map[int32]bool) {
 	used := make([]int32, 0, u.count)
@@ -128,11 +128,15 @@ func (u *unackedSet) requeueAllLocked(unseen map[int32]bool) {
 		}
 	}
 	slices.SortFunc(used, func(a, b int32) int { return cmp.Compare(u.slots[a].generation, u.slots[b].generation) })
+	how := requeue
+	if u.channel != nil { // whose deliveries only a timeout takes back this way
+		how = giveBack
+	}
 	for _, i := range used {
 		if unseen[i] {
 			u.settleLocked(i, putBack)
 		} else {
-			u.settleLocked(i, requeue)
+			u.settleLocked(i, how)
 		}
 	}
 	u.emptiedLocked()
@@ -185,6 +189,9 @@ func (l *unackedList) all(yield func(*unackedSet) bool) {
 // ackTimeoutLocked chooses the timeout for a new set: its own, else the
 // queue's, else its connection's. Zero is none.
 func (q *Queue) ackTimeoutLocked(own time.Duration, ch *Channel) time.Duration {
+	if q.vhost.broker.release.TimeoutCancelsConsumer && !q.traits.CountsDeliveries {
+		return own
+	}
 	if q.settings.ackTimeout != clock.Never {
 		return cmp.Or(own, max(q.settings.ackTimeout, 1))
 	}
@@ -210,10 +217,21 @@ func (u *unackedSet) checkTimeout() {
 	const advice = "timed out. Timeout value used: %d ms. This timeout value can be configured, see consumers doc guide to learn more"
 	b, limit := u.queue.vhost.broker, u.ackTimeout.Milliseconds()
 	b.logger().Warn("warren: consumer closed for holding a delivery too long", "queue", u.queue.name, "timeout", u.ackTimeout)
-	if u.channel != nil {
-		u.channel.close(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, u.channel.number, limit))
-	} else {
+	if u.channel == nil {
 		u.consumer.stop(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement from %s timed out after %v", u.queue.resource(), u.ackTimeout), true)
+		return
+	}
+	cause := refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, u.channel.number, limit)
+	switch q := u.queue; {
+	case !b.release.TimeoutCancelsConsumer || !q.traits.CountsDeliveries:
+		u.channel.close(cause)
+	case u.consumer != nil:
+		u.consumer.stop(cause, true) // its tags stay outstanding, and settling them does nothing
+	default:
+		q.mu.Lock()
+		defer q.unlock()
+		u.requeueAllLocked(nil)
+		q.rebalanceLocked()
 	}
 }
 

@@ -10,11 +10,25 @@ import (
 // up to that tag, or all if the tag is 0. [Delivery.Ack] does the same for one.
 //
 // Like Nack and Reject, it returns [ErrAlreadySettled] for a tag that is not
-// outstanding on this channel.
+// outstanding on this channel. A delivery that its queue has taken back, because it
+// was deleted or a timeout of release 4.3 passed, is still outstanding, and settling
+// it does nothing.
 func (ch *Channel) Ack(tag uint64, multiple bool) error { return ch.settle(tag, multiple, ack) }
 
-// Nack requeues deliveries, chosen as by [Channel.Ack].
-func (ch *Channel) Nack(tag uint64, multiple bool) error { return ch.settle(tag, multiple, requeue) }
+// Nack requeues deliveries, chosen as by [Channel.Ack]. It is AMQP's basic.nack,
+// which in release 4.3 does not count towards a quorum queue's delivery limit.
+func (ch *Channel) Nack(tag uint64, multiple bool) error { return ch.settle(tag, multiple, ch.nack()) }
+
+func (ch *Channel) nack() settlement {
+	if ch.vhost.broker.release.CountsAcquisitions {
+		return giveBack
+	}
+	return requeue
+}
+
+// Fail requeues a delivery, which counts towards a delivery limit in every release.
+// It is AMQP's basic.reject with requeue. [Delivery.Nack] does the same.
+func (ch *Channel) Fail(tag uint64) error { return ch.settle(tag, false, requeue) }
 
 // Reject dead-letters deliveries, chosen as by [Channel.Ack].
 func (ch *Channel) Reject(tag uint64, multiple bool) error { return ch.settle(tag, multiple, reject) }
@@ -23,7 +37,7 @@ func (ch *Channel) Reject(tag uint64, multiple bool) error { return ch.settle(ta
 // takes effect at once, even in a transaction.
 func (ch *Channel) Recover() error {
 	ch.mu.Lock()
-	acks, _ := ch.tags.take(nil, 0, true, requeue)
+	acks, _ := ch.tags.take(nil, 0, true, ch.nack())
 	ch.applyAndUnlock(acks)
 	return ch.gone.err()
 }

@@ -6,7 +6,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/queuetype"
 )
 
 const (
@@ -120,6 +122,10 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 	c := &Consumer{tag: o.Tag, prefetch: cmp.Or(o.Prefetch, defaultPrefetch)}
 	c.unackedSet = unackedSet{queue: q, consumer: c, channel: ch, autoAck: o.AutoAck}
 	c.priority, _ = args.Get("x-priority").Int()
+	timeout, hasTimeout := args.Get(queuetype.ConsumerTimeout.Name).Int()
+	if hasTimeout && q.vhost.broker.release.TimeoutCancelsConsumer && !o.AutoAck {
+		c.ackTimeout = max(clock.Duration(timeout), 1)
+	}
 	if c.autoAck {
 		c.prefetch = Unlimited
 	}
@@ -146,7 +152,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 		}
 	}
 	if !c.autoAck {
-		c.ackTimeout = q.ackTimeoutLocked(o.AckTimeout, c.channel)
+		c.ackTimeout = q.ackTimeoutLocked(cmp.Or(o.AckTimeout, c.ackTimeout), c.channel)
 	}
 	q.consumers.addLocked(c, exclusive)
 	if active := q.consumers.active; active != nil && active.autoAck {

@@ -150,7 +150,7 @@ func (c *Consumer) checkUnread() {
 // ackAllReceivedLocked brings the queue's counters up to date.
 func (q *Queue) ackAllReceivedLocked() {
 	q.collectLocked()
-	if q.counters.unsettled() == q.ready.Len()+q.consumers.unacked+q.deadLetters.len() {
+	if q.counters.unsettled() == q.ready.Len()+q.consumers.unacked+q.deadLetters.len()+q.timers.retries.len() {
 		return // auto-ack consumers hold nothing
 	}
 	for u := range q.consumers.unackedSets.all {

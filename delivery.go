@@ -71,7 +71,7 @@ func (d Delivery) encodedProperties() string {
 
 func (d Delivery) properties() property.List {
 	if d.requeues > 0 && d.set != nil && d.set.queue.traits.CountsDeliveries {
-		return withHeaders(d.message.Properties(), Table{deliveryCountHeader: int64(d.requeues)})
+		return withHeaders(d.message.Properties(), requeueCount(d.requeues).headers(d.set.queue.vhost.broker.release.CountsAcquisitions))
 	}
 	return d.content().Properties()
 }

@@ -54,7 +54,7 @@ func (q *Queue) checkInvariantsLocked() string {
 		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.consumers.unacked, q.consumers.count, unacked, consumers)
 	case q.settings.overflow == DropHead && q.settings.exceeds(length, bodyBytes):
 		return fmt.Sprintf("is over its limit with %d ready of %d bytes", length, bodyBytes)
-	case unsettled != length+held+q.deadLetters.len():
+	case unsettled != length+held+q.deadLetters.len()+q.timers.retries.len():
 		return fmt.Sprintf("%+v do not leave %d ready, %d held and %d dead letters", q.counters, length, held, q.deadLetters.len())
 	case q.ready.Bytes() < least || unsettled == 0 && q.ready.Bytes() != 0 || q.vhost.broker.memory.Used() < least:
 		return fmt.Sprintf("counts %d bytes of the broker's %d, for %d messages of %d", q.ready.Bytes(), q.vhost.broker.memory.Used(), unsettled, least)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/queuetype"
 )
 
 // Queue holds messages until they are consumed and settled. It is safe for
@@ -57,7 +58,10 @@ func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
 	q := &Queue{vhost: v, name: name, queueSpec: spec, settings: &defaultSettings}
 	q.alone[0] = q
 	order := backlog.Order{TwoPriorities: spec.traits.TwoPriorities}
-	if highest, ok := spec.args.Get(maxPriorityArgument).Int(); ok {
+	if order.TwoPriorities && v.broker.release.StrictPriorities {
+		order = backlog.Strict
+	}
+	if highest, ok := spec.args.Get(queuetype.MaxPriority.Name).Int(); ok {
 		order.MaxPriority = uint8(max(highest, 1)) // RabbitMQ reads 0 as 1
 	}
 	q.ready.Init(v.broker.memory, order)
@@ -122,6 +126,7 @@ func (q *Queue) purge() (int, error) {
 }
 
 func (q *Queue) discardReadyLocked(reason Reason) int {
+	q.releaseRetriesLocked(true)
 	count := q.ready.Len()
 	for range count {
 		q.discardLocked(q.ready.Pop(), reason)

@@ -94,6 +94,7 @@ func (q *Queue) resumeBelowLowWaterLocked() {
 type queueTimers struct {
 	messageExpiry, queueExpiry clock.Alarm
 	usedAt                     clock.Instant
+	retries                    *retries // nil while there are none
 }
 
 // deadline returns when a message that enters the queue now will expire. The

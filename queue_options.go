@@ -18,6 +18,7 @@ const (
 	// replication. It must be Durable. It counts deliveries in the header
 	// "x-delivery-count", has a DeliveryLimit, keeps every message across a
 	// restart, and serves two messages of priority 5 or more for each other one.
+	// In release 4.3 it has 32 strict priorities in place of that.
 	Quorum QueueType = "quorum"
 	// Stream is not implemented. A declaration that RabbitMQ would take gives
 	// [ErrNotImplemented].
@@ -99,8 +100,6 @@ type QueueOptions struct {
 	// are taken as RabbitMQ takes them, since a policy may supply what they lack.
 	Args Table
 }
-
-var maxPriorityArgument = queuetype.MaxPriority.Name
 
 // queueSpec is a declaration in its one internal form.
 type queueSpec struct {

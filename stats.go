@@ -71,8 +71,10 @@ type QueueStats struct {
 	Unacked int // messages that are delivered or prefetched, and must be settled
 	// DeadLetters have died here, and wait for their next queue to take them.
 	DeadLetters int
-	Consumers   int
-	Bytes       int64 // of all its messages, with their overhead
+	// Delayed were requeued, and wait for a delayed retry of release 4.3.
+	Delayed   int
+	Consumers int
+	Bytes     int64 // of all its messages, with their overhead
 	Counters
 }
 
@@ -90,7 +92,7 @@ func (q *Queue) statsLocked() QueueStats {
 	q.ackAllReceivedLocked()
 	return QueueStats{
 		Ready: q.ready.Len(), Unacked: q.consumers.unacked, Consumers: q.consumers.count, DeadLetters: q.deadLetters.len(),
-		Bytes: q.ready.Bytes(), Counters: q.counters.Counters,
+		Delayed: q.timers.retries.len(), Bytes: q.ready.Bytes(), Counters: q.counters.Counters,
 	}
 }
 

@@ -21,9 +21,19 @@ const largestAnswer = 64 << 20
 
 var ackModes = map[string]func(*warren.Channel, uint64, bool) error{
 	"ack_requeue_true":     (*warren.Channel).Nack,
-	"reject_requeue_true":  (*warren.Channel).Nack,
+	"reject_requeue_true":  failAll,
 	"ack_requeue_false":    (*warren.Channel).Ack,
 	"reject_requeue_false": (*warren.Channel).Reject,
+}
+
+// failAll requeues all that a new channel has got, as failed deliveries.
+func failAll(ch *warren.Channel, last uint64, _ bool) error {
+	for tag := range last {
+		if err := ch.Fail(tag + 1); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *call) getMessages() (any, error) {
@@ -71,7 +81,7 @@ func (c *call) getMessages() (any, error) {
 			}
 			c.writeMessage(taken[i], limit, r.Encoding == "base64")
 		}
-		if c.out.err == nil && settle(ch, 0, true) == nil { // or else the JSON stays incomplete
+		if c.out.err == nil && settle(ch, uint64(len(taken)), true) == nil { // or else the JSON stays incomplete
 			c.out.write([]byte("]\n"))
 		}
 	}), nil

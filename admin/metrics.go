@@ -50,7 +50,7 @@ var queueMetrics = []struct {
 }{
 	{"rabbitmq_queue_messages_ready", "Messages that wait for a consumer.", func(s *warren.QueueStats) uint64 { return uint64(s.Ready) }},
 	{"rabbitmq_queue_messages_unacked", "Messages that are delivered and not settled.", func(s *warren.QueueStats) uint64 { return uint64(s.Unacked) }},
-	{"rabbitmq_queue_messages", "Ready and unacked messages, and dead letters that wait for their target.", func(s *warren.QueueStats) uint64 { return uint64(s.Ready + s.Unacked + s.DeadLetters) }},
+	{"rabbitmq_queue_messages", "Ready, unacked and delayed messages, and dead letters that wait for their target.", func(s *warren.QueueStats) uint64 { return uint64(s.Ready + s.Unacked + s.DeadLetters + s.Delayed) }},
 	{"rabbitmq_queue_consumers", "Consumers on the queue.", func(s *warren.QueueStats) uint64 { return uint64(s.Consumers) }},
 	{"warren_queue_memory_bytes", "The queue's messages, with their overhead.", func(s *warren.QueueStats) uint64 { return uint64(s.Bytes) }},
 	{"warren_queue_messages_enqueued_total", "Messages that entered the queue.", func(s *warren.QueueStats) uint64 { return s.Enqueued }},

@@ -17,7 +17,7 @@ type depths struct {
 
 func (d *depths) add(s warren.QueueStats) {
 	d.Ready, d.Unacked = d.Ready+s.Ready, d.Unacked+s.Unacked
-	d.Messages += s.Ready + s.Unacked + s.DeadLetters
+	d.Messages += s.Ready + s.Unacked + s.DeadLetters + s.Delayed
 }
 
 type messageStats struct {

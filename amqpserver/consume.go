@@ -14,7 +14,7 @@ func (ch *channel) qos(a *frame.Arguments) request {
 		return refused(notImplemented, "prefetch_size!=0 (%d)", size)
 	}
 	return request{reply: frame.BasicQosOK, doLocked: func() error {
-		if global {
+		if global && !ch.connection.server.release.NoGlobalPrefetch {
 			return ch.SetSharedPrefetch(count)
 		}
 		ch.prefetch = cmp.Or(count, warren.Unlimited)
@@ -97,6 +97,8 @@ func (ch *channel) settle(a *frame.Arguments) error {
 	switch {
 	case method == frame.BasicAck:
 		return ch.Ack(tag, multiple)
+	case requeue && method == frame.BasicReject:
+		return ch.Fail(tag)
 	case requeue:
 		return ch.Nack(tag, multiple)
 	}

@@ -94,7 +94,7 @@ func (c *connection) greet() error {
 		c.out.Raw(frame.ProtocolHeader)
 		return errors.Join(fmt.Errorf("the peer does not speak AMQP 0-9-1: it sent %q", header), c.write(&c.out))
 	}
-	properties := serverProperties(rabbit.ReleaseNamed(c.server.broker.Options().Release))
+	properties := serverProperties(c.server.release)
 	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(properties)).Long("PLAIN AMQPLAIN").Long("en_US").End()
 	return nil
 }

@@ -1,6 +1,7 @@
 package amqpserver
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/warren/warren"
@@ -103,5 +104,7 @@ func (ch *channel) consumerEndedLocked(n *warren.Notice) {
 		c.out.Method(ch.number, frame.BasicCancelOK).Short(n.Consumer).End()
 	} else if n.Err != nil && c.can("consumer_cancel_notify") {
 		c.out.Method(ch.number, frame.BasicCancel).Short(n.Consumer).Bits(true).End()
+	} else if errors.Is(n.Err, warren.ErrAckTimeout) {
+		ch.closeLocked(asRefusal(n.Err), 0) // as the client cannot be told otherwise
 	}
 }

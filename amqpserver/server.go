@@ -24,6 +24,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ErrServerClosed is what Serve and ServeConn return after Shutdown or Close.
@@ -58,6 +59,7 @@ type Server struct {
 	broker      *warren.Broker
 	options     Options
 	maxBodySize int
+	release     *rabbit.Release
 
 	// taker is nil, or noTaker, or the connection that has taken a reader's offer.
 	taker atomic.Pointer[connection]
@@ -86,7 +88,7 @@ func New(b *warren.Broker, options *Options) *Server {
 		o.Connect = b.Connect
 	}
 	return &Server{
-		broker: b, options: o, maxBodySize: b.Options().MaxBodySize,
+		broker: b, options: o, maxBodySize: b.Options().MaxBodySize, release: rabbit.ReleaseNamed(b.Options().Release),
 		listeners: map[*net.Listener]struct{}{}, connections: map[*connection]struct{}{}, drained: make(chan struct{}),
 	}
 }

@@ -51,11 +51,11 @@ func (b *Backlog) Bytes() int64 { return b.bytes }
 // e has no sequence number it gets the next. The tail must be closed.
 func (b *Backlog) Append(c *message.Contents, e Entry) {
 	if e.Message == nil {
-		b.append(b.laneFor(c.Priority), c, e, len(c.Body))
+		b.append(b.laneFor(c), c, e, len(c.Body))
 		return
 	}
 	b.Adopt(e)
-	b.append(b.laneFor(e.Message.Priority()), nil, e, e.Message.BodySize())
+	b.append(b.laneOf(e.Message), nil, e, e.Message.BodySize())
 }
 
 func (b *Backlog) append(i int, c *message.Contents, e Entry, bodySize int) {
@@ -80,11 +80,18 @@ func nextSequence(last *uint64, given uint64) uint64 {
 	return given
 }
 
-func (b *Backlog) laneFor(priority uint8) int {
+func (b *Backlog) laneFor(c *message.Contents) int {
 	if b.lanes == nil {
 		return 0
 	}
-	return b.lanes.laneFor(priority)
+	return b.lanes.laneOfContents(c)
+}
+
+func (b *Backlog) laneOf(p *message.Packed) int {
+	if b.lanes == nil {
+		return 0
+	}
+	return b.lanes.laneOfPacked(p)
 }
 
 // laneAt returns nil for a lane that has never been used.
@@ -211,7 +218,7 @@ func (b *Backlog) Release(e Entry) {
 	}
 	b.give(block.release())
 	if block.users == 1 {
-		b.give(b.laneAt(b.laneFor(e.Message.Priority())).suspend())
+		b.give(b.laneAt(b.laneOf(e.Message)).suspend())
 	}
 }
 
@@ -229,11 +236,11 @@ func (b *Backlog) Detach(e Entry) Entry {
 
 // Requeue takes back a message that was popped, as the [Order] says.
 func (b *Backlog) Requeue(e Entry) {
-	if b.lanes != nil && b.lanes.TwoPriorities {
+	if b.lanes != nil && b.lanes.laneOfRequeued() >= 0 {
 		b.lanes.requeues++
-		b.insert(requeuedLane, e, b.lanes.requeues)
+		b.insert(b.lanes.laneOfRequeued(), e, b.lanes.requeues)
 	} else {
-		b.insert(b.laneFor(e.Message.Priority()), e, e.Sequence)
+		b.insert(b.laneOf(e.Message), e, e.Sequence)
 	}
 }
 

@@ -34,7 +34,7 @@ func (c *Cursor) Take() (Entry, bool) {
 
 func (c *Cursor) takeFrom(l *lane) (_ Entry, ok bool) {
 	b, last := c.backlog, c.lastSequence
-	if c.lane == requeuedLane && b.lanes.TwoPriorities {
+	if b.lanes != nil && c.lane == b.lanes.laneOfRequeued() {
 		last = c.lastRequeue
 	}
 	var next returnedEntry

@@ -1,6 +1,11 @@
 package backlog
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/property"
+)
 
 // Order is the rule by which messages leave. The zero Order is first in, first
 // out, and a requeued message goes back to its place.
@@ -11,6 +16,27 @@ type Order struct {
 	// came back. Then those of priority 5 and more do, except that every third turn
 	// goes to the oldest message of either class.
 	TwoPriorities bool
+
+	strict bool
+}
+
+// Strict is a quorum queue's order since RabbitMQ 4.3. Requeued messages go first,
+// as they came back, and then the highest of 32 priorities.
+var Strict = Order{MaxPriority: 31, strict: true}
+
+// strictDefault is the priority, in [Strict], of a message that has none.
+const strictDefault = 4
+
+// laneOfRequeued returns the index of the lane that takes every requeued message,
+// or -1 if each goes back to its place.
+func (o Order) laneOfRequeued() int {
+	switch {
+	case o.TwoPriorities:
+		return requeuedLane
+	case o.strict:
+		return int(o.MaxPriority) + 1
+	}
+	return -1
 }
 
 // The lanes of TwoPriorities.
@@ -32,10 +58,7 @@ type lanes struct {
 }
 
 func newLanes(o Order, first *lane) *lanes {
-	l := &lanes{Order: o, all: make([]*lane, int(o.MaxPriority)+1)}
-	if o.TwoPriorities {
-		l.all = make([]*lane, requeuedLane+1)
-	}
+	l := &lanes{Order: o, all: make([]*lane, max(int(o.MaxPriority), o.laneOfRequeued())+1)}
 	l.all[0] = first
 	return l
 }
@@ -47,6 +70,21 @@ func (o Order) laneFor(priority uint8) int {
 	}
 	return int(min(priority, o.MaxPriority))
 }
+
+// laneOf is laneFor that tells a priority of 0 from none.
+func (o Order) laneOf(priority uint8, properties property.List) int {
+	if o.strict && priority == 0 {
+		if _, given := properties.Get(property.Priority); !given {
+			return strictDefault
+		}
+	}
+	return o.laneFor(priority)
+}
+
+// These two let Backlog.laneFor and laneOf be inlined, so that a backlog with one
+// lane pays nothing for them.
+func (l *lanes) laneOfContents(c *message.Contents) int { return l.laneOf(c.Priority, c.Properties) }
+func (l *lanes) laneOfPacked(p *message.Packed) int     { return l.laneOf(p.Priority(), p.Properties()) }
 
 func (l *lanes) occupy(i int) *lane {
 	if l.all[i] == nil {

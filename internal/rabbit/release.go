@@ -38,8 +38,10 @@ type Release struct {
 	// CountsAcquisitions makes a quorum queue count every requeue in
 	// "x-acquired-count", and only failed deliveries in "x-delivery-count".
 	CountsAcquisitions bool
+	// AlwaysRequeuesAtFront does so in a quorum queue with no delivery limit too.
+	AlwaysRequeuesAtFront bool
 	// TimeoutCancelsConsumer leaves consumer timeouts to quorum queues, which cancel
-	// the consumer and leave its channel open.
+	// the consumer and leave its channel open. A consumer may have a timeout of its own.
 	TimeoutCancelsConsumer bool
 }
 
@@ -58,7 +60,8 @@ var (
 		Name: "4.3", Version: "4.3.5",
 		OldestQueueVersion: 2, EmptyTypeIsDefault: true, DeniesTransientQueues: true, DeniesMasterLocator: true,
 		PassiveNeedsPermission: true, RefusesReplyBindings: true, MaxHashWildcards: 2, MaxHashWeight: 10_000,
-		NoGlobalPrefetch: true, StrictPriorities: true, CountsAcquisitions: true, TimeoutCancelsConsumer: true,
+		NoGlobalPrefetch: true, StrictPriorities: true, CountsAcquisitions: true, AlwaysRequeuesAtFront: true,
+		TimeoutCancelsConsumer: true,
 	}
 )
 
