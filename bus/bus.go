@@ -76,6 +76,7 @@ type Options struct {
 type Bus struct {
 	options   Options
 	transport Transport
+	inProcess bool // the transport is Embedded
 	idPrefix  string
 	checked   sync.Map // of reflect.Type to the codec's verdict
 	inbox     inbox
@@ -142,6 +143,7 @@ func Open(options *Options) (*Bus, error) {
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
 		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
 	}
+	_, b.inProcess = o.Transport.(*embedded)
 	b.alive, b.disconnect = context.WithCancel(context.Background())
 	b.handling, b.interrupt = context.WithCancel(b.alive)
 	return b, nil

@@ -35,7 +35,8 @@ func (f *feed) suspectsLocked(redelivered bool) bool {
 }
 
 func (j *job) attemptsQueue() transport.Queue {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", j.feed.session.group.name, keyOf(j.delivery), j.delivery.Message().ID))
+	m := j.delivery.Message() // with its body, since what is not from a bus may have no ID
+	sum := sha256.Sum256(fmt.Appendf(m.Body, "%q %q %q", j.feed.session.group.name, keyOf(j.delivery), m.ID))
 	return transport.Queue{Name: fmt.Sprintf("bus.attempts.%x", sum[:16]), Kind: transport.Attempts}
 }
 

@@ -7,8 +7,8 @@ import (
 )
 
 // lazyDeadline is [context.WithDeadline], put off until somebody asks whether the
-// context has ended. Setting a timer wakes another thread, which takes as long as
-// all the rest of a call.
+// context has ended. With a timer for each event, a []byte takes twice as long to
+// reach one subscriber.
 type lazyDeadline struct {
 	deadline time.Time
 

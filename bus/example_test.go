@@ -135,23 +135,50 @@ func ExampleMethod() {
 }
 
 func ExampleMiddleware() {
-	timeLimit := func(ctx context.Context, e *bus.Event, next bus.Step) error {
-		ctx, cancel := context.WithTimeout(ctx, time.Minute)
-		defer cancel()
+	announce := func(ctx context.Context, e *bus.Event, next bus.Step) error {
+		fmt.Println(e.Group, "begins attempt", e.Attempt)
 		return next(ctx, e)
 	}
-	events, err := bus.Open(&bus.Options{HandleMiddleware: []bus.Middleware{timeLimit}})
+	events, err := bus.Open(&bus.Options{HandleMiddleware: []bus.Middleware{announce}})
 	check(err)
 	defer events.Shutdown(context.Background())
 
-	_, err = OrderPaid.Subscribe(events, "billing", func(ctx context.Context, _ Order) error {
-		_, limited := ctx.Deadline()
-		fmt.Println("limited:", limited)
-		return nil
-	}, nil)
+	_, err = OrderPaid.Subscribe(events, "billing", book, nil)
 	check(err)
-	check(OrderPaid.Publish(context.Background(), events, Order{}))
-	// Output: limited: true
+	check(OrderPaid.Publish(context.Background(), events, Order{ID: 42}))
+	// Output:
+	// billing begins attempt 1
+	// order.paid 42
+}
+
+func ExampleBus_Wire() {
+	ctx, events := context.Background(), bus.New()
+	defer events.Shutdown(ctx)
+
+	err := events.Wire(func() error {
+		_, ledger := events.Subscribe("ledger", nil, OrderPaid.Handler(book), OrderRefunded.Handler(book))
+		_, mail := OrderPaid.Subscribe(events, "mail", sendReceipt, &bus.SubscribeOptions{Workers: 8})
+		return errors.Join(ledger, mail)
+	})
+	check(err)
+	check(OrderPaid.Publish(ctx, events, Order{ID: 1}))
+	// Output: order.paid 1
+}
+
+func sendReceipt(context.Context, Order) error { return nil }
+
+func ExampleBus_Groups() {
+	ctx, events := context.Background(), bus.New()
+	defer events.Shutdown(ctx)
+	check(events.DeclareGroup(ctx, "ledger", "order.paid", "order.refunded"))
+	check(events.RemoveTopic(ctx, "ledger", "order.refunded"))
+
+	groups, err := events.Groups(ctx)
+	check(err)
+	for _, g := range groups {
+		fmt.Println(g.Name, g.Topics, g.Members, g.Waiting)
+	}
+	// Output: ledger [order.paid] 0 0
 }
 
 func ExampleContextWithEvent() {

@@ -22,7 +22,8 @@ func failing(w *world, failures int) (inbox[string], bus.Handler) {
 	tries := newInbox[string](w)
 	return tries, numbers.Handler(func(ctx context.Context, n int) error {
 		attempt := eventOf(ctx).Attempt
-		if tries.c <- fmt.Sprint(n, "/", attempt); n == 1 && attempt <= failures {
+		tries.c <- fmt.Sprint(n, "/", attempt)
+		if n == 1 && attempt <= failures {
 			return errBoom
 		}
 		return nil

@@ -214,6 +214,9 @@ func (g *group) membersChangedLocked() {
 		g.session.stopLocked()
 	}
 	g.session.resizeLocked()
+	for _, f := range g.session.feeds {
+		f.replaceReaderLocked() // another member may need it
+	}
 	g.changed.Broadcast()
 }
 

@@ -60,7 +60,8 @@ func TestAServersFailureIsCarriedBackAndNotRetried(t *testing.T) {
 	contract(t, func(w *world) {
 		b, seen := w.open(), newInbox[int](w)
 		w.serve(b, 1, func(_ context.Context, n int) (int, error) {
-			switch seen.c <- n; n {
+			seen.c <- n
+			switch n {
 			case 1:
 				panic("ouch")
 			case 2:

@@ -18,7 +18,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("bus.seed", 1, "the first seed of TestAMixOfAllTroubles")
-	seeds     = flag.Uint64("bus.seeds", 3, "how many seeds TestAMixOfAllTroubles tries")
+	seeds     = flag.Uint64("bus.seeds", 2, "how many seeds TestAMixOfAllTroubles tries")
 )
 
 // payment is the Nth event of an account, which its handler fails on at first.

@@ -142,10 +142,8 @@ func (g *group) fetched() (f fetched) {
 				f.parked++
 			}
 		}
-		for w := range s.workers {
-			if w.job != nil {
-				see(w.job)
-			}
+		for w := range s.runningLocked() {
+			see(w.job)
 		}
 	}
 	if first != nil {

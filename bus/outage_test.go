@@ -167,7 +167,8 @@ func TestReplayDuringAListingReplaysAll(t *testing.T) {
 		go func() {
 			seen := 0
 			_, err := other.Discard(w.Context(), "g", func(bus.ParkedEvent) bool {
-				if seen++; seen == count/2 {
+				seen++
+				if seen == count/2 {
 					close(halfway)
 					time.Sleep(200 * time.Millisecond)
 				}
@@ -192,13 +193,11 @@ func TestAParkedEventIsADeadLetterThatAnyToolCanSendBack(t *testing.T) {
 		tries, h := failing(w, 2)
 		w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 2, Attempts: 2}, h)
 		w.publish(b, 1)
+		w.awaitLog("event parked")
 		parked, err := broker.Queue("bus.parked.g")
 		require.NoError(w, err)
-		d, err := parked.Next(w.Context())
+		_, err = parked.Replay(w.Context(), nil) // as the admin page does
 		require.NoError(w, err)
-		origin, err := broker.Queue(d.Deaths()[0].Queue)
-		require.NoError(w, err)
-		require.NoError(w, origin.Publish(w.Context(), d.Message()))
 		assert.Equal(w, []string{"1/1", "1/2", "1/1"}, tries.take(3))
 	})
 }

@@ -260,3 +260,23 @@ func TestEventsThatAQuorumQueueHasTakenBackOutOfOrderAreHandledInOrder(t *testin
 		assert.Equal(w, span(1, 100), got.take(100))
 	})
 }
+
+func TestADelayedEventThatAFullQueueRefusesIsKeptAndHoldsUpNoOther(t *testing.T) {
+	onKits(t, func(w *world) {
+		b, ch, gotWords := w.open(), w.channel(), newInbox[string](w)
+		_, err := ch.QueueDeclare("bus.group.full", true, false, false, false, amqp.Table{"x-max-length": 50, "x-overflow": "reject-publish"})
+		require.NoError(w, err)
+		require.NoError(w, b.DeclareGroup(w.Context(), "full", string(numbers)))
+		w.subscribe(b, "roomy", nil, words.Handler(gotWords.put))
+		soon := &bus.PublishOptions{Delay: time.Millisecond}
+		for _, n := range span(1, 300) {
+			require.NoError(w, numbers.PublishWith(w.Context(), b, n, soon))
+		}
+		require.NoError(w, words.PublishWith(w.Context(), b, "last", soon))
+		gotWords.next()
+		time.Sleep(time.Second)
+		assert.Len(w, w.logged("max-length"), 1)
+		got, _ := w.listen(b, "full")
+		assert.ElementsMatch(w, span(1, 300), got.take(300))
+	})
+}

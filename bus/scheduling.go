@@ -32,7 +32,8 @@ func (s *Subscription) laneLocked(j *job) *lane {
 	return s.lanes[j.orderKey]
 }
 
-func (s *Subscription) addJobLocked(j *job) {
+// addJobLocked reports whether j can run now. If not, it is behind another.
+func (s *Subscription) addJobLocked(j *job) bool {
 	s.load++
 	j.feed.countLocked(j, 1)
 	j.lane = s.laneLocked(j)
@@ -42,12 +43,11 @@ func (s *Subscription) addJobLocked(j *job) {
 	if j.lane != nil {
 		if j.lane.busy {
 			j.lane.behind.Push(j)
-			return
+			return false
 		}
 		j.lane.busy = true
 	}
-	s.runnable.Push(j)
-	s.startWorkerLocked()
+	return true
 }
 
 func (s *Subscription) blockLocked(jobs int) {

@@ -39,7 +39,8 @@ type Subscription struct {
 
 	// Its workers: see workers.go.
 	workers       map[*worker]struct{}
-	size          int // the workers that there may be now
+	reader        worker // stands for a feed's reader while that runs a job
+	size          int    // the workers that there may be now
 	idle, running int
 	peak          int // the most that were running since the last review
 	review        *time.Timer
@@ -202,7 +203,7 @@ func (s *Subscription) closeLocked(reason error) {
 }
 
 func (s *Subscription) finishIfDoneLocked() {
-	if s.closed && len(s.workers) == 0 {
+	if s.closed && len(s.workers) == 0 && s.running == 0 {
 		if s.watchdog != nil {
 			s.watchdog.Stop()
 		}

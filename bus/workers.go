@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"iter"
 	"time"
 
 	"github.com/warren/warren/bus/internal/transport"
@@ -96,6 +97,24 @@ func (s *Subscription) work(w *worker) {
 
 func (s *Subscription) removeWorkerLocked(w *worker) {
 	delete(s.workers, w)
+	s.workerLeftLocked()
+}
+
+// runningLocked yields the workers that have a job.
+func (s *Subscription) runningLocked() iter.Seq[*worker] {
+	return func(yield func(*worker) bool) {
+		if s.reader.job != nil && !yield(&s.reader) {
+			return
+		}
+		for w := range s.workers {
+			if w.job != nil && !yield(w) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Subscription) workerLeftLocked() {
 	s.finishIfDoneLocked()
 	if s.runnable.Len() > 0 && (s.idle > 0 || len(s.workers) < s.size) {
 		s.startWorkerLocked()
@@ -139,10 +158,10 @@ func (s *Subscription) reportOverdue() {
 	var overdue []transport.Delivery
 	var next time.Time
 	s.group.mu.Lock()
-	for w := range s.workers {
+	for w := range s.runningLocked() {
 		due := w.deadline.Add(overdueAfter)
 		switch {
-		case w.job == nil || w.reported:
+		case w.reported:
 		case !due.After(time.Now()):
 			w.reported = true
 			overdue = append(overdue, w.job.delivery)

@@ -183,7 +183,8 @@ func TestOneWorkerKeepsTheOrderWhateverIsDoneToIt(t *testing.T) {
 		s := w.subscribe(b, "g", &bus.SubscribeOptions{Prefetch: 4, Backoff: time.Millisecond}, numbers.Handler(func(ctx context.Context, n int) error {
 			assert.False(w, busy.Swap(true), "two at once")
 			defer busy.Store(false)
-			if time.Sleep(time.Duration(n%3) * time.Millisecond); n%5 == 0 && eventOf(ctx).Attempt == 1 {
+			time.Sleep(time.Duration(n%3) * time.Millisecond)
+			if n%5 == 0 && eventOf(ctx).Attempt == 1 {
 				return errBoom
 			}
 			return got.put(ctx, n)

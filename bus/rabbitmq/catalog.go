@@ -110,16 +110,16 @@ func (t *broker) updateCatalogLocked(ctx context.Context, change func(catalog) b
 	if err != nil {
 		return err
 	}
-	current, worn := catalog{map[string][]string{}, map[string][]string{}}, false
+	current, requeued := catalog{map[string][]string{}, map[string][]string{}}, false
 	for _, d := range versions {
 		var version catalog
 		if json.Unmarshal(d.Body(), &version) == nil {
 			current.merge(version)
 		}
-		worn = worn || d.(*delivery).returns() >= 2
+		requeued = requeued || d.(*delivery).returns() >= 2
 	}
 	changed := change(current)
-	if !changed && !worn && len(versions) < 2 {
+	if !changed && !requeued && len(versions) < 2 {
 		return nil
 	}
 	if !changed { // a fresh copy stays clear of a policy's delivery limit, but is not worth a wait

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -31,6 +32,8 @@ const (
 	shortestWait = 250 * time.Millisecond
 	// relayPrefetch is how many messages of each queue one bus holds.
 	relayPrefetch = 128
+	// refusedWait is how much longer a message is delayed if its destination refuses it.
+	refusedWait = 16 * time.Second
 
 	dueHeader      = "bus-delay-due" // in Unix nanoseconds, as is the next
 	leaveHeader    = "bus-delay-leave"
@@ -82,6 +85,7 @@ type relay struct {
 	ctx       context.Context
 	stop      context.CancelFunc
 	running   sync.WaitGroup
+	warned    atomic.Int64
 }
 
 func (t *broker) startRelay() *relay {
@@ -151,20 +155,36 @@ func (r *relay) moveOn(ctx context.Context, n int, d transport.Delivery) {
 	if n == 0 { // it may be here early, and must not hold up the others
 		wait = min(wait, shortestWait)
 	}
-	for pause := time.Second; t.pause(ctx, wait) == nil && ctx.Err() == nil; wait, pause = pause, min(2*pause, time.Minute) {
-		var err error
-		if due := time.Unix(0, due); time.Now().Before(due) {
-			err = t.publishAt(ctx, due, exchange, key, m)
-		} else if err = t.publish(ctx, exchange, key, m); errors.Is(err, warren.ErrUnroutable) {
-			err = nil // nobody has subscribed, or the group has been deleted
-		}
-		if err == nil {
+	for t.pause(ctx, wait) == nil && ctx.Err() == nil {
+		if r.publish(ctx, time.Unix(0, due), exchange, key, m) == nil {
 			_ = d.Ack() // if it fails, d comes again: at least once
 			return
 		}
-		if ctx.Err() == nil {
-			t.logger.Warn("bus: cannot pass a delayed event on; trying again", "key", key, "error", err)
-		}
+		wait = time.Second
+	}
+}
+
+// publish sends m to its next queue or, if it is due, to its destination.
+func (r *relay) publish(ctx context.Context, due time.Time, exchange, key string, m transport.Message) (err error) {
+	t := r.transport
+	if time.Now().Before(due) {
+		err = t.publishAt(ctx, due, exchange, key, m)
+		r.warn(ctx, key, err)
+		return err
+	}
+	err = t.publish(ctx, exchange, key, m)
+	if err == nil || errors.Is(err, warren.ErrUnroutable) { // nobody has subscribed, or the group has been deleted
+		return nil
+	}
+	r.warn(ctx, key, err)
+	return t.publishAt(ctx, time.Now().Add(refusedWait), exchange, key, m) // so that it holds up no other
+}
+
+// warn logs at most one error in each refusedWait. err may be nil.
+func (r *relay) warn(ctx context.Context, key string, err error) {
+	period := time.Now().UnixNano() / int64(refusedWait)
+	if err != nil && ctx.Err() == nil && r.warned.Swap(period) != period {
+		r.transport.logger.Warn("bus: cannot pass a delayed event on; it will be tried again", "key", key, "error", err)
 	}
 }
 

@@ -55,7 +55,8 @@ func (l *link) dial() error {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.socket = socket; t.alive.Err() != nil {
+		l.socket = socket
+		if t.alive.Err() != nil {
 			return nil, errors.Join(bus.ErrClosed, socket.Close())
 		}
 		return socket, socket.SetDeadline(time.Now().Add(dialTimeout)) // which the client lifts after the handshake

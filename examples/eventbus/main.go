@@ -58,8 +58,10 @@ func run(ctx context.Context, listener net.Listener, options *bus.Options, out *
 	mux.Handle("POST /orders", publishing(events, OrderPlaced))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 
-	// Subscribe before serving, or the first events would go to nobody.
-	if err = newShop(events, out).subscribe(); err == nil {
+	// Subscribe before serving, or the first events would go to nobody. Wire lets no
+	// handler start on its backlog until all groups are there for what it publishes.
+	err = events.Wire(newShop(events, out).subscribe)
+	if err == nil {
 		failed := make(chan error, 1)
 		go func() { failed <- server.Serve(listener) }()
 		select {
