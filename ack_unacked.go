@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,7 +23,8 @@ type unackedSet struct {
 	autoAck  bool
 	ended    bool // it will get no more messages
 
-	free        int32 // one more than the first free slot's index, or 0
+	free        int32           // one more than the first free slot's index, or 0
+	stragglers  map[int32]*slot // those in use beyond the end of slots, which has shrunk
 	slots       []slot
 	count       int
 	generations uint64
@@ -46,8 +48,7 @@ func (u *unackedSet) addLocked(e backlog.Entry) Delivery {
 	if i >= 0 {
 		u.free = u.slots[i].next
 	} else {
-		i = int32(len(u.slots))
-		u.slots = append(u.slots, slot{})
+		i = u.growLocked()
 	}
 	u.count++
 	u.generations++
@@ -80,34 +81,82 @@ type slotRef struct {
 func (d Delivery) ref() slotRef { return slotRef{d.slot, d.generation} }
 
 func (u *unackedSet) holds(r slotRef) bool {
-	return int(r.slot) < len(u.slots) && u.slots[r.slot].generation == r.generation
+	s := u.slot(r.slot)
+	return s != nil && s.generation == r.generation
+}
+
+// slot returns nil for one that is gone.
+func (u *unackedSet) slot(i int32) *slot {
+	if int(i) < len(u.slots) {
+		return &u.slots[i]
+	}
+	return u.stragglers[i]
+}
+
+// inUse yields the slots that have a message, in no order.
+func (u *unackedSet) inUse(yield func(int32, *slot) bool) {
+	for i := range u.slots {
+		if s := &u.slots[i]; s.generation != 0 && !yield(int32(i), s) {
+			return
+		}
+	}
+	maps.All(u.stragglers)(yield)
+}
+
+// growLocked returns a new slot.
+func (u *unackedSet) growLocked() int32 {
+	for {
+		i := int32(len(u.slots))
+		s := u.stragglers[i]
+		u.slots = append(u.slots, orZero(s))
+		if s == nil {
+			return i
+		}
+		delete(u.stragglers, i)
+	}
+}
+
+// shrinkLocked lets go of the slots of a burst, though a few are still in use.
+func (u *unackedSet) shrinkLocked() {
+	stragglers := make(map[int32]*slot, u.count)
+	for i, s := range u.inUse {
+		own := *s
+		stragglers[i] = &own
+	}
+	u.slots, u.free, u.stragglers = nil, 0, stragglers
 }
 
 // deliveryIn needs a slot that is in use.
 func (u *unackedSet) deliveryIn(i int32) Delivery {
-	s := &u.slots[i]
+	s := u.slot(i)
 	return Delivery{s.Message, u, s.generation, place{i, s.Requeues}}
 }
 
 // takeLocked empties a slot that is in use.
 func (u *unackedSet) takeLocked(i int32) backlog.Entry {
-	s := &u.slots[i]
+	s := u.slot(i)
 	e := s.Entry
-	s.Message, s.generation, s.next = nil, 0, u.free
-	u.free = i + 1
+	if int(i) < len(u.slots) {
+		s.Message, s.generation, s.next = nil, 0, u.free
+		u.free = i + 1
+	} else {
+		delete(u.stragglers, i)
+	}
 	if !u.autoAck {
 		u.queue.consumers.unacked--
 	}
 	u.count--
 	if u.count == 0 {
 		u.emptiedLocked()
+	} else if len(u.slots) > 4*defaultPrefetch && u.count < len(u.slots)/64 {
+		u.shrinkLocked()
 	}
 	return e
 }
 
 func (u *unackedSet) emptiedLocked() {
-	if u.ended || len(u.slots) > defaultPrefetch {
-		u.slots, u.free = nil, 0
+	if u.ended || len(u.slots) > defaultPrefetch || u.stragglers != nil {
+		u.slots, u.free, u.stragglers = nil, 0, nil
 	}
 	if u.ended {
 		u.alarm.Clear()
@@ -122,12 +171,10 @@ func (u *unackedSet) emptiedLocked() {
 // never reached the application, so they are not marked as redelivered.
 func (u *unackedSet) requeueAllLocked(unseen map[int32]bool) {
 	used := make([]int32, 0, u.count)
-	for i, s := range u.slots {
-		if s.generation != 0 {
-			used = append(used, int32(i))
-		}
+	for i := range u.inUse {
+		used = append(used, i)
 	}
-	slices.SortFunc(used, func(a, b int32) int { return cmp.Compare(u.slots[a].generation, u.slots[b].generation) })
+	slices.SortFunc(used, func(a, b int32) int { return cmp.Compare(u.slot(a).generation, u.slot(b).generation) })
 	how := requeue
 	if u.channel != nil { // whose deliveries only a timeout takes back this way
 		how = giveBack
@@ -241,10 +288,8 @@ func (u *unackedSet) overdue() bool {
 	defer u.queue.mu.Unlock()
 	u.alarm.Clear()
 	var deadline clock.Instant
-	for _, s := range u.slots {
-		if s.generation != 0 {
-			deadline = clock.Earlier(deadline, s.since.Add(u.ackTimeout))
-		}
+	for _, s := range u.inUse {
+		deadline = clock.Earlier(deadline, s.since.Add(u.ackTimeout))
 	}
 	if deadline.Passed(b.now()) {
 		return true

@@ -60,6 +60,7 @@ type Broker struct {
 	journal        *journal.Journal // or nil
 	totals         totals
 	workers        sync.WaitGroup
+	moving         gate
 	closed         atomic.Bool
 	draining       atomic.Int32 // calls of Drain
 	stalledReaders stalledReaders
@@ -190,6 +191,7 @@ func (b *Broker) Close() (err error) {
 		for q := range b.queues {
 			q.evict(errBrokerClosed) // so that the store has the last word on what they held
 		}
+		b.moving.close()
 		err = b.journal.Close()
 	}
 	for v := range b.vhosts.All() {

@@ -28,8 +28,12 @@ func (b *Broker) Restart() error {
 // isShutdown reports whether a consumer ended because its server or broker is closing.
 func isShutdown(cause error) bool { return cause == errShutdown || cause == errBrokerClosed } //nolint:errorlint // they are never wrapped
 
-// isStop is isShutdown that includes a restart.
-func isStop(cause error) bool { return isShutdown(cause) || errors.Is(cause, ErrRestarted) }
+// outlastsConsumer reports whether an auto-delete queue stays when its last consumer
+// ends for that cause. A restart or a Close deals with the queue itself.
+func (q *Queue) outlastsConsumer(cause error) bool {
+	stopping := errors.Is(cause, ErrRestarted) || q.vhost.broker.closed.Load()
+	return stopping && !q.forReplies || q.survives() && isShutdown(cause)
+}
 
 // These decide what outlives the broker's process, real or pretended. Whatever
 // they do not name does.

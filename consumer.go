@@ -99,7 +99,7 @@ func (q *Queue) consume(ctx context.Context, o ConsumeOptions, onGoChannel bool)
 	if err := c.start(o); err != nil {
 		return nil, err
 	}
-	if ctx.Done() != nil {
+	if ctx.Done() != nil && onGoChannel {
 		c.watch(ctx)
 	}
 	return c, nil
@@ -139,7 +139,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 	q := c.queue
 	q.mu.Lock()
 	defer q.unlock()
-	if err := q.gone.err(); err != nil {
+	if err := q.usable(); err != nil {
 		return err
 	}
 	exclusive := o.Exclusive && !q.traits.NoExclusiveConsumers
@@ -283,8 +283,7 @@ func (c *Consumer) endLocked() {
 	q.consumers.removeLocked(c)
 	if q.consumers.count == 0 {
 		q.touchLocked()
-		survives := q.survives() && (isStop(c.cause) || q.vhost.broker.closed.Load()) // as it would a crash
-		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !survives
+		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !q.outlastsConsumer(c.cause)
 		q.hasDeferredWork = true
 	}
 	if c.stopWatching != nil {

@@ -128,12 +128,11 @@ func (c *Consumer) ackReceivedLocked() {
 	}
 }
 
-// isAwaitedLocked reports whether a publisher, a drain or the next single active
-// consumer may be waiting for the consumer to read.
+// isAwaitedLocked reports whether a message that needs memory, a drain or the next
+// single active consumer may be waiting for the consumer to read.
 func (c *Consumer) isAwaitedLocked() bool {
 	b := c.queue.vhost.broker
-	blocked, _ := b.memory.Blocked()
-	return blocked || b.draining.Load() > 0 || c == c.queue.consumers.active && !c.served
+	return b.memory.Pressed() || b.draining.Load() > 0 || c == c.queue.consumers.active && !c.served
 }
 
 func (c *Consumer) checkUnread() {

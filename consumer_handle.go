@@ -76,8 +76,9 @@ type handling struct {
 	taken   []slotRef
 
 	// Guarded by queue.mu.
-	unrejected []Delivery // they wait for the dead-letter exchange
-	retry      clock.Alarm
+	interrupted bool
+	unrejected  []Delivery // they wait for the dead-letter exchange
+	retry       clock.Alarm
 }
 
 func (h *handling) run(ctx context.Context, q *Queue, o ConsumeOptions) (err error) {
@@ -85,6 +86,14 @@ func (h *handling) run(ctx context.Context, q *Queue, o ConsumeOptions) (err err
 		return err
 	}
 	defer h.close()
+	// The consumer ends only with the handler's last call, so that all which it holds
+	// goes back together, and in order.
+	defer context.AfterFunc(ctx, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		h.interrupted = true
+		h.wakeHandlerLocked()
+	})()
 	for h.ackAndTake(ctx) {
 		if len(h.batch) == 0 { // all were taken back
 			continue
@@ -157,7 +166,7 @@ func (h *handling) fillLocked() {
 // awaitLocked gives up the queue's lock until the buffer has that many deliveries,
 // the consumer ends or the time is up.
 func (h *handling) awaitLocked(count int, timeout <-chan time.Time) {
-	for late := false; !late && h.buffer.Len() < count && !h.ended; {
+	for late := false; !late && h.buffer.Len() < count && !h.ended && !h.interrupted; {
 		h.wakeAt = count
 		h.queue.unlock()
 		if timeout == nil {
@@ -225,7 +234,12 @@ func (h *handling) unsettled() (deliveries []Delivery) {
 func (h *handling) keep(d Delivery) {
 	h.queue.mu.Lock()
 	defer h.queue.unlock()
-	h.unrejected = append(h.unrejected, d)
+	if !h.holds(d.ref()) {
+		return
+	}
+	s := h.slot(d.slot)
+	s.Entry = h.queue.ready.Detach(s.Entry)
+	h.unrejected = append(h.unrejected, h.deliveryIn(d.slot))
 	h.changePrefetchLocked(1)
 	h.scheduleRetryLocked()
 	h.queue.dispatchLocked()

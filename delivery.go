@@ -40,7 +40,7 @@ func (d Delivery) content() *message.Packed {
 func (d Delivery) Body() []byte { return []byte(d.content().Body()) }
 
 // BodyString returns the body without copying it. A small message shares up to
-// 28 KiB with its neighbours in the queue, and the result keeps all of that alive.
+// 16 KiB with its neighbours in the queue, and the result keeps all of that alive.
 // So clone one that is to be kept for long. The same goes for the Delivery itself,
 // and for the strings from Header, Exchange and RoutingKey.
 func (d Delivery) BodyString() string { return d.content().Body() }

@@ -36,7 +36,7 @@ type deadLetter struct {
 type deadLetters struct {
 	count     int // all of them, those being routed or replayed included
 	bodyBytes int64
-	bytes     int64
+	budget    *memory.Budget
 
 	waiting  fifo.Queue[deadLetter]
 	held     []deadLetter // under at-least-once, those that were not taken
@@ -45,7 +45,7 @@ type deadLetters struct {
 
 	routing       bool          // somebody is
 	routed        chan struct{} // closed when that ends
-	awaitsMemory  bool
+	paused        bool          // for memory, or as the broker is closing
 	loggedNoRoute bool
 	replayTurn    chan struct{} // holds a value during a Replay
 }
@@ -60,13 +60,13 @@ func (d *deadLetters) len() int {
 func (d *deadLetters) tally(e backlog.Entry, change int) {
 	d.count += change
 	d.bodyBytes += int64(change * e.Message.BodySize())
-	d.bytes += int64(change) * (memory.Rounded(e.Message.Size()) + memory.Overhead)
+	d.budget.AddInTransit(int64(change) * e.Bytes())
 }
 
 // routable returns how many letters could be routed now.
 func (d *deadLetters) routable() int {
 	switch {
-	case d.awaitsMemory:
+	case d.paused:
 		return 0
 	case d.retryDue:
 		return len(d.held) + d.waiting.Len()
@@ -93,7 +93,7 @@ func (d *deadLetters) take(batch []deadLetter, atLeastOnce bool) []deadLetter {
 
 func (q *Queue) deadLettersLocked() *deadLetters {
 	if q.deadLetters == nil {
-		q.deadLetters = new(deadLetters)
+		q.deadLetters = &deadLetters{budget: q.vhost.broker.memory}
 	}
 	return q.deadLetters
 }
@@ -108,7 +108,14 @@ func (q *Queue) deadLetterLocked(e backlog.Entry, reason Reason) {
 	if j := q.vhost.broker.journal; j != nil && q.settings.atLeastOnce && reason != ReasonExpired && q.stores(e.Message.Flags) {
 		j.MarkDead(e, uint8(reason))
 	}
+	q.addDeadLetterLocked(e, reason)
+}
+
+func (q *Queue) addDeadLetterLocked(e backlog.Entry, reason Reason) {
 	d := q.deadLettersLocked()
+	if d.paused || len(d.held) >= mostHeldDeadLetters {
+		e = q.ready.Detach(e)
+	}
 	d.waiting.Push(deadLetter{Entry: e, reason: reason})
 	d.tally(e, 1)
 	q.hasDeferredWork = true
@@ -143,16 +150,19 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 	}
 	q.mu.Lock()
 	for left := claimed + mostDeadLettersOfOthers; left > 0 && d.routable() > 0; left -= max(len(batch), 1) {
+		if !b.moving.enter() {
+			q.stopRoutingLocked()
+			break
+		}
 		s := q.settings
 		batch = d.take(batch[:0], s.atLeastOnce)
-		level := b.memory.Above(d.bytes)
 		q.mu.Unlock()
 
 		// Each letter grows by its history, and may go to many queues. So a flood of them
-		// pauses a little above the memory limit, not counting those that wait.
+		// pauses above the memory limit, unless that would lose them with their queue.
 		var failures [deadLetterBatch]Reason
 		done := 0
-		for ; done < len(batch) && b.memory.Used() <= level; done++ {
+		for ; done < len(batch) && (!b.memory.Flooded() || q.gone.err() != nil); done++ {
 			failures[done] = q.forward(p, &batch[done], s, later)
 			p.free()
 		}
@@ -165,9 +175,10 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 			q.concludeLocked(l, failures[i], s)
 		}
 		if done < len(batch) {
-			q.awaitMemoryLocked(batch[done:], level)
+			q.awaitMemoryLocked(batch[done:])
 		}
 		clear(batch)
+		b.moving.leave()
 	}
 	d.routing, q.hasDeferredWork = false, true
 	wake(&d.routed)
@@ -206,9 +217,8 @@ func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workL
 	if s.atLeastOnce {
 		p.origin = fromHeldDeadLetter
 		l.takenBy = cmp.Or(l.takenBy, new(takers))
-		p.takenBy = l.takenBy
 	}
-	p.history = history
+	p.history, p.takenBy = history, l.takenBy
 	if p.findRoute(x) != nil {
 		return noRoute()
 	}
@@ -257,33 +267,41 @@ func (q *Queue) retryDeadLettersLocked() {
 	}
 }
 
-// awaitMemoryLocked puts letters back at the front, until the memory is down to level.
-func (q *Queue) awaitMemoryLocked(letters []deadLetter, level int64) {
+// awaitMemoryLocked puts letters back at the front, until there is memory for them.
+func (q *Queue) awaitMemoryLocked(letters []deadLetter) {
 	d := q.deadLetters
 	var front fifo.Queue[deadLetter]
 	for _, l := range letters {
 		front.Push(l)
 	}
 	front.Append(&d.waiting)
-	d.waiting, d.awaitsMemory = front, true
-	if q.gone.err() != nil {
-		q.discardDeadLettersLocked()
-		return
-	}
-	q.vhost.broker.memory.WhenDownTo(level, func() {
-		go func() {
+	d.waiting, d.paused = front, q.gone.err() == nil
+	if d.paused {
+		q.vhost.broker.afterFlood(func() {
 			q.mu.Lock()
 			defer q.unlock()
-			d.awaitsMemory, q.hasDeferredWork = false, true
-		}()
-	})
+			d.paused, q.hasDeferredWork = false, true
+		})
+	}
+}
+
+// stopRoutingLocked leaves the letters to the store of a broker that is closing.
+func (q *Queue) stopRoutingLocked() {
+	q.deadLetters.paused = true
+	if q.gone.err() != nil {
+		q.discardDeadLettersLocked()
+	}
 }
 
 // discardDeadLettersLocked is for a queue that has gone. Letters that died before
-// it, and need not wait, still go their way unless their virtual host has gone too.
+// it still go their way, unless they are held or their virtual host has gone too.
 func (q *Queue) discardDeadLettersLocked() {
 	d := q.deadLetters
-	if d == nil || len(d.held) == 0 && !d.awaitsMemory && q.vhost.endReason() == 0 {
+	if d == nil {
+		return
+	}
+	d.paused = false
+	if len(d.held) == 0 && q.vhost.endReason() == 0 {
 		return
 	}
 	d.retry.Clear()
@@ -327,4 +345,11 @@ func (q *Queue) noDeadLetterRoute(l deadLetter, s *settings) error {
 		fate = "kept"
 	}
 	return fmt.Errorf("it is %s, as %s is missing or routes the key '%s' to no queue", fate, q.vhost.exchangeNamed(name), key)
+}
+
+// afterFlood calls resume, on a goroutine of its own, once there is memory for
+// messages in transit again.
+func (b *Broker) afterFlood(resume func()) {
+	b.memory.AfterFlood(func() { go resume() })
+	go b.stalledReaders.check()
 }

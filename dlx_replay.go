@@ -49,7 +49,7 @@ func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (result Repl
 	q.mu.Unlock()
 	j := q.vhost.broker.journal
 	for more := true; more && err == nil; {
-		if err = cmp.Or(q.gone.err(), ctx.Err(), j.Err()); err == nil {
+		if err = cmp.Or(q.usable(), ctx.Err(), j.Err()); err == nil {
 			more = r.step()
 		}
 	}
@@ -77,10 +77,18 @@ func (r *replay) step() bool {
 	if !ok {
 		return false
 	}
-	sent := false
-	defer func() { r.finish(e, sent) }() // even if Select panics
+	sent, entered := false, false
+	defer func() { // even if Select panics
+		r.finish(e, sent)
+		if entered {
+			q.vhost.broker.moving.leave()
+		}
+	}()
 	if r.selects != nil && !r.selects(Delivery{message: e.Message, place: place{requeues: e.Requeues}}) {
 		return true
+	}
+	if entered = q.vhost.broker.moving.enter(); !entered {
+		return true // and the caller finds the broker closed
 	}
 	if err := r.send(e.Message); err != nil {
 		r.Left, r.Reason = r.Left+1, err

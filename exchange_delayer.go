@@ -8,7 +8,6 @@ import (
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
-	"github.com/warren/warren/internal/memory"
 	"github.com/warren/warren/internal/message"
 )
 
@@ -51,18 +50,23 @@ func (d *delayer) add(p *message.Packed, shared bool) bool {
 func (d *delayer) addLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.waiting.ReplaceOrInsert(e)
-	d.count++
-	d.bytes += memory.Rounded(e.Message.Size()) + memory.Overhead
+	d.tallyLocked(e, 1)
 	b.memory.Retain(e.Message)
 	if !d.alarm.Covers(e.Deadline) {
 		d.alarm.Set(&b.clock, e.Deadline, d.release)
 	}
 }
 
+func (d *delayer) tallyLocked(e backlog.Entry, change int) {
+	bytes := int64(change) * e.Bytes()
+	d.count += change
+	d.bytes += bytes
+	d.exchange.vhost.broker.memory.AddInTransit(bytes)
+}
+
 func (d *delayer) forgetLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
-	d.count--
-	d.bytes -= memory.Rounded(e.Message.Size()) + memory.Overhead
+	d.tallyLocked(e, -1)
 	b.memory.Release(e.Message)
 	if b.journal != nil {
 		b.journal.Remove(e, true)
@@ -83,8 +87,11 @@ func (d *delayer) release() {
 	defer b.workers.Done()
 	for e, _ := d.waiting.Min(); e.Deadline.Passed(b.now()); e, _ = d.waiting.Min() {
 		// A message may go to many queues, so a flood of them pauses as dead letters do.
-		if level := b.memory.Above(d.bytes); b.memory.Used() > level {
-			b.memory.WhenDownTo(level, func() { go d.resume() })
+		if b.memory.Flooded() {
+			b.afterFlood(d.resume)
+			return
+		}
+		if !b.moving.enter() {
 			return
 		}
 		d.waiting.DeleteMin()
@@ -92,6 +99,7 @@ func (d *delayer) release() {
 		d.route(e.Message)
 		d.mu.Lock()
 		d.forgetLocked(e)
+		b.moving.leave()
 	}
 	d.releasing = false
 	next, _ := d.waiting.Min()

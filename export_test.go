@@ -35,10 +35,8 @@ func (q *Queue) checkInvariantsLocked() string {
 		if !u.autoAck {
 			unacked += u.count
 		}
-		for _, s := range u.slots {
-			if s.generation != 0 {
-				least += int64(s.Message.Size())
-			}
+		for _, s := range u.inUse {
+			least += int64(s.Message.Size())
 		}
 		if c := u.consumer; c != nil && !c.ended {
 			consumers++

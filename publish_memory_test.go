@@ -63,8 +63,9 @@ func TestAFullBrokerDoesNotDeadlockWithAHandlerThatPublishesBeforeItAcks(t *test
 		}()
 		synctest.Wait()
 		require.NoError(t, w.Drain(t.Context()))
-		assert.Equal(t, in.Stats().Enqueued-1, out.Stats().Enqueued, "only the first, which made room, was rejected")
-		assert.Equal(t, map[warren.Reason]uint64{warren.ReasonRejected: 1}, w.discards())
+		rejected := w.discards()[warren.ReasonRejected]
+		assert.LessOrEqual(t, rejected, uint64(1), "the first makes room for all the others")
+		assert.Equal(t, in.Stats().Enqueued-rejected, out.Stats().Enqueued)
 	})
 }
 

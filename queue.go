@@ -94,6 +94,15 @@ func (q *Queue) announce(change string) {
 	}
 }
 
+// usable refuses to hand out messages from the moment that the broker begins to
+// close, as its store may not hear of their acks.
+func (q *Queue) usable() error {
+	if err := q.gone.err(); err != nil || !q.vhost.broker.closed.Load() {
+		return err
+	}
+	return errBrokerClosed
+}
+
 // configure puts new settings in force. Messages keep the deadlines they have. The
 // caller holds the virtual host's lock, and afterwards calls its runDeferredWork.
 func (q *Queue) configure(s *settings) {

@@ -19,7 +19,7 @@ func (q *Queue) Get() (Delivery, bool, error) {
 
 // prepareGetLocked reports whether there is a live message to get.
 func (q *Queue) prepareGetLocked() (bool, error) {
-	if err := q.gone.err(); err != nil {
+	if err := q.usable(); err != nil {
 		return false, err
 	}
 	if q.traits.PreemptsActiveConsumer && q.singleActive {

@@ -208,7 +208,7 @@ func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
 	switch {
 	case s.DeadReason != 0:
 		q.ready.Adopt(e)
-		q.deadLetterLocked(e, Reason(s.DeadReason))
+		q.addDeadLetterLocked(e, Reason(s.DeadReason))
 	case e.Requeues == 0 || !q.traits.CountsDeliveries:
 		q.ready.Append(nil, e)
 	case s.Turn == 0:

@@ -14,6 +14,9 @@ type Entry struct {
 	Requeues uint32 // times that it was delivered and came back
 }
 
+// Bytes returns about how much memory e holds, if no other queue shares its message.
+func (e Entry) Bytes() int64 { return shareOf(e.Message) }
+
 // Embeds reports whether a message of that size, for that many queues, is better
 // copied into each log than allocated once and shared.
 func Embeds(size, copies int) bool { return size <= 512 || size*copies <= 2<<10 }

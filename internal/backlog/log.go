@@ -12,9 +12,9 @@ import (
 
 const (
 	smallestSegment  = 512
-	largestSegment   = 28 << 10 // the largest that the allocator takes from its fast path
-	largestOfRefs    = 4 << 10  // for a segment that begins with a reference
-	segmentOverhead  = 96       // its struct, and its weak pointer
+	largestSegment   = 16 << 10
+	largestOfRefs    = 4 << 10 // for a segment that begins with a reference
+	segmentOverhead  = 96      // its struct, and its weak pointer
 	blockHeaderSize  = int(unsafe.Sizeof(blockHeader{}))
 	recordHeaderSize = int(unsafe.Sizeof(recordHeader{}))
 	referenceSize    = int(unsafe.Sizeof(reference{}))
@@ -101,7 +101,7 @@ func (w *writer) append(budget *memory.Budget, c *message.Contents, e Entry) (ch
 		c.PackInto(s.block, at+recordHeaderSize)
 	} else {
 		if s.refs == nil {
-			s.refs = make([]*message.Packed, min(len(s.block)-at, largestOfRefs)/referenceSize)
+			s.refs = make([]*message.Packed, affordable(budget, min(len(s.block)-at, largestOfRefs)/referenceSize, 8))
 			charged += s.charge(budget, memory.Rounded(8*len(s.refs)))
 		}
 		s.refs[w.refs], r.index, r.requeues = e.Message, uint32(w.refs), e.Requeues
@@ -132,8 +132,13 @@ func (w *writer) grow(budget *memory.Budget, record int, isReference bool) (char
 // prepay charges the overhead of as many records of that size as the segment has
 // room for, so that most appends leave the budget alone.
 func (w *writer) prepay(budget *memory.Budget, record int) (charged int64) {
-	w.prepaid = int32((len(w.segment.block) - int(w.end)) / record)
+	w.prepaid = int32(affordable(budget, (len(w.segment.block)-int(w.end))/record, memory.Overhead))
 	return w.segment.charge(budget, int64(w.prepaid)*memory.Overhead)
+}
+
+// affordable returns how many of the wanted items may be taken ahead of need.
+func affordable(budget *memory.Budget, wanted int, size int64) int {
+	return int(max(min(int64(wanted), budget.Advance()/size), 1))
 }
 
 func (s *segment) charge(budget *memory.Budget, bytes int64) int64 {
@@ -190,7 +195,10 @@ func (l *log) seekFront() int64 {
 	}
 	l.head, l.at, l.idle = s.next, blockHeaderSize, weak.Pointer[segment]{}
 	s.next = nil
-	return s.header().release()
+	h := s.header() // from here on, it counts only its block and the messages that are still out
+	freed := max(h.charged-int32(len(s.block))-(h.users-1)*memory.Overhead, 0)
+	h.charged -= freed
+	return int64(freed) + h.release()
 }
 
 // release returns the bytes to give back.

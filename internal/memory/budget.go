@@ -19,11 +19,12 @@ const Overhead = 80
 // Taking never waits, since settling and dead-lettering must not. Only publishers
 // wait, by reserving the cost of a message before any queue takes it.
 type Budget struct {
-	limit    int64
-	small    int64       // a cost that needs no reservation, as many of them overshoot the limit by little
-	pressed  atomic.Bool // there is a waiter, a block or a watcher
-	accounts atomic.Int64
-	_        [64]byte
+	limit     int64
+	small     int64       // a cost that needs no reservation, as many of them overshoot the limit by little
+	pressed   atomic.Bool // there is a waiter, a block or a watcher
+	accounts  atomic.Int64
+	inTransit atomic.Int64
+	_         [64]byte
 
 	// What is used is the difference of two sums. Each has its own cache line, so that
 	// a publisher and a consumer do not pass one back and forth.
@@ -37,7 +38,7 @@ type Budget struct {
 	lines    [lines]list.List // of *Waiter
 	stranded int64            // what the waiters in holdersLine hold and want
 	blocks   []*string        // the reasons given to Block
-	watchers []watcher
+	watchers []func()
 }
 
 // NewBudget returns a budget of limit bytes.
@@ -70,6 +71,10 @@ func (b *Budget) Give(bytes int64) {
 		return
 	}
 	b.given.Add(bytes)
+	b.grant()
+}
+
+func (b *Budget) grant() {
 	if b.pressed.Load() {
 		b.mu.Lock()
 		b.grantLocked()
@@ -110,8 +115,3 @@ func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
 func (b *Budget) Advance() int64 {
 	return min(b.limit/16/max(b.accounts.Load(), 1), b.room()/16)
 }
-
-// Above returns how far the broker may fill the budget with messages that it routes
-// on by itself, while so many bytes of them are waiting. The waiting ones are left
-// out, so that they never wait for each other.
-func (b *Budget) Above(waiting int64) int64 { return max(b.limit, b.limit+b.limit/4+256<<10+waiting) }

@@ -175,18 +175,17 @@ func TestTheAdvanceIsSharedOutAndDwindlesNearTheLimit(t *testing.T) {
 	assert.Zero(t, b.Advance())
 }
 
-func TestAWatcherIsToldOnceWhenTheCountIsDownToItsLevel(t *testing.T) {
-	b := budgetWith(100, 100)
-	var told []int64
-	for _, level := range []int64{50, 100, 0, 70} {
-		b.WhenDownTo(level, func() { told = append(told, level) })
+func TestAWatcherIsToldOnceWhenAFloodEnds(t *testing.T) {
+	const limit, highest = 1 << 20, 1<<20 + 1<<18 + 256<<10
+	for name, end := range map[string]func(*memory.Budget, int64){"given back": (*memory.Budget).Give, "in transit": (*memory.Budget).AddInTransit} {
+		b, told := budgetWith(highest+2, limit), 0
+		b.AfterFlood(func() { told++ })
+		for _, want := range []int{0, 1, 1} {
+			end(b, 1)
+			assert.Equal(t, want, told, name)
+			assert.Equal(t, want == 0, b.Flooded(), name)
+		}
 	}
-	b.Give(29)
-	assert.Equal(t, []int64{100}, told)
-	b.Give(21)
-	assert.Equal(t, []int64{100, 70, 50}, told)
-	b.Give(50)
-	assert.Equal(t, []int64{100, 70, 50, 0}, told)
 }
 
 // A wake-up that is missed leaves the bubble deadlocked, which fails the test.

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"container/list"
 	"slices"
 )
@@ -160,25 +159,38 @@ func (b *Budget) unblock(lifted func(*string) bool) {
 	b.grantLocked()
 }
 
-type watcher struct {
-	level  int64
-	notify func()
+// Pressed reports whether anybody is waiting for memory to be given back.
+func (b *Budget) Pressed() bool { return b.pressed.Load() }
+
+// AddInTransit changes the bytes of the messages that the broker has yet to route on
+// by itself: dead letters and delayed messages.
+func (b *Budget) AddInTransit(bytes int64) {
+	b.inTransit.Add(bytes)
+	if bytes > 0 {
+		b.grant()
+	}
 }
 
-// WhenDownTo calls notify once, as soon as no more than level is used. It runs
-// under any lock that a caller of Give holds, so it may only start a goroutine.
-func (b *Budget) WhenDownTo(level int64, notify func()) {
+// Flooded reports whether messages in transit should pause, as what they have
+// become is a quarter over the limit. They do not count themselves, so they never
+// wait for each other.
+func (b *Budget) Flooded() bool { return b.Used()-b.inTransit.Load()-b.limit/4-256<<10 > b.limit }
+
+// AfterFlood calls notify once, as soon as the budget is not flooded. It runs under
+// any lock that a caller of Give holds, so it may only start a goroutine.
+func (b *Budget) AfterFlood(notify func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	i, _ := slices.BinarySearchFunc(b.watchers, level, func(w watcher, level int64) int { return cmp.Compare(w.level, level) })
-	b.watchers = slices.Insert(b.watchers, i, watcher{level, notify})
+	b.watchers = append(b.watchers, notify)
 	b.pressed.Store(true)
 	b.grantLocked()
 }
 
 func (b *Budget) notifyLocked() {
-	for last := len(b.watchers) - 1; last >= 0 && b.Used() <= b.watchers[last].level; last-- {
-		b.watchers[last].notify()
-		b.watchers = slices.Delete(b.watchers, last, last+1)
+	if len(b.watchers) > 0 && !b.Flooded() {
+		for _, notify := range b.watchers {
+			notify()
+		}
+		b.watchers = nil
 	}
 }
