@@ -82,6 +82,11 @@ func (u *unackedSet) settleLocked(slot int32, how settlement) {
 		u.observe(kind, e)
 	}
 	switch {
+	case q.stream != nil: // settling in any way only makes room
+		if how == ack {
+			q.counters.Acked++
+		}
+		u.consumer.reader.Release(e)
 	case how == ack:
 		q.counters.Acked++
 		q.retireLocked(e, false)

@@ -61,6 +61,7 @@ type Broker struct {
 	totals         totals
 	workers        sync.WaitGroup
 	moving         gate
+	unretained     atomic.Int64 // the memory of the streams that have no retention
 	closed         atomic.Bool
 	draining       atomic.Int32 // calls of Drain
 	stalledReaders stalledReaders

@@ -8,8 +8,9 @@ import (
 )
 
 // Drain waits until every queue that has a consumer is empty and all its
-// messages are settled, including what handlers publish meanwhile. If ctx ends
-// first, the error wraps that of ctx and says what remains.
+// messages are settled, including what handlers publish meanwhile, and until the
+// consumers of streams have caught up. If ctx ends first,
+// the error wraps that of ctx and says what remains.
 func (b *Broker) Drain(ctx context.Context) error {
 	// A message may hop to a queue that has been looked at, so it takes a pass
 	// that finds every queue at rest and no arrivals since the pass before.
@@ -36,6 +37,9 @@ func (b *Broker) Drain(ctx context.Context) error {
 }
 
 func (q *Queue) busyLocked() bool {
+	if q.stream != nil {
+		return q.consumers.count > 0 && q.consumers.unacked > 0
+	}
 	d := q.deadLetters
 	return d != nil && (d.routing || d.routable() > 0) || q.consumers.count > 0 && q.counters.unsettled() > 0
 }
@@ -55,13 +59,21 @@ func (b *Broker) findBusy() (arrivals uint64, busy <-chan struct{}) {
 	return arrivals, busy
 }
 
+// unackedLocked includes what auto-ack consumers have not received, and dead letters.
+func (q *Queue) unackedLocked() int {
+	if q.stream != nil {
+		return q.consumers.unacked
+	}
+	return q.counters.unsettled() - q.ready.Len()
+}
+
 func (b *Broker) drainError(cause error) error {
 	const mostNamed = 10
 	var remains []string
 	for q := range b.queues {
 		q.lockBothEnds()
 		if q.busyLocked() {
-			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.ready.Len(), q.counters.unsettled()-q.ready.Len()))
+			remains = append(remains, fmt.Sprintf("%s has %d ready and %d unacked", q.resource(), q.ready.Len(), q.unackedLocked()))
 		}
 		q.mu.Unlock()
 	}

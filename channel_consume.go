@@ -26,7 +26,7 @@ func (ch *Channel) Consume(queue string, options *ConsumeOptions) (tag string, e
 	if err != nil {
 		return "", err
 	}
-	if q.traits.NoSharedPrefetch && limited {
+	if q.traits.NoSharedPrefetch && limited && (q.stream == nil || o.Prefetch != Unlimited) {
 		return "", notImplemented("%s does not support global qos", q.resource())
 	}
 	return ch.consume(q, o)
@@ -67,7 +67,7 @@ func (ch *Channel) accept(c *Consumer) bool {
 	if ch.gone.err() != nil || !ch.shared.take(c) {
 		return false
 	}
-	ch.postLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.addLocked(c.queue.ready.Pop())})
+	ch.postLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.takeNextLocked()})
 	return true
 }
 

@@ -132,7 +132,9 @@ func (ch *Channel) DeleteQueue(name string, options *DeleteOptions) (int, error)
 	}
 	q, err := ch.open(r, configure)
 	count := 0
-	if err == nil {
+	if err == nil && q.stream != nil { // RabbitMQ heeds no condition, and counts nothing
+		_, err = q.Delete(nil)
+	} else if err == nil {
 		count, err = q.Delete(options)
 	}
 	return count, ch.unlessNotFound(err)

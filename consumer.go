@@ -36,6 +36,8 @@ type ConsumeOptions struct {
 	// for that long. There is none by default, unless the queue has an
 	// "x-consumer-timeout".
 	AckTimeout time.Duration
+	// Start is where to start in a [Stream]. The default is the next message.
+	Start StreamStart
 	// Tag names the consumer. By default the broker makes one up.
 	Tag string
 	// Args are RabbitMQ's own "x-" arguments. They may not contradict a field.
@@ -57,6 +59,8 @@ type Consumer struct {
 	served        bool // it may be in the rotation
 	passedOver    bool // it was full at its turn, and stays in the rotation only while it is alone
 	linger        linger
+	reader        *streamReader // nil unless the queue is a stream
+	caughtUp      bool          // it is in the stream's list of those
 	group         *priorityGroup
 	membership    *list.Element // in the group
 	before, after *Consumer
@@ -85,7 +89,7 @@ func (q *Queue) Consume(ctx context.Context, options *ConsumeOptions) (*Consumer
 
 func (q *Queue) consume(ctx context.Context, o ConsumeOptions, onGoChannel bool) (*Consumer, error) {
 	if o.Exclusive && q.traits.NoExclusiveConsumers {
-		return nil, notImplemented("quorum %s has no exclusive consumers: declare it with SingleActiveConsumer", q.resource())
+		return nil, notImplemented("%s %s has no exclusive consumers; a quorum queue can have a SingleActiveConsumer", q.traits.Name, q.resource())
 	}
 	c, err := q.newConsumer(o, nil)
 	if err := cmp.Or(q.gone.err(), err, ctx.Err()); err != nil {
@@ -126,6 +130,14 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 	if hasTimeout && q.vhost.broker.release.TimeoutCancelsConsumer && !o.AutoAck {
 		c.ackTimeout = max(clock.Duration(timeout), 1)
 	}
+	if q.stream != nil {
+		c.reader, err = q.newStreamReader(o, args)
+	} else if o.Start != (StreamStart{}) {
+		err = invalid("option Start is for a stream, which %s is not", q.resource())
+	}
+	if err != nil {
+		return nil, err
+	}
 	if c.autoAck {
 		c.prefetch = Unlimited
 	}
@@ -153,6 +165,9 @@ func (c *Consumer) start(o ConsumeOptions) error {
 	}
 	if !c.autoAck {
 		c.ackTimeout = q.ackTimeoutLocked(cmp.Or(o.AckTimeout, c.ackTimeout), c.channel)
+	}
+	if c.reader != nil {
+		c.reader.seekLocked(q)
 	}
 	q.consumers.addLocked(c, exclusive)
 	if active := q.consumers.active; active != nil && active.autoAck {
@@ -184,7 +199,7 @@ func (c *Consumer) acceptLocked() bool {
 	if c.channel != nil {
 		return c.channel.accept(c)
 	}
-	d := c.addLocked(c.queue.ready.Pop())
+	d := c.takeNextLocked()
 	if c.deliveries != nil {
 		c.sendLocked(d)
 		return true
@@ -194,6 +209,13 @@ func (c *Consumer) acceptLocked() bool {
 		c.wakeHandlerLocked()
 	}
 	return true
+}
+
+func (c *Consumer) takeNextLocked() Delivery {
+	if c.reader != nil {
+		return c.addLocked(c.reader.Take())
+	}
+	return c.addLocked(c.queue.ready.Pop())
 }
 
 // Deliveries returns the channel on which messages arrive. It is closed when
@@ -281,6 +303,9 @@ func (c *Consumer) endLocked() {
 	q := c.queue
 	c.ended = true
 	q.consumers.removeLocked(c)
+	if q.stream != nil {
+		q.stream.removeReaderLocked(q.consumers.count)
+	}
 	if q.consumers.count == 0 {
 		q.touchLocked()
 		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !q.outlastsConsumer(c.cause)

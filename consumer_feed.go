@@ -132,7 +132,7 @@ func (c *Consumer) ackReceivedLocked() {
 // single active consumer may be waiting for the consumer to read.
 func (c *Consumer) isAwaitedLocked() bool {
 	b := c.queue.vhost.broker
-	return b.memory.Pressed() || b.draining.Load() > 0 || c == c.queue.consumers.active && !c.served
+	return b.memory.Awaited() || b.draining.Load() > 0 || c == c.queue.consumers.active && !c.served
 }
 
 func (c *Consumer) checkUnread() {
@@ -149,7 +149,7 @@ func (c *Consumer) checkUnread() {
 // ackAllReceivedLocked brings the queue's counters up to date.
 func (q *Queue) ackAllReceivedLocked() {
 	q.collectLocked()
-	if q.counters.unsettled() == q.ready.Len()+q.consumers.unacked+q.deadLetters.len()+q.timers.retries.len() {
+	if q.stream != nil || q.counters.unsettled() == q.ready.Len()+q.consumers.unacked+q.deadLetters.len()+q.timers.retries.len() {
 		return // auto-ack consumers hold nothing
 	}
 	for u := range q.consumers.unackedSets.all {

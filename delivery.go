@@ -85,7 +85,9 @@ func (d Delivery) RoutingKey() string { return d.content().Key() }
 
 // Redelivered reports whether this queue has delivered the message before, or
 // may have: all that is loaded from a [Store] is marked so.
-func (d Delivery) Redelivered() bool { return d.requeues > 0 || d.content().Has(message.Recovered) }
+func (d Delivery) Redelivered() bool {
+	return d.requeues > 0 || d.content().Flags&(message.Recovered|message.InStream) == message.Recovered
+}
 
 // Tag returns the delivery tag if the delivery came through a [Channel], or else 0.
 func (d Delivery) Tag() uint64 {

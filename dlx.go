@@ -27,12 +27,18 @@ const (
 type deadLetter struct {
 	backlog.Entry
 	reason  Reason
-	takenBy *takers // in earlier attempts, or nil
+	takenBy *destinationSet // in earlier attempts, or nil
 }
 
 // deadLetters are a queue's messages on their way to other queues. Routing them
 // needs those queues' locks, so it happens after this queue's is released. One
 // goroutine does it at a time, which keeps them in order.
+//
+// A letter first waits. Whoever unlocks the queue claims the routing, and takes the
+// letters in batches. A letter that a queue takes is done. One that none takes is
+// discarded or, under at-least-once, held and tried again when the alarm rings;
+// while too many are held, the others go on waiting. Routing also pauses while the
+// broker's memory is flooded.
 type deadLetters struct {
 	count     int // all of them, those being routed or replayed included
 	bodyBytes int64
@@ -149,13 +155,15 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 		batch = make([]deadLetter, 0, deadLetterBatch)
 	}
 	q.mu.Lock()
-	for left := claimed + mostDeadLettersOfOthers; left > 0 && d.routable() > 0; left -= max(len(batch), 1) {
+	allowed := claimed + mostDeadLettersOfOthers
+	for allowed > 0 && d.routable() > 0 {
 		if !b.moving.enter() {
 			q.stopRoutingLocked()
 			break
 		}
 		s := q.settings
 		batch = d.take(batch[:0], s.atLeastOnce)
+		allowed -= len(batch)
 		q.mu.Unlock()
 
 		// Each letter grows by its history, and may go to many queues. So a flood of them
@@ -216,7 +224,7 @@ func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workL
 	}
 	if s.atLeastOnce {
 		p.origin = fromHeldDeadLetter
-		l.takenBy = cmp.Or(l.takenBy, new(takers))
+		l.takenBy = cmp.Or(l.takenBy, new(destinationSet))
 	}
 	p.history, p.takenBy = history, l.takenBy
 	if p.findRoute(x) != nil {

@@ -31,6 +31,9 @@ type ReplayResult struct {
 // looked at. Replays of one queue take turns. If ctx ends or the store fails, the
 // result says what was done until then.
 func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (result ReplayResult, err error) {
+	if q.stream != nil {
+		return result, q.notForStreams("replay")
+	}
 	q.mu.Lock()
 	d := q.deadLettersLocked()
 	if d.replayTurn == nil {
@@ -140,11 +143,11 @@ func (r *replay) send(letter *message.Packed) error {
 		}
 	}
 	p.routeTo(target)
-	switch reached := p.distribute(); {
-	case reached.full != nil:
-		err = &QueueFullError{Queues: reached.full}
+	switch answer := p.distribute(); {
+	case answer.full != nil:
+		err = &QueueFullError{Queues: answer.full}
 		insert(&r.refused, death.Queue, err)
-	case reached.accepted == 0:
+	case answer.accepted == 0:
 		err = target.gone.err()
 	}
 	return err

@@ -40,7 +40,7 @@ func (q *Queue) checkInvariantsLocked() string {
 		}
 		if c := u.consumer; c != nil && !c.ended {
 			consumers++
-			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 {
+			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 && (c.reader == nil || c.reader.findNext()) {
 				return "a message is ready while a consumer has room"
 			}
 		}
@@ -50,6 +50,10 @@ func (q *Queue) checkInvariantsLocked() string {
 		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", length, q.ready.BodyBytes(), len(ready), bodyBytes)
 	case unacked != q.consumers.unacked || consumers != q.consumers.count:
 		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.consumers.unacked, q.consumers.count, unacked, consumers)
+	case q.stream != nil:
+		if length+held == 0 && q.ready.Bytes() != 0 || q.counters.Enqueued-q.counters.Discarded != uint64(length) {
+			return fmt.Sprintf("%+v do not leave %d messages in %d bytes", q.counters, length, q.ready.Bytes())
+		}
 	case q.settings.overflow == DropHead && q.settings.exceeds(length, bodyBytes):
 		return fmt.Sprintf("is over its limit with %d ready of %d bytes", length, bodyBytes)
 	case unsettled != length+held+q.deadLetters.len()+q.timers.retries.len():

@@ -75,16 +75,16 @@ type publication struct {
 
 	// For a dead letter.
 	history     deathHistory
-	closesCycle bool    // some queue was left out for that
-	takenBy     *takers // or nil
+	closesCycle bool            // some queue was left out for that
+	takenBy     *destinationSet // or nil
 
 	// Borrowed from pools, if they are needed.
 	walk    *walk
 	scratch *[]byte // for the properties
 }
 
-// takers are the queues and delaying exchanges that have a copy of a message.
-type takers map[destination]struct{}
+// destinationSet is the queues and delaying exchanges that have a copy of a message.
+type destinationSet map[destination]struct{}
 
 // free ends the publication, and leaves p ready for another.
 func (p *publication) free() {
@@ -254,25 +254,25 @@ func (p *publication) send(v *VirtualHost, optional, confirmed bool) (o outcome)
 	return o
 }
 
-// reach is what the queues on a route said.
-type reach struct {
+// answers are what the queues on a route said.
+type answers struct {
 	accepted int
 	full     []string
 	stored   bool
 }
 
-func (r reach) unroutable() bool { return r.accepted == 0 && r.full == nil }
+func (r answers) unroutable() bool { return r.accepted == 0 && r.full == nil }
 
 // distribute gives p to each queue on its route, one lock at a time. If one has
 // been deleted since, another may have been bound in its place, so it routes again.
-func (p *publication) distribute() (r reach) {
+func (p *publication) distribute() (r answers) {
 	if p.distributeOnce(&r) && p.source != nil {
 		p.distributeAgain(&r)
 	}
 	return r
 }
 
-func (p *publication) distributeAgain(r *reach) {
+func (p *publication) distributeAgain(r *answers) {
 	kept := p.takenBy
 	tried := maps.Clone(orZero(kept))
 	for stale := true; stale; stale = p.distributeOnce(r) {
@@ -289,7 +289,7 @@ func (p *publication) distributeAgain(r *reach) {
 }
 
 // distributeOnce reports whether part of the route had gone.
-func (p *publication) distributeOnce(r *reach) (stale bool) {
+func (p *publication) distributeOnce(r *answers) (stale bool) {
 	r.stored = r.stored || p.storedCopies > 0
 	for _, q := range p.route.queues {
 		switch q.enqueue(p, r.accepted == 0 && (p.origin == fromPublisher || p.origin == fromDelay)) {
@@ -314,7 +314,7 @@ func (p *publication) distributeOnce(r *reach) (stale bool) {
 }
 
 // add does nothing to a nil set.
-func (t *takers) add(d destination) {
+func (t *destinationSet) add(d destination) {
 	if t != nil {
 		insert(t, d, struct{}{})
 	}

@@ -40,6 +40,7 @@ type Queue struct {
 	drained         chan struct{} // closed to wake Drain
 
 	// Publishers read the rest, so it is apart from what each ack writes.
+	stream   *stream                      // nil for any other type
 	tail     atomic.Pointer[backlog.Tail] // nil or closed unless messages are waiting
 	settings *settings                    // changes only under lockBothEnds
 	gone     tombstone
@@ -57,6 +58,9 @@ type Queue struct {
 func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
 	q := &Queue{vhost: v, name: name, queueSpec: spec, settings: &defaultSettings}
 	q.alone[0] = q
+	if spec.traits.Retains {
+		q.stream = new(stream)
+	}
 	order := backlog.Order{TwoPriorities: spec.traits.TwoPriorities}
 	if order.TwoPriorities && v.broker.release.StrictPriorities {
 		order = backlog.Strict
@@ -111,11 +115,14 @@ func (q *Queue) configure(s *settings) {
 	q.settings = s
 	q.touchLocked()
 	q.retryDeadLettersLocked()
+	if q.stream != nil {
+		q.retainLocked()
+	}
 	q.rebalanceLocked()
 }
 
 // Purge discards the ready messages, and returns how many there were. Unacked
-// ones are not affected.
+// ones are not affected. For a [Stream] it returns [ErrNotImplemented].
 func (q *Queue) Purge() (int, error) {
 	count, err := q.purge()
 	if err == nil && q.storedAs != 0 {
@@ -129,6 +136,9 @@ func (q *Queue) purge() (int, error) {
 	defer q.unlock()
 	if err := q.gone.err(); err != nil {
 		return 0, err
+	}
+	if q.stream != nil {
+		return 0, q.notForStreams("queue.purge")
 	}
 	defer q.ready.ResetTurns()
 	return q.discardReadyLocked(ReasonPurged), nil
@@ -213,6 +223,9 @@ func (q *Queue) shutLocked(cause error, reason Reason) int {
 	q.endReason, q.hasDeferredWork = reason, true
 	count := q.discardReadyLocked(reason)
 	q.discardDeadLettersLocked()
+	if q.stream != nil {
+		q.shutStreamLocked()
+	}
 	q.timers.queueExpiry.Clear()
 	q.consumers.waiters.failAll(cause)
 	if !spareUnacked {
@@ -272,6 +285,9 @@ func (q *Queue) unlockInto(later *workList) {
 		q.vhost.broker.totals.add(&q.counters)
 	}
 	work := deferredWork{queue: q, autoDelete: q.autoDeleteDue}
+	if s := q.stream; s != nil {
+		work.warnOfGrowth, s.toWarn = s.toWarn, false
+	}
 	work.deadLetters, work.routedByOther = q.claimDeadLettersLocked()
 	if work != (deferredWork{queue: q}) {
 		*later = append(*later, work)

@@ -13,8 +13,7 @@ import (
 // same. With an empty name the broker makes one up. Options may be nil.
 //
 // It returns [ErrConflict], naming the field, if one exists that differs,
-// [ErrInvalid] for bad options, [ErrAccessRefused] for a name that starts with
-// "amq.", and [ErrNotImplemented] for a stream.
+// [ErrInvalid] for bad options, and [ErrAccessRefused] for a name that starts with "amq.".
 func (v *VirtualHost) DeclareQueue(name string, options *QueueOptions) (*Queue, error) {
 	return v.declareQueue(name, orZero(options), nil)
 }
@@ -59,15 +58,11 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 // check gives RabbitMQ's verdict on a new queue.
 func (s queueSpec) check(r resource, release *rabbit.Release, by *Connection) error {
 	flags := queuetype.Flags{Durable: s.durable, Exclusive: s.owner != nil, AutoDelete: s.autoDelete}
-	err := cmp.Or(
+	return cmp.Or(
 		asInvalid(s.traits.CheckArguments(release, r, s.args)),
 		s.checkDeprecated(release, by),
 		asInvalid(s.traits.CheckFlags(r, flags, s.args)),
 	)
-	if err == nil && s.queueType() == Stream {
-		return notImplemented("cannot declare %s: streams are not implemented", r)
-	}
-	return err
 }
 
 func (q *Queue) checkEquivalent(spec queueSpec) error {

@@ -7,6 +7,7 @@ type deferredWork struct {
 	routedByOther <-chan struct{} // closed when another has routed them instead
 	unrouted      error           // a dead letter to log
 	autoDelete    bool
+	warnOfGrowth  bool
 }
 
 // workList keeps a long chain of dead letters off the stack.
@@ -22,7 +23,7 @@ func (l *workList) run() {
 		if work.deadLetters > 0 {
 			work.unrouted = work.queue.routeDeadLetters(work.deadLetters, l)
 		}
-		if work.routedByOther != nil || work.unrouted != nil || work.autoDelete {
+		if work.routedByOther != nil || work.unrouted != nil || work.autoDelete || work.warnOfGrowth {
 			last = append(last, work)
 		}
 	}
@@ -33,6 +34,9 @@ func (l *workList) run() {
 		}
 		if work.unrouted != nil {
 			q.vhost.broker.logger().Warn("warren: a dead letter has nowhere to go; later ones of this queue are not logged", "queue", q.name, "error", work.unrouted)
+		}
+		if work.warnOfGrowth {
+			q.warnOfGrowth()
 		}
 		if work.autoDelete {
 			q.drop(func() bool { return q.consumers.count == 0 })

@@ -69,6 +69,9 @@ func (q *Queue) enqueueLocked(p *publication) verdict {
 	if q.gone.err() != nil {
 		return deleted
 	}
+	if q.stream != nil {
+		return q.appendToStreamLocked(p)
+	}
 	s := q.settings
 	if s.limited && q.refusesLocked(p) {
 		q.refuseLocked(p)
@@ -125,7 +128,7 @@ func (q *Queue) countArrivalsLocked(a backlog.Arrivals) {
 
 // rebalanceLocked is dispatchLocked for when the backlog may have grown.
 func (q *Queue) rebalanceLocked() {
-	if q.settings.limited {
+	if q.settings.limited && q.stream == nil {
 		if q.traits.SoftLimit {
 			q.dispatchLocked()
 		}
@@ -137,6 +140,10 @@ func (q *Queue) rebalanceLocked() {
 // dispatchLocked hands ready messages to whoever has room, and expires those that
 // come to the front too late. Every change to a queue ends with it.
 func (q *Queue) dispatchLocked() {
+	if q.stream != nil {
+		q.dispatchStreamLocked()
+		return
+	}
 	var now clock.Instant // read only if a TTL applies, and once
 	for q.ready.Len() > 0 || q.collectLocked() {
 		if deadline := q.ready.FrontDeadline(); deadline != 0 {
@@ -196,6 +203,10 @@ func (q *Queue) retireLocked(e backlog.Entry, moved bool) {
 
 func (q *Queue) discardLocked(e backlog.Entry, reason Reason) {
 	q.retireLocked(e, false)
+	q.countDiscardLocked(e, reason)
+}
+
+func (q *Queue) countDiscardLocked(e backlog.Entry, reason Reason) {
 	q.counters.Discarded++
 	if reason != ReasonBrokerClosed || !q.stores(e.Message.Flags) {
 		q.vhost.discard(e.Message, q.name, reason)

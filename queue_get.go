@@ -8,6 +8,7 @@ import (
 
 // Get takes the next ready message, to be settled as any other, and reports
 // false if there is none. It does not wait, and does not count as a consumer.
+// For a [Stream] it returns [ErrNotImplemented].
 func (q *Queue) Get() (Delivery, bool, error) {
 	q.mu.Lock()
 	defer q.unlock()
@@ -21,6 +22,9 @@ func (q *Queue) Get() (Delivery, bool, error) {
 func (q *Queue) prepareGetLocked() (bool, error) {
 	if err := q.usable(); err != nil {
 		return false, err
+	}
+	if q.stream != nil {
+		return false, q.notForStreams("basic.get")
 	}
 	if q.traits.PreemptsActiveConsumer && q.singleActive {
 		return false, refusal(codeResourceLocked, ErrAccessRefused,

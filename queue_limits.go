@@ -120,6 +120,10 @@ func (q *Queue) expire() {
 
 func (q *Queue) expireLocked() {
 	q.timers.messageExpiry.Clear()
+	if q.stream != nil {
+		q.retainLocked()
+		return
+	}
 	q.watchLocked(q.ready.PopExpired(q.vhost.broker.now(), func(e backlog.Entry) { q.deadLetterLocked(e, ReasonExpired) }))
 	q.dispatchLocked()
 }

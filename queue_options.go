@@ -20,8 +20,11 @@ const (
 	// restart, and serves two messages of priority 5 or more for each other one.
 	// In release 4.3 it has 32 strict priorities in place of that.
 	Quorum QueueType = "quorum"
-	// Stream is not implemented. A declaration that RabbitMQ would take gives
-	// [ErrNotImplemented].
+	// Stream keeps its messages when they are read, until its MaxAge or MaxLengthBytes
+	// removes the oldest. It must be Durable. Each consumer has its own place: see
+	// [ConsumeOptions.Start]. Settling a delivery in any way only makes room for the
+	// next. Streams with no retention refuse messages, with [ErrQueueFull], once they
+	// hold half of the broker's memory limit.
 	Stream QueueType = "stream"
 )
 
@@ -103,12 +106,13 @@ type QueueOptions struct {
 
 // queueSpec is a declaration in its one internal form.
 type queueSpec struct {
-	durable, autoDelete bool
-	singleActive        bool
-	forReplies          bool // hidden, for direct reply-to
-	traits              *queuetype.Traits
-	owner               *Connection // of an exclusive queue
-	args                field.Table
+	durable, autoDelete          bool
+	singleActive                 bool
+	forReplies                   bool // hidden, for direct reply-to
+	declaredInGo, exactRetention bool // of a stream
+	traits                       *queuetype.Traits
+	owner                        *Connection // of an exclusive queue
+	args                         field.Table
 }
 
 func (s queueSpec) with(args field.Table) queueSpec {
@@ -142,6 +146,7 @@ func (v *VirtualHost) queueSpecLocked(r resource, o QueueOptions, by *Connection
 	o.addTo(&a)
 	args, err := a.table()
 	spec = spec.with(args)
+	spec.declaredInGo, spec.exactRetention = by == nil, o.MaxAge != 0 || o.MaxLengthBytes != 0
 	return spec, cmp.Or(err, o.checkEffective(r, spec))
 }
 

@@ -34,13 +34,6 @@ func TestArgumentsThatRabbitMQRefusesAreNamed(t *testing.T) {
 	}
 }
 
-func TestStreamsAreNotImplemented(t *testing.T) {
-	b := newBroker(t)
-	requireHarmlessRefusal(t, b, 540, warren.ErrNotImplemented, func() error {
-		return onlyError(b.DeclareQueue("s", &warren.QueueOptions{Durable: true, Type: "stream"}))
-	})
-}
-
 func TestNoQueueTypeIsTheSameAsClassic(t *testing.T) {
 	untyped, classic := &warren.QueueOptions{Durable: true}, &warren.QueueOptions{Durable: true, Type: warren.Classic}
 	for _, pair := range [][2]*warren.QueueOptions{{untyped, classic}, {classic, untyped}} {

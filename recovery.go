@@ -149,7 +149,8 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		}
 		return nil
 	case "queue":
-		q, err := v.addQueueLocked(name, queueSpec{durable: true, autoDelete: f.flag("auto-delete")}.with(args))
+		spec := queueSpec{durable: true, autoDelete: f.flag("auto-delete"), declaredInGo: f.flag("declared-in-go"), exactRetention: f.flag("exact-retention")}
+		q, err := v.addQueueLocked(name, spec.with(args))
 		if err == nil {
 			q.storedAs = id
 			insert(&r.owners, id, func(s journal.Stored) { r.restoreQueued(q, s) })
@@ -203,6 +204,10 @@ func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
 	e := s.Entry
 	if e.Deadline != 0 {
 		e.Deadline = clock.Earlier(e.Deadline, cmp.Or(s.Latest, r.latestDeadline(q, e.Message)))
+	}
+	if q.stream != nil {
+		q.restoreToStream(e)
+		return
 	}
 	q.counters.Enqueued++
 	switch {

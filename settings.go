@@ -20,6 +20,7 @@ type settings struct {
 	ttl                 time.Duration // or never, as are the next two
 	expires, ackTimeout time.Duration
 	maxAge              time.Duration // of a stream's messages, or never
+	segmentSize         int64         // of a stream, or 0
 	retry               delayedRetry
 
 	deadLetterExchange, deadLetterKey field.Value // strings, or absent
@@ -53,6 +54,7 @@ func newSettings(from queuetype.Sources) *settings {
 		expires:            r.period(queuetype.Expires),
 		ackTimeout:         r.period(queuetype.ConsumerTimeout),
 		maxAge:             clock.Never,
+		segmentSize:        r.limit(queuetype.SegmentSize, 0),
 		retry:              r.delayedRetry(),
 		deadLetterExchange: r.Value(queuetype.DeadLetterExchange),
 		deadLetterKey:      r.Value(queuetype.DeadLetterRoutingKey),

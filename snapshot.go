@@ -65,6 +65,7 @@ type QueueInfo struct {
 	DeadLetterRoutingKey           *string
 	QueueStats
 	ReadyBodyBytes int64
+	NextOffset     int64        // of a stream, whose oldest message has the offset NextOffset - Ready
 	Holders        []HolderInfo // oldest first
 }
 
@@ -81,6 +82,7 @@ type HolderInfo struct {
 	AutoAck    bool
 	Prefetch   int
 	Priority   int
+	Offset     int64 // in a stream: of the oldest message that it has not settled or passed
 }
 
 // ConnectionInfo describes a connection.
@@ -215,6 +217,7 @@ func (q *Queue) Info() QueueInfo {
 	q.mu.Lock()
 	defer q.unlock()
 	info.QueueStats, info.ReadyBodyBytes = q.statsLocked(), q.ready.BodyBytes()
+	info.NextOffset = orZero(q.stream).next
 	info.DeadLetterExchange = optionalText(q.settings.deadLetterExchange)
 	info.DeadLetterRoutingKey = optionalText(q.settings.deadLetterKey)
 	for u := range q.consumers.unackedSets.all {
@@ -243,6 +246,9 @@ func (u *unackedSet) describeLocked() HolderInfo {
 	}
 	if c := u.consumer; c != nil {
 		info.Tag, info.Prefetch, info.Priority = c.tag, c.prefetch, int(c.priority)
+		if c.reader != nil {
+			info.Offset = c.placeLocked()
+		}
 		info.Consuming, info.Active, info.Exclusive = !c.ended, c.served, u.queue.consumers.exclusive == c
 	}
 	return info

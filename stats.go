@@ -46,6 +46,7 @@ func (r Reason) String() string {
 
 // Counters count what has happened in a queue, or in all of them. Each message
 // that is Enqueued is still there or has been Acked, DeadLettered or Discarded.
+// In a stream, acks remove nothing, and those of every consumer count.
 type Counters struct {
 	Enqueued     uint64
 	Delivered    uint64 // redeliveries included
@@ -67,7 +68,7 @@ func (c *Counters) addChange(before, after Counters) {
 
 // QueueStats are a queue's state at one moment.
 type QueueStats struct {
-	Ready   int // messages that wait for a consumer
+	Ready   int // messages that wait for a consumer, or all that a stream has
 	Unacked int // messages that are delivered or prefetched, and must be settled
 	// DeadLetters have died here, and wait for their next queue to take them.
 	DeadLetters int

@@ -25,7 +25,11 @@ func (x *Exchange) record() Table {
 }
 
 func (q *Queue) record() Table {
-	return Table{"kind": "queue", "vhost": int64(q.vhost.storedAs), "name": q.name, "auto-delete": q.autoDelete, "arguments": string(q.args)}
+	record := Table{"kind": "queue", "vhost": int64(q.vhost.storedAs), "name": q.name, "auto-delete": q.autoDelete, "arguments": string(q.args)}
+	if q.stream != nil {
+		record["declared-in-go"], record["exact-retention"] = q.declaredInGo, q.exactRetention
+	}
+	return record
 }
 
 func (b *Binding) record() Table {

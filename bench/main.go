@@ -31,7 +31,7 @@ type contender struct {
 
 func workloads() []workload {
 	return slices.Concat(
-		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), busWorkloads(),
+		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), streamWorkloads(), busWorkloads(),
 		amqpWorkloads(), storeWorkloads(), kitWorkloads(), adminWorkloads(),
 	)
 }

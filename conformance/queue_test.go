@@ -228,11 +228,3 @@ func TestOnlyAnExistingBindingOfAnExclusiveQueueIsLocked(t *testing.T) {
 func TestStreamFilterSizeIsIgnored(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *client) { c.queue(amqp.Table{"x-stream-filter-size-bytes": "odd"}) })
 }
-
-// RabbitMQ has streams, so it is left out.
-func TestStreamsAreRefusedAsNotImplemented(t *testing.T) {
-	t.Parallel()
-	_, url := startWarren(t)
-	c := connect(t, url)
-	c.refusesToDeclare(540, "cannot declare "+c.theQueue("q")+": streams are not implemented", "q", amqp.Table{"x-queue-type": "stream"})
-}

@@ -119,10 +119,10 @@ func TestWhatWarrenDoesNotDoIsSkippedAndNamed(t *testing.T) {
 		"parameters": [{"component": "shovel", "name": "away", "value": {}}],
 		"policies": [{"name": "ha", "pattern": "", "definition": {"ha-mode": "all", "max-length": 1}}],
 		"exchanges": [{"name": "dice", "type": "x-recent-history"}],
-		"queues": [{"name": "log", "arguments": {"x-queue-type": "stream"}}, {"name": "q"}],
-		"bindings": [{"source": "amq.topic", "destination": "log", "destination_type": "queue"}]}`))
-	require.Len(t, report.Skipped, 5)
-	for i, name := range []string{"shovel 'away'", "ha-mode", "x-recent-history", "streams", "queue 'log' was skipped"} {
+		"queues": [{"name": "log", "durable": true, "arguments": {"x-queue-type": "stream"}}, {"name": "q"}],
+		"bindings": [{"source": "dice", "destination": "log", "destination_type": "queue"}]}`))
+	require.Len(t, report.Skipped, 4)
+	for i, name := range []string{"shovel 'away'", "ha-mode", "x-recent-history", "exchange 'dice' was skipped"} {
 		assert.Contains(t, report.Skipped[i], name)
 	}
 	assert.Equal(t, warren.Table{"max-length": int64(1)}, must(b.Queue("q")).Info().EffectivePolicy)

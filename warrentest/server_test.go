@@ -111,7 +111,7 @@ func TestDefinitionsBringTheirTopologyAndLockNobodyOut(t *testing.T) {
 	production := writeDefinitions(t, `{
 		"users": [{"name": "guest", "password": "changed"}, {"name": "app", "password": "unknown"}],
 		"vhosts": [{"name": "shop"}],
-		"queues": [{"name": "orders", "vhost": "shop"}, {"name": "log", "arguments": {"x-queue-type": "stream"}}]}`)
+		"queues": [{"name": "orders", "vhost": "shop"}], "exchanges": [{"name": "dice", "type": "x-recent-history"}]}`)
 	output, failed := runInner(t, func(inner testing.TB) {
 		s := warrentest.New(inner, production)
 		s.Connect()
@@ -120,7 +120,7 @@ func TestDefinitionsBringTheirTopologyAndLockNobodyOut(t *testing.T) {
 		s.WaitReady("orders", 1)
 	})
 	assert.False(t, failed, output)
-	assert.Regexp(t, `skipped: .*stream`, output)
+	assert.Regexp(t, `skipped: .*x-recent-history`, output)
 }
 
 func TestBadDefinitionsFailTheTestWithTheirPlace(t *testing.T) {

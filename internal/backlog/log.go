@@ -22,6 +22,10 @@ const (
 
 // segment is a piece of a log. It is written once and never reused, since
 // deliveries point into its block.
+//
+// Its whole block is charged to the budget when it is made, and the overhead of its
+// records as they are written, many at a time. When the reader leaves it, it stays
+// charged for as long as any message that was popped from it is not released.
 type segment struct {
 	block []byte            // a blockHeader, then records end to end, then zeros
 	refs  []*message.Packed // what its references refer to
@@ -43,10 +47,10 @@ type recordHeader struct {
 // reference is the record of a message that is an allocation of its own.
 type reference struct {
 	recordHeader
-	zero     uint32 // where an embedded message has its size
-	index    uint32 // in refs
-	requeues uint32
-	_        uint32
+	embeddedSize uint32 // the start of an embedded message; 0 tells a reference from one
+	index        uint32 // in refs
+	requeues     uint32
+	_            uint32
 }
 
 func (s *segment) header() *blockHeader { return (*blockHeader)(unsafe.Pointer(&s.block[0])) }
@@ -61,7 +65,7 @@ func (s *segment) endsAt(at int) bool {
 // entry returns the record at an offset, and the offset of the next.
 func (s *segment) entry(at int) (Entry, int) {
 	r := s.record(at)
-	if r.zero == 0 {
+	if r.embeddedSize == 0 {
 		return Entry{s.refs[r.index], r.sequence, r.deadline, r.requeues}, at + referenceSize
 	}
 	p := message.At(s.block, at+recordHeaderSize)
@@ -118,7 +122,7 @@ func (w *writer) grow(budget *memory.Budget, record int, isReference bool) (char
 	if isReference {
 		size = min(size, largestOfRefs)
 	}
-	size = max(int(min(int64(size), budget.Advance())), blockHeaderSize+record)
+	size = max(int(min(int64(size), budget.Headroom())), blockHeaderSize+record)
 	s := &segment{block: slices.Grow([]byte(nil), size)}
 	s.block = s.block[:cap(s.block)] // as the allocator has rounded it up
 	s.header().users = 1
@@ -138,7 +142,7 @@ func (w *writer) prepay(budget *memory.Budget, record int) (charged int64) {
 
 // affordable returns how many of the wanted items may be taken ahead of need.
 func affordable(budget *memory.Budget, wanted int, size int64) int {
-	return int(max(min(int64(wanted), budget.Advance()/size), 1))
+	return int(max(min(int64(wanted), budget.Headroom()/size), 1))
 }
 
 func (s *segment) charge(budget *memory.Budget, bytes int64) int64 {
@@ -163,7 +167,7 @@ type log struct {
 // resume prepares an idle log for an append, and returns the bytes that it charged.
 func (l *log) resume(budget *memory.Budget) int64 {
 	s := l.idle.Value()
-	if s == nil || int64(len(s.block)) > 2*budget.Advance() {
+	if s == nil || int64(len(s.block)) > 2*budget.Headroom() {
 		l.writer, l.idle = writer{}, weak.Pointer[segment]{}
 		return 0
 	}
@@ -215,7 +219,7 @@ func (l *log) front() *recordHeader { return &l.head.record(l.at).recordHeader }
 // pop needs a seekFront afterwards.
 func (l *log) pop() (e Entry) {
 	s := l.head
-	if r := s.record(l.at); r.zero == 0 {
+	if r := s.record(l.at); r.embeddedSize == 0 {
 		e, l.at = s.entry(l.at)
 		s.refs[r.index] = nil
 	} else {

@@ -21,7 +21,7 @@ const Overhead = 80
 type Budget struct {
 	limit     int64
 	small     int64       // a cost that needs no reservation, as many of them overshoot the limit by little
-	pressed   atomic.Bool // there is a waiter, a block or a watcher
+	awaited   atomic.Bool // there is a waiter, a block or a watcher
 	accounts  atomic.Int64
 	inTransit atomic.Int64
 	_         [64]byte
@@ -34,11 +34,11 @@ type Budget struct {
 	given     atomic.Int64
 	_         [64]byte
 
-	mu       sync.Mutex
-	lines    [lines]list.List // of *Waiter
-	stranded int64            // what the waiters in holdersLine hold and want
-	blocks   []*string        // the reasons given to Block
-	watchers []func()
+	mu            sync.Mutex
+	lines         [lines]list.List // of *Waiter
+	heldByWaiters int64            // what the waiters in holdersLine hold and want
+	blocks        []*string        // the reasons given to Block
+	watchers      []func()
 }
 
 // NewBudget returns a budget of limit bytes.
@@ -75,7 +75,7 @@ func (b *Budget) Give(bytes int64) {
 }
 
 func (b *Budget) grant() {
-	if b.pressed.Load() {
+	if b.awaited.Load() {
 		b.mu.Lock()
 		b.grantLocked()
 		b.mu.Unlock()
@@ -110,8 +110,8 @@ func (b *Budget) Release(p *message.Packed) {
 // AddAccounts changes the number of those who take memory ahead of need.
 func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
 
-// Advance returns how much one account may take ahead of need. All together that
+// Headroom returns how much one account may take ahead of need. All together that
 // is a small part of the limit, and it dwindles to nothing as the limit nears.
-func (b *Budget) Advance() int64 {
+func (b *Budget) Headroom() int64 {
 	return min(b.limit/16/max(b.accounts.Load(), 1), b.room()/16)
 }

@@ -166,13 +166,13 @@ func TestRoundedIsCloseToWhatTheAllocatorTakes(t *testing.T) {
 
 func TestTheAdvanceIsSharedOutAndDwindlesNearTheLimit(t *testing.T) {
 	b := memory.NewBudget(16_000)
-	assert.EqualValues(t, 1000, b.Advance())
+	assert.EqualValues(t, 1000, b.Headroom())
 	b.AddAccounts(10)
-	assert.EqualValues(t, 100, b.Advance())
+	assert.EqualValues(t, 100, b.Headroom())
 	b.Take(16_000 - 160)
-	assert.EqualValues(t, 10, b.Advance())
+	assert.EqualValues(t, 10, b.Headroom())
 	b.Take(160)
-	assert.Zero(t, b.Advance())
+	assert.Zero(t, b.Headroom())
 }
 
 func TestAWatcherIsToldOnceWhenAFloodEnds(t *testing.T) {

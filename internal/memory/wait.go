@@ -30,12 +30,12 @@ type Waiter struct {
 
 // Fits reports whether a cost is small, and has room, so that it needs no reservation.
 func (b *Budget) Fits(cost int64) bool {
-	return cost <= b.small && !b.pressed.Load() && cost <= b.room()
+	return cost <= b.small && !b.awaited.Load() && cost <= b.room()
 }
 
 // TryReserve takes cost if it fits and nobody is ahead. Anything fits in an empty budget.
 func (b *Budget) TryReserve(cost int64) bool {
-	if !b.pressed.Load() {
+	if !b.awaited.Load() {
 		return b.reserve(cost)
 	}
 	b.mu.Lock()
@@ -64,16 +64,16 @@ func (b *Budget) Join(cost, held int64) *Waiter {
 	defer b.mu.Unlock()
 	w := &Waiter{Granted: make(chan struct{}), cost: cost, held: held, line: &b.lines[ordinaryLine]}
 	switch {
-	case held > 0 && held+cost > b.limit-b.stranded:
+	case held > 0 && held+cost > b.limit-b.heldByWaiters:
 		return nil
 	case held > 0:
 		w.line = &b.lines[holdersLine]
-		b.stranded += held + cost
+		b.heldByWaiters += held + cost
 	case cost > b.limit:
 		w.line = &b.lines[oversizedLine]
 	}
 	w.place = w.line.PushBack(w)
-	b.pressed.Store(true) // before the count is read, so that no Give is missed
+	b.awaited.Store(true) // before the count is read, so that no Give is missed
 	b.grantLocked()
 	return w
 }
@@ -94,7 +94,7 @@ func (b *Budget) removeLocked(w *Waiter) {
 	w.line.Remove(w.place)
 	w.place = nil
 	if w.held > 0 {
-		b.stranded -= w.held + w.cost
+		b.heldByWaiters -= w.held + w.cost
 	}
 }
 
@@ -106,7 +106,7 @@ func (b *Budget) grantLocked() {
 			b.serveLocked(ordinaryLine)
 		}
 	}
-	b.pressed.Store(b.waitersLocked()+len(b.blocks)+len(b.watchers) > 0)
+	b.awaited.Store(b.waitersLocked()+len(b.blocks)+len(b.watchers) > 0)
 }
 
 // serveLocked reports whether it has served the whole line.
@@ -145,7 +145,7 @@ func (b *Budget) Block(reason string) (unblock func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.blocks = append(b.blocks, &reason)
-	b.pressed.Store(true)
+	b.awaited.Store(true)
 	return func() { b.unblock(func(other *string) bool { return other == &reason }) }
 }
 
@@ -159,8 +159,8 @@ func (b *Budget) unblock(lifted func(*string) bool) {
 	b.grantLocked()
 }
 
-// Pressed reports whether anybody is waiting for memory to be given back.
-func (b *Budget) Pressed() bool { return b.pressed.Load() }
+// Awaited reports whether anybody is waiting for memory to be given back.
+func (b *Budget) Awaited() bool { return b.awaited.Load() }
 
 // AddInTransit changes the bytes of the messages that the broker has yet to route on
 // by itself: dead letters and delayed messages.
@@ -182,7 +182,7 @@ func (b *Budget) AfterFlood(notify func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.watchers = append(b.watchers, notify)
-	b.pressed.Store(true)
+	b.awaited.Store(true)
 	b.grantLocked()
 }
 

@@ -22,6 +22,7 @@ const (
 	HasOtherKeys                   // it has keys from CC or BCC
 	Died                           // its x-death header is the broker's own
 	Recovered                      // it comes from the store, and may have been delivered before
+	InStream                       // it has its offset in a header
 )
 
 // Has reports whether flag is set.

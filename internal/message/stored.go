@@ -36,8 +36,12 @@ func Unmarshal(value []byte) (_ *Packed, ok bool) {
 	}
 	c := Contents{Body: cut(body), Key: cut(key), Exchange: cut(exchange), OtherKeys: field.Value(cut(otherKeys))}
 	c.Properties, c.Priority, c.Flags = property.List(rest), uint8(priority), Flags(flags)|Recovered
-	if !ok || max(key, exchange) > math.MaxUint8 || rest != "" && c.Properties.Check() != nil {
+	if !ok || max(key, exchange) > math.MaxUint8 || otherKeys > 0 && !isArray(c.OtherKeys) || rest != "" && c.Properties.Check() != nil {
 		return nil, false
 	}
 	return c.Pack(), true
+}
+
+func isArray(v field.Value) bool {
+	return v[0] == 'A' && field.Table("\x00"+v).Check() == nil && len(field.Table("\x00"+v).Get("")) == len(v)
 }

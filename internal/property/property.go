@@ -114,10 +114,12 @@ func (l List) Headers() field.Table {
 
 // With returns l with one property added or replaced.
 func (l List) With(id ID, value string) List {
-	encoded := make([]byte, 0, len(l)+len(value)+6)
-	encoded = l.appendRange(encoded, 0, id)
-	encoded = Append(encoded, id, value)
-	return List(l.appendRange(encoded, id+1, clusterID+1))
+	return List(l.AppendWith(make([]byte, 0, len(l)+len(value)+6), id, value))
+}
+
+// AppendWith is With into dst, which is empty.
+func (l List) AppendWith(dst []byte, id ID, value string) []byte {
+	return l.appendRange(Append(l.appendRange(dst, 0, id), id, value), id+1, clusterID+1)
 }
 
 // Without returns l without one property.

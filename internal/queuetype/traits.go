@@ -14,6 +14,9 @@ type Traits struct {
 	// NoRejectPublishDLX takes that overflow for drop-head.
 	NoRejectPublishDLX bool
 
+	// Retains keeps messages after they are read, and gives each consumer its own place.
+	Retains bool
+
 	// TwoPriorities serves two messages of high priority for each other one, and
 	// requeued messages before either, in the order in which they came back.
 	TwoPriorities bool
@@ -44,7 +47,7 @@ type Traits struct {
 // The traits of each type.
 var (
 	Classic = &Traits{Name: "classic", PolicyTarget: "classic_queues", bit: classic}
-	Stream  = &Traits{Name: "stream", PolicyTarget: "streams", bit: stream, Replicated: true, KeepsTransient: true, NoSharedPrefetch: true}
+	Stream  = &Traits{Name: "stream", PolicyTarget: "streams", bit: stream, Replicated: true, KeepsTransient: true, Retains: true, NoExclusiveConsumers: true, NoSharedPrefetch: true}
 	Quorum  = &Traits{
 		Name: "quorum", PolicyTarget: "quorum_queues", bit: quorum, Replicated: true, NoRejectPublishDLX: true,
 
