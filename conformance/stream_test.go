@@ -105,12 +105,12 @@ func TestAStreamsRefusals(t *testing.T) {
 			}
 		}
 		name := c.theQueue(s)
-		c.refuses(406, "consumer prefetch count is not set for stream "+name, consume(0, false, true, nil))
-		c.refuses(540, "automatic acknowledgement not supported by stream "+name, consume(1, false, true, nil))
-		c.refuses(540, name+" does not support global qos", consume(1, true, false, nil))
-		c.refuses(406, fmt.Sprintf(`invalid arg 'x-stream-offset' for %s: {invalid_stream_offset_arg,{longstr,<<"5x">>}}`, name), consume(1, false, false, from("5x")))
-		c.refuses(540, "queue.purge not supported by stream queues "+name, func(c *client) error { return errorOf(c.QueuePurge(s, false)) })
-		c.refuses(540, "basic.get not supported by stream queues "+name, func(c *client) error {
+		c.stranger().refuses(406, "consumer prefetch count is not set for stream "+name, consume(0, false, true, nil))
+		c.stranger().refuses(540, "automatic acknowledgement not supported by stream "+name, consume(1, false, true, nil))
+		c.stranger().refuses(540, name+" does not support global qos", consume(1, true, false, nil))
+		c.stranger().refuses(406, fmt.Sprintf(`invalid arg 'x-stream-offset' for %s: {invalid_stream_offset_arg,{longstr,<<"5x">>}}`, name), consume(1, false, false, from("5x")))
+		c.stranger().refuses(540, "queue.purge not supported by stream queues "+name, func(c *client) error { return errorOf(c.QueuePurge(s, false)) })
+		c.stranger().refuses(540, "basic.get not supported by stream queues "+name, func(c *client) error {
 			_, _, err := c.Get(s, false)
 			return err
 		})
