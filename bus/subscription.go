@@ -70,9 +70,10 @@ func (b *Bus) Subscribe(group string, options *SubscribeOptions, handlers ...Han
 
 // Wire runs subscribeAll, and lets the subscriptions that it makes start only when
 // it has returned. Otherwise the first could work off its backlog, and publish,
-// before the groups for those events exist. Methods are served at once.
+// before the groups for those events exist. Methods, and groups that this bus is
+// consuming already, are not held back.
 //
-// If subscribeAll fails, Wire returns its error, and the bus starts no handler any
+// If subscribeAll fails, Wire returns its error, and the bus starts no group any
 // more: shut it down.
 func (b *Bus) Wire(subscribeAll func() error) error {
 	b.wiring.Add(1)
