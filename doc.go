@@ -7,10 +7,20 @@
 // back, and [Delivery.Reject] sends it to the queue's dead-letter exchange.
 // That is all that most programs need. Start with [New].
 //
-// These handles are trusted, and safe for concurrent use. What RabbitMQ's
-// network clients see (logins, permissions, delivery tags, confirms,
-// transactions) is in [Connection] and [Channel]. [Broker.Snapshot] and
-// [Broker.Observe] show what is going on.
+// # Where to look
+//
+// The core is [Broker], [Exchange], [Queue], [Binding], [Consumer], [Message] and
+// [Delivery]. These handles are trusted, and safe for concurrent use. [Queue.Handle]
+// and [Queue.HandleBatch] run a function for each message, and [Quorum] and [Stream]
+// are the other types of queue.
+//
+// What RabbitMQ's network clients see is in [Connection] and [Channel]: logins,
+// permissions, delivery tags, confirms and transactions. [VirtualHost], [User],
+// [Permissions] and [Policy] configure what they may do.
+//
+// For operations, [Broker.Snapshot] and [Broker.Observe] show what is going on,
+// [Queue.Replay] sends dead letters back, [Store] keeps messages on disk, and
+// [Faults] makes the broker misbehave for a test.
 //
 // # Safer than the wire
 //

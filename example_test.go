@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/warren/warren"
 )
@@ -113,4 +114,42 @@ func ExampleDelivery_Deaths() {
 	}
 	_ = d.Ack()
 	// Output: rejected in jobs
+}
+
+func ExampleQueue_HandleBatch() {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	b := warren.New()
+	defer b.Close()
+	rows, _ := b.DeclareQueue("rows", nil)
+
+	n, err := rows.PublishBatch(ctx, []warren.Message{{Body: []byte("a")}, {Body: []byte("b")}})
+	fmt.Println("published", n, err)
+
+	_ = rows.HandleBatch(ctx, func(_ context.Context, batch []warren.Delivery) error {
+		fmt.Println("inserting", len(batch), "rows")
+		stop()
+		return nil // acks them all
+	}, &warren.BatchOptions{Size: 100, Wait: 10 * time.Millisecond})
+	// Output:
+	// published 2 <nil>
+	// inserting 2 rows
+}
+
+func ExampleFromOffset() {
+	ctx := context.Background()
+	b := warren.New()
+	defer b.Close()
+	prices, _ := b.DeclareQueue("prices", &warren.QueueOptions{Type: warren.Stream, Durable: true, MaxAge: 24 * time.Hour})
+	for _, price := range []string{"10", "12", "11"} {
+		_ = prices.Publish(ctx, warren.Message{Body: []byte(price)})
+	}
+
+	c, _ := prices.Consume(ctx, &warren.ConsumeOptions{Start: warren.FromOffset(1)})
+	d := <-c.Deliveries()
+	offset, _ := d.Offset()
+	fmt.Println(offset, d.BodyString())
+	_ = d.Ack() // makes room for the next delivery, and removes nothing
+	_, _ = prices.Delete(nil)
+	// Output: 1 12
 }
