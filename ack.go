@@ -76,6 +76,12 @@ func (u *unackedSet) settledErrorLocked() error {
 
 // settleLocked settles one slot. The caller then rebalances the queue.
 func (u *unackedSet) settleLocked(slot int32, how settlement) {
+	if i := u.queue.vhost.broker.faults.injector.Load(); i != nil {
+		var now bool
+		if how, now = u.injectLocked(*i, slot, how); !now {
+			return
+		}
+	}
 	q := u.queue
 	e := u.takeLocked(slot)
 	if kind := settlementEvents[how]; q.vhost.broker.observers.want(kind) {

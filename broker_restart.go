@@ -20,6 +20,7 @@ func (b *Broker) Restart() error {
 	}
 	closeConnections(b.Connections(), errRestarted)
 	for q := range b.queues {
+		q.evict(errRestarted)
 		q.restart()
 	}
 	return nil
@@ -65,7 +66,6 @@ func (q *Queue) evict(cause error) {
 }
 
 func (q *Queue) restart() {
-	q.evict(errRestarted)
 	q.lockBothEnds()
 	if !q.traits.KeepsTransient {
 		q.discardTransientLocked()

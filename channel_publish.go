@@ -109,7 +109,7 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, m *
 	if m.Sending != nil {
 		m.Sending()
 	}
-	o := p.send(ch.vhost, m.Optional, mode == confirmMode)
+	o := p.send(ch.vhost, ch.connection, m.Optional, mode == confirmMode)
 	if o.err != nil {
 		o.err = unlessLateReply(&p.Contents, o.err)
 	}

@@ -83,7 +83,7 @@ func (ch *Channel) commit(stored postponed) outcome {
 	p.Contents, p.packed, p.route = stored.message.Unpack(), stored.message, stored.route
 	p.plan(ch.vhost.broker)
 	lost := stored.lost()
-	o := p.send(ch.vhost, stored.optional, true)
+	o := p.send(ch.vhost, ch.connection, stored.optional, true)
 	o.err = cmp.Or(lost, unlessLateReply(&p.Contents, o.err))
 	if errors.Is(o.err, ErrUnroutable) {
 		ch.report(p, outcome{err: o.err}, false)

@@ -52,6 +52,7 @@ type deadLetters struct {
 	routing       bool          // somebody is
 	routed        chan struct{} // closed when that ends
 	paused        bool          // for memory, or as the broker is closing
+	late          bool          // a fault holds them back
 	loggedNoRoute bool
 	replayTurn    chan struct{} // holds a value during a Replay
 }
@@ -72,7 +73,7 @@ func (d *deadLetters) tally(e backlog.Entry, change int) {
 // routable returns how many letters could be routed now.
 func (d *deadLetters) routable() int {
 	switch {
-	case d.paused:
+	case d.paused || d.late:
 		return 0
 	case d.retryDue:
 		return len(d.held) + d.waiting.Len()

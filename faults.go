@@ -10,8 +10,9 @@ import (
 // Faults makes a broker misbehave, on purpose, in ways that RabbitMQ may. It is
 // for tests, and is safe for concurrent use.
 type Faults struct {
-	broker *Broker
-	armed  atomic.Bool // there is something to do to a publish
+	broker   *Broker
+	armed    atomic.Bool // there is something to do to a publish
+	injector atomic.Pointer[injector]
 
 	mu           sync.Mutex
 	refusals     int
@@ -77,16 +78,23 @@ func (f *Faults) Clear() {
 	f.armLocked()
 }
 
-func (f *Faults) armLocked() { f.armed.Store(f.refusals > 0 || len(f.withholdings) > 0) }
+func (f *Faults) armLocked() {
+	f.armed.Store(f.refusals > 0 || len(f.withholdings) > 0 || f.injector.Load() != nil)
+}
 
-// next returns what the faults do to one publish.
-func (f *Faults) next() outcome {
+var errRefusedOnPurpose error = refusal(codeInternalError, ErrRefused, "the publish was refused on purpose")
+
+// apply returns what the faults do to one publish.
+func (f *Faults) apply(p *publication, from *Connection, confirmed bool) outcome {
+	if o := f.injectInto(p, from, confirmed); o != (outcome{}) || !confirmed {
+		return o
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.refusals > 0 {
 		f.refusals--
 		f.armLocked()
-		return outcome{err: refusal(codeInternalError, ErrRefused, "the publish was refused on purpose")}
+		return outcome{err: errRefusedOnPurpose}
 	}
 	for _, h := range f.withholdings {
 		if h.remaining > 0 {
@@ -122,10 +130,14 @@ func (f *Faults) CancelConsumer(q *Queue, tag string) int {
 	if q == nil {
 		return 0
 	}
+	return q.cancelOnPurpose(func(c *Consumer) bool { return cmp.Or(tag, c.tag) == c.tag })
+}
+
+func (q *Queue) cancelOnPurpose(wanted func(*Consumer) bool) int {
 	var chosen []*Consumer
 	q.mu.Lock()
 	for u := range q.consumers.unackedSets.all {
-		if c := u.consumer; c != nil && !c.stopping && cmp.Or(tag, c.tag) == c.tag {
+		if c := u.consumer; c != nil && !c.stopping && wanted(c) {
 			chosen = append(chosen, c)
 		}
 	}

@@ -124,14 +124,14 @@ func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key s
 		}
 	}
 	if b.memory.Fits(p.cost()) || ctx == private.IgnoreMemoryLimit {
-		return p.send(x.vhost, m.Optional, true)
+		return p.send(x.vhost, nil, m.Optional, true)
 	}
 	reserved, err := b.reserve(ctx, nil, p.cost, func() error { return p.routeFrom(x, to) })
 	if err != nil {
 		return outcome{err: err}
 	}
 	defer b.memory.Give(reserved)
-	return p.send(x.vhost, m.Optional, true)
+	return p.send(x.vhost, nil, m.Optional, true)
 }
 
 // checkTarget refuses a publish to x or, if that is not nil, to the queue.
@@ -217,10 +217,10 @@ func (p *publication) cost() int64 { return backlog.Cost(p.Size(), p.route.copie
 
 // send puts a publisher's message, which has room, in its queues. It never waits.
 // Faults, and a store that fails, refuse it only if somebody is to hear the outcome.
-func (p *publication) send(v *VirtualHost, optional, confirmed bool) (o outcome) {
+func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed bool) (o outcome) {
 	b := v.broker
-	if confirmed && b.faults.armed.Load() {
-		o = b.faults.next()
+	if b.faults.armed.Load() {
+		o = b.faults.apply(p, from, confirmed)
 	}
 	if confirmed && p.storedCopies > 0 {
 		o.err = cmp.Or(o.err, b.journal.Err())

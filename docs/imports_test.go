@@ -20,7 +20,8 @@ var layers = [][]string{
 	{"internal/record", "internal/frontend"},
 	{"bus/internal/"},
 	{"amqpserver", "definitions", "boltstore", "bus"},
-	{"warrentest", "admin", "bus/"},
+	{"admin", "bus/"},
+	{"warrentest"},
 	{"cmd/", "examples/", "conformance", "docs", "soak"},
 }
 

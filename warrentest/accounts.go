@@ -2,6 +2,7 @@ package warrentest
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 
 	"github.com/warren/warren"
@@ -52,19 +53,33 @@ func (s *Server) open() bool {
 	return s.config.user == "" && reflect.DeepEqual(current, s.accounts)
 }
 
-func (s *Server) authenticate(c warren.Credentials) (warren.User, error) {
+func (p *peer) authenticate(c warren.Credentials) (warren.User, error) {
+	s := p.server
+	if !p.own && s.fire(loginToFail, p, func() *subject { return new(subject) }) != nil {
+		return warren.User{}, fmt.Errorf("%w: the login of %q was failed on purpose", warren.ErrAccessRefused, c.User)
+	}
 	if s.open() {
 		return warren.User{Name: c.User}, nil
 	}
 	return s.Broker.Authenticate(c)
 }
 
-func (s *Server) connect(o *warren.ConnectOptions) (*warren.Connection, error) {
+func (p *peer) connect(o *warren.ConnectOptions) (*warren.Connection, error) {
+	s := p.server
 	if s.open() {
 		if _, err := s.Broker.DeclareVirtualHost(o.VirtualHost, nil); err != nil {
 			return nil, err
 		}
 		frontend.Broker.Trust(o.Credentials)
 	}
-	return s.Broker.Connect(o)
+	c, err := s.Broker.Connect(o)
+	if err != nil {
+		return nil, err
+	}
+	p.onBlocked = o.OnBlocked
+	p.session.Store(c)
+	if !p.own {
+		s.noteApplicationHost(o.VirtualHost)
+	}
+	return c, nil
 }

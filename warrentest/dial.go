@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -23,19 +24,28 @@ func (s *Server) URL() string {
 	}
 	address, err := s.listen()
 	s.check(err)
-	return s.urlOf(address)
+	return s.urlOf(address, s.config.vhost)
 }
 
-func (s *Server) urlOf(address string) string {
-	c := s.config
-	if c.user == "" {
-		c.user, c.password = guest, guest
-	}
+func (s *Server) urlOf(address, vhost string) string {
 	path := "/"
-	if c.vhost != "/" {
-		path += url.PathEscape(c.vhost)
+	if vhost != "/" {
+		path += url.PathEscape(vhost)
 	}
-	return "amqp://" + url.UserPassword(c.user, c.password).String() + "@" + address + path
+	return "amqp://" + s.login() + "@" + address + path
+}
+
+func (s *Server) login() string {
+	if s.config.user == "" {
+		return url.UserPassword(guest, guest).String()
+	}
+	return url.UserPassword(s.config.user, s.config.password).String()
+}
+
+const loopback = "127.0.0.1"
+
+func listenOnLoopback() (*net.TCPListener, error) {
+	return net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(loopback)})
 }
 
 var errClosed = errors.New("the server is closed")
@@ -47,7 +57,7 @@ func (s *Server) listen() (address string, err error) {
 		return "", errClosed
 	}
 	if s.listener == nil {
-		l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		l, err := listenOnLoopback()
 		if err != nil {
 			return "", err
 		}
@@ -59,33 +69,41 @@ func (s *Server) listen() (address string, err error) {
 
 func (s *Server) accept(l *net.TCPListener) {
 	for c, err := l.AcceptTCP(); err == nil; c, err = l.AcceptTCP() {
-		if _, err := s.serve(newSocket(c)); err != nil {
+		if _, err := s.serve(newSocket(c), loopback, false); err != nil {
 			c.Close()
 		}
 	}
 }
 
-func (s *Server) closeListener() {
+func (s *Server) closeListeners() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.listener != nil {
 		s.listener.Close()
 	}
+	if s.management != nil {
+		s.management.server.Close()
+	}
+	if s.certificateFile != "" {
+		os.Remove(s.certificateFile)
+	}
 }
 
 // Dial connects to the server in memory, whatever the address. It fits
-// amqp.Config.Dial, so the application can keep its own amqp:// URL.
-func (s *Server) Dial(_, _ string) (net.Conn, error) {
-	c, _, err := s.dial()
+// amqp.Config.Dial, so the application can keep its own URL. For amqps://, see
+// [Server.TLSConfig].
+func (s *Server) Dial(_, address string) (net.Conn, error) {
+	host, _, _ := net.SplitHostPort(address) // only a certificate needs it
+	c, _, err := s.dial(host, false)
 	return c, err
 }
 
-func (s *Server) dial() (net.Conn, *peer, error) {
+func (s *Server) dial(host string, own bool) (net.Conn, *peer, error) {
 	if err := s.checkBubble(); err != nil {
 		return nil, nil, err
 	}
 	near, far := pipe.New(pipe.Address(fmt.Sprint("client-", s.dialled.Add(1))), "warren")
-	p, err := s.serve(far)
+	p, err := s.serve(far, host, own)
 	if err != nil {
 		return nil, nil, &net.OpError{Op: "dial", Net: "pipe", Addr: near.RemoteAddr(), Err: err}
 	}
@@ -98,12 +116,13 @@ type client struct {
 	closed <-chan *amqp.Error
 }
 
-// Connect returns a connection in memory, which is closed when the test ends.
+// Connect returns a connection in memory to [Server.VirtualHost], which is closed
+// when the test ends. [Explore] never faults it.
 func (s *Server) Connect() *amqp.Connection {
 	s.test().Helper()
-	conn, p, err := s.dial()
+	conn, p, err := s.dial("warren", true)
 	s.check(err)
-	c, err := amqp.DialConfig(s.urlOf("warren"), amqp.Config{Dial: func(_, _ string) (net.Conn, error) { return conn, nil }})
+	c, err := amqp.DialConfig(s.urlOf("warren", s.home()), amqp.Config{Dial: func(_, _ string) (net.Conn, error) { return conn, nil }})
 	s.check(err)
 	closed := c.NotifyClose(make(chan *amqp.Error, 1))
 	s.mu.Lock()

@@ -9,10 +9,26 @@ import (
 
 const mostListed = 20
 
+const indent = "\n  "
+
 // explain says what the broker holds, and how it came to.
-func (s *Server) explain() string {
-	var busy, idle, events []string
-	for _, v := range s.virtualHosts() {
+func (s *Server) explain() (text string) {
+	if advice := s.virtualHostAdvice(); advice != "" {
+		text = "\n" + advice
+	}
+	if s.run != nil { // whose story says more
+		return text
+	}
+	var events []string
+	for _, e := range s.history.recentEvents() {
+		events = append(events, s.describeEvent(e))
+	}
+	return text + "\n\nqueues:" + indent + s.describeQueues() + "\n\nrecent messages:" + indent + list(events, len(events), indent)
+}
+
+func (s *Server) describeQueues() string {
+	var busy, idle []string
+	for _, v := range s.Broker.VirtualHosts() {
 		for _, q := range v.Queues() {
 			info := q.Info()
 			if text := s.qualify(v.Name()) + describeQueue(info); info.Ready+info.Unacked > 0 {
@@ -22,12 +38,7 @@ func (s *Server) explain() string {
 			}
 		}
 	}
-	for _, e := range s.history.recentEvents() {
-		events = append(events, s.describeEvent(e))
-	}
-	const indent = "\n  "
-	return "\n\nqueues:" + indent + list(append(busy, idle...), mostListed, indent) +
-		"\n\nrecent messages:" + indent + list(events, len(events), indent)
+	return list(append(busy, idle...), mostListed, indent)
 }
 
 func list(items []string, most int, separator string) string {
@@ -35,7 +46,7 @@ func list(items []string, most int, separator string) string {
 		return "none"
 	}
 	if len(items) > most {
-		items = append(items[:most], fmt.Sprintf("and %d more", len(items)-most))
+		items = append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
 	}
 	return strings.Join(items, separator)
 }
@@ -73,29 +84,37 @@ func (s *Server) describeEvent(e warren.Event) string {
 	case warren.EventPublished:
 		return text + fmt.Sprintf(" to exchange %q with key %q, for queues %q", e.Exchange, e.RoutingKey, e.Queues)
 	case warren.EventUnroutable:
-		return text + ": " + s.describeMiss(e)
+		return text + ": " + s.describeUnroutable(e)
 	case warren.EventDeadLettered:
 		return text + fmt.Sprintf(" from queue %q (%s) to queues %q", e.Queue, e.Reason, e.Queues)
 	case warren.EventDiscarded:
+		if e.Queue == "" {
+			return text + fmt.Sprintf(" at exchange %q (%s)", e.Exchange, e.Reason)
+		}
 		return text + fmt.Sprintf(" by queue %q (%s)", e.Queue, e.Reason)
 	}
-	if text += fmt.Sprintf(" in queue %q", e.Queue); e.Consumer != "" {
+	text += fmt.Sprintf(" in queue %q", e.Queue)
+	if e.Consumer != "" {
 		text += fmt.Sprintf(", consumer %q", e.Consumer)
 	}
 	return text
 }
 
-func (s *Server) describeMiss(e warren.Event) string {
-	if e.Exchange == "" {
-		return fmt.Sprintf("there was no queue %q", e.RoutingKey)
-	}
-	text := fmt.Sprintf("the key %q matched no binding of exchange %q", e.RoutingKey, e.Exchange)
+func (s *Server) describeUnroutable(e warren.Event) string {
 	if v, err := s.Broker.VirtualHost(e.VirtualHost); err == nil {
 		if x, err := v.Exchange(e.Exchange); err == nil {
-			text += fmt.Sprintf(" (%s), which now has %s", x.Info().Type, describeBindings(x.Bindings()))
+			return describeMiss(x, e.RoutingKey)
 		}
 	}
-	return text
+	return fmt.Sprintf("the key %q matched no binding of exchange %q", e.RoutingKey, e.Exchange)
+}
+
+func describeMiss(x *warren.Exchange, key string) string {
+	info := x.Info()
+	if info.Name == "" {
+		return fmt.Sprintf("there was no queue %q", key)
+	}
+	return fmt.Sprintf("the key %q matched no binding of exchange %q (%s), which now has %s", key, info.Name, info.Type, describeBindings(x.Bindings()))
 }
 
 func describeBindings(bindings []warren.BindingSpec) string {

@@ -118,9 +118,13 @@ func (t *inner) Log(args ...any) {
 	fmt.Fprintln(&t.output, args...)
 }
 
-func (t *inner) Fatal(args ...any) {
+func (t *inner) Error(args ...any) {
 	t.Log(args...)
 	t.failed = true
+}
+
+func (t *inner) Fatal(args ...any) {
+	t.Error(args...)
 	runtime.Goexit()
 }
 

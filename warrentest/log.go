@@ -38,7 +38,7 @@ func (l testLog) Handle(_ context.Context, r slog.Record) error {
 		line += fmt.Sprintf(" %s=%q", a.Key, a.Value.String())
 		refusal = refusal || a.Key == "code"
 	}
-	if r.Level >= slog.LevelWarn {
+	if r.Level >= slog.LevelWarn || refusal && s.run != nil {
 		s.log(line)
 	} else if refusal {
 		s.mu.Lock()
@@ -49,6 +49,10 @@ func (l testLog) Handle(_ context.Context, r slog.Record) error {
 }
 
 func (s *Server) log(line string) {
+	if s.run != nil {
+		s.run.note("broker", line)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.t == nil {

@@ -6,6 +6,8 @@
 // [Server.Dial], or as a plain [warren.Broker]. The test then waits for results
 // without sleeping, and can inject faults. Inside a [testing/synctest] bubble,
 // TTLs, heartbeats and back-offs run in virtual time.
+//
+// [Explore] runs a test once for every place at which the broker could fail.
 package warrentest
 
 import (
@@ -18,52 +20,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/warren/warren"
-	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/definitions"
+	"github.com/warren/warren/internal/frontend"
 )
-
-// Option configures a [Server].
-type Option func(*config)
-
-type config struct {
-	vhost, user, password string
-	release               string
-	definitions           []string
-	broker                warren.Options
-	timeout               time.Duration
-}
-
-// WithVirtualHost sets the virtual host that URL and Connect lead to, and that
-// takes definitions which name none. The default is "/".
-func WithVirtualHost(name string) Option { return func(c *config) { c.vhost = name } }
-
-// WithUser makes this the login that URL and Connect use, with all permissions
-// in the server's virtual hosts. It takes the place of guest, and logins and
-// permissions are then checked.
-func WithUser(name, password string) Option {
-	return func(c *config) { c.user, c.password = name, password }
-}
-
-// WithDefinitions imports RabbitMQ's definitions.json, and logs what it skips.
-// The file's users do not keep anybody out. It may be given more than once.
-func WithDefinitions(path string) Option {
-	return func(c *config) { c.definitions = append(c.definitions, path) }
-}
-
-// WithBrokerOptions sets the broker's options. Without a Logger, the broker logs
-// to the test.
-func WithBrokerOptions(o warren.Options) Option { return func(c *config) { c.broker = o } }
-
-// WithRelease makes the server behave as that release of RabbitMQ: "4.2", the
-// default, or "4.3".
-func WithRelease(release string) Option { return func(c *config) { c.release = release } }
-
-// WithTimeout sets how long the waiting methods wait. The default is 10 seconds
-// or, in a synctest bubble, 48 virtual hours.
-func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
 
 // Server is a broker for tests. It is safe for concurrent use, but the methods
 // that can fail the test belong on the test's goroutine.
@@ -73,30 +34,44 @@ func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = 
 type Server struct {
 	Broker *warren.Broker
 
-	config  config
-	bubbled bool
-	resting chan struct{} // held during synctest.Wait
-	server  *amqpserver.Server
-	history *history
-	workers sync.WaitGroup
-	dialled atomic.Int64
-	closed  atomic.Bool
+	config   config
+	bubbled  bool
+	resting  chan struct{} // held during synctest.Wait
+	logger   *slog.Logger
+	history  *history
+	run      *run // or nil, outside Explore
+	workers  sync.WaitGroup
+	dialled  atomic.Int64
+	watching atomic.Bool // some fault needs to see each method
+	closed   atomic.Bool
 
-	mu         sync.Mutex
-	t          testing.TB       // or nil, between tests
-	accounts   accounts         // as they were set up
-	listener   *net.TCPListener // once URL has been called
-	peers      []*peer
-	clients    []client // that Connect made for t
-	refusals   []*int   // one for each RefuseConnections in force
-	ambushes   []ambush
-	complaints []string // what clients were told they did wrong
+	mu               sync.Mutex       // never held during a call to the broker that locks a queue
+	t                testing.TB       // or nil, between tests
+	accounts         accounts         // as they were set up
+	listener         *net.TCPListener // once URL has been called
+	management       *management
+	certificateFile  string
+	peers            []*peer
+	clients          []client // that Connect made for t
+	applicationHosts []string // the virtual hosts of connections through Dial or a URL
+	complaints       []string // what clients were told they did wrong
+
+	refusals     []*int // one for each RefuseConnections in force
+	refusedDials int
+	pending      []*pendingFault
+	methodsSeen  []string // while faults were pending
+	unfired      []string // about faults that were lifted before they fired
 }
 
 // New returns a server that is ready, and is closed when the test ends.
 func New(t testing.TB, options ...Option) *Server {
 	t.Helper()
-	s, err := start(t, options)
+	return startFor(t, configure(options), nil)
+}
+
+func startFor(t testing.TB, c config, r *run) *Server {
+	t.Helper()
+	s, err := start(t, c, r)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,35 +85,35 @@ func New(t testing.TB, options ...Option) *Server {
 
 // Start is [New] for TestMain. The caller must call [Server.Close]. Each test
 // then calls [Server.Use], and [Server.Reset] if it wants a clean broker.
-func Start(options ...Option) (*Server, error) { return start(nil, options) }
+func Start(options ...Option) (*Server, error) { return start(nil, configure(options), nil) }
 
-func start(t testing.TB, options []Option) (_ *Server, err error) {
-	s := &Server{t: t, bubbled: inBubble(), resting: make(chan struct{}, 1)}
-	for _, apply := range options {
-		apply(&s.config)
+func start(t testing.TB, c config, r *run) (_ *Server, err error) {
+	s := &Server{t: t, config: c, run: r, bubbled: inBubble(), resting: make(chan struct{}, 1)}
+	mostRecent := recentEvents
+	if r != nil {
+		r.server, mostRecent = s, mostEventsOfRun
+	} else if c.explore.given {
+		return nil, errors.New("warrentest: an option that only Explore takes was given to New or Start")
 	}
-	s.config.vhost = cmp.Or(s.config.vhost, warren.DefaultVirtualHost)
-	logger := slog.New(testLog{server: s})
-	s.config.broker.Logger = cmp.Or(s.config.broker.Logger, logger)
+	s.logger = slog.New(testLog{server: s})
+	s.config.broker.Logger = cmp.Or(s.config.broker.Logger, s.logger)
 	s.config.broker.Release = cmp.Or(s.config.release, s.config.broker.Release)
 	if s.Broker, err = warren.Open(&s.config.broker); err != nil {
 		return nil, err
 	}
-	if err = s.furnish(); err == nil {
-		s.history, err = newHistory(s.Broker)
+	err = s.applyOptions()
+	if err == nil {
+		s.history, err = newHistory(s.Broker, mostRecent)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Broker.Close())
 	}
 	s.workers.Go(s.history.follow)
-	s.server = amqpserver.New(s.Broker, &amqpserver.Options{
-		Logger: logger, RefusalDelay: -1, Authenticate: s.authenticate, Connect: s.connect, Intercept: s.intercept,
-	})
 	return s, nil
 }
 
-// furnish gives a broker that is as new what the options ask for.
-func (s *Server) furnish() error {
+// applyOptions gives a broker that is as new what the options ask for.
+func (s *Server) applyOptions() error {
 	if _, err := s.Broker.DeclareVirtualHost(s.config.vhost, nil); err != nil {
 		return err
 	}
@@ -162,6 +137,8 @@ func (s *Server) Use(t testing.TB) {
 	if err := s.checkBubble(); err != nil {
 		t.Fatal("warrentest: " + err.Error())
 	}
+	s.recountApplicationHosts()
+	s.history.forgetDefaultHost()
 	// The context ends before any clean-up runs, so a fault cannot hang the test's own.
 	lifted := make(chan struct{})
 	context.AfterFunc(t.Context(), func() {
@@ -174,7 +151,9 @@ func (s *Server) Use(t testing.TB) {
 	outer, outerClients := s.t, s.clients
 	s.t, s.clients, s.complaints = t, nil, nil
 	t.Cleanup(func() {
-		if <-lifted; t.Failed() {
+		<-lifted
+		s.reportOversights(t)
+		if t.Failed() {
 			s.awaitClients()
 			s.logComplaints()
 		}
@@ -184,6 +163,23 @@ func (s *Server) Use(t testing.TB) {
 		s.mu.Unlock()
 		hangUp(clients)
 	})
+}
+
+// reportOversights fails a test that has passed without testing what it meant to.
+func (s *Server) reportOversights(t testing.TB) {
+	s.mu.Lock()
+	oversights := s.unfired
+	s.unfired = nil
+	s.mu.Unlock()
+	if t.Failed() || t.Skipped() || s.run.hasFired() { // a fault of Explore may have come in the way
+		return
+	}
+	if err := s.checkVirtualHost(); err != nil {
+		oversights = append(oversights, err.Error())
+	}
+	for _, text := range oversights {
+		t.Error("warrentest: " + text)
+	}
 }
 
 // Reset makes the server as it was at the start: it drops the connections, lifts
@@ -202,8 +198,11 @@ func (s *Server) Reset() {
 		err = errors.Join(err, s.Broker.DeleteUser(u.Name))
 	}
 	_, homeErr := s.Broker.DeclareVirtualHost(warren.DefaultVirtualHost, nil)
-	s.check(errors.Join(err, homeErr, s.addUser(guest, guest), s.furnish()))
+	s.check(errors.Join(err, homeErr, s.addUser(guest, guest), s.applyOptions()))
 	s.history.forget()
+	s.mu.Lock()
+	s.applicationHosts, s.refusedDials = nil, 0
+	s.mu.Unlock()
 }
 
 // Close lifts the faults and closes the server's side of every connection, so it
@@ -213,9 +212,16 @@ func (s *Server) Close() {
 		return
 	}
 	s.liftFaults()
-	s.server.Close()
+	peers := s.currentPeers()
+	for _, p := range peers {
+		p.muted.Store(true) // so that every client sees the same: a cut
+	}
+	frontend.Broker.DisconnectAll(sessions(peers))
+	for _, p := range peers {
+		p.amqp.Close()
+	}
 	s.Broker.Close()
-	s.closeListener()
+	s.closeListeners()
 	s.workers.Wait()
 }
 

@@ -171,10 +171,11 @@ func TestCleanUpDoesNotHangWhateverFaultsAreInForce(t *testing.T) {
 		a.Cleanup(func() { assert.NoError(a, conn.Close()) }) // which a blocked broker would never answer
 		a.consume()
 		a.send("never read")
-		a.server.WithholdConfirms(1)
+		require.NoError(a, a.Confirm(false))
+		a.server.WithholdConfirms(2)
+		a.send("never confirmed")
 		a.server.Block()
 		a.server.RefuseConnections()
-		a.server.DropOnNext("queue.bind")
 		require.NoError(a, ch.Publish("", "jobs", false, false, amqp.Publishing{}))
 	})
 }

@@ -1,0 +1,187 @@
+package warrentest
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const (
+	defaultMaxRuns = 1000
+	// mostFailures ends an exploration. Further ones would mostly have the same causes.
+	mostFailures = 3
+)
+
+type exploreConfig struct {
+	given           bool
+	maxRuns         int
+	pairs           int
+	seed            uint64
+	without         []Fault
+	brokerConsumers bool
+}
+
+func exploreOption(apply func(*exploreConfig)) Option {
+	return func(c *config) {
+		c.explore.given = true
+		apply(&c.explore)
+	}
+}
+
+// WithMaxRuns bounds the runs that [Explore] makes with one fault. The default is 1,000.
+// If there are more places, it takes some of every kind, spread over the whole test.
+func WithMaxRuns(n int) Option { return exploreOption(func(c *exploreConfig) { c.maxRuns = n }) }
+
+// WithPairs makes [Explore] go on to at most that many runs with two faults, chosen
+// by the seed. The place of the second is counted from the first, so that it often
+// hits the application while it recovers.
+func WithPairs(runs int, seed uint64) Option {
+	return exploreOption(func(c *exploreConfig) { c.pairs, c.seed = runs, seed })
+}
+
+// WithoutFaults keeps [Explore] from injecting those kinds of fault.
+func WithoutFaults(faults ...Fault) Option {
+	return exploreOption(func(c *exploreConfig) { c.without = append(c.without, faults...) })
+}
+
+// WithBrokerConsumers tells [Explore] that consumers on the Broker, such as those of
+// bus.Embedded, belong to the application, so that they get second deliveries. That is
+// assumed anyway if nothing uses Dial.
+func WithBrokerConsumers() Option {
+	return exploreOption(func(c *exploreConfig) { c.brokerConsumers = true })
+}
+
+// Explore runs test once without a fault, and notes what the application did through
+// [Server.Dial]. Then it runs it again for each of those places and each [Fault] that
+// RabbitMQ could cause there. Every run has a new server and a synctest bubble of its
+// own, so test must make all that it uses, and Explore cannot be called in a bubble.
+//
+// The test should assert only what must hold whatever happens: that nothing is lost,
+// say, and not that nothing comes twice. What it does through the server's methods, through
+// [Server.Connect] or on the Broker is never faulted, and the queues that it declares
+// there outlive a restart.
+//
+// Each run is a subtest, such as "cut_before_2nd_basic.ack". One that fails, hangs or
+// leaks a goroutine tells its story. One whose fault did not fire is skipped. After a
+// failure, the rest of that kind of fault is left out, and after three, all the rest.
+func Explore(t *testing.T, test func(t *testing.T, s *Server), options ...Option) {
+	t.Helper()
+	e := &exploration{test: test, config: configure(options)}
+	if err := e.check(); err != nil {
+		t.Fatal("warrentest: " + err.Error())
+	}
+	first := e.newRun(nil)
+	result := first.execute(t)
+	switch {
+	case result.skipped:
+		t.Skip("warrentest: the run without a fault was skipped")
+	case result.failed || result.problem != "":
+		t.Fatal("warrentest: the run without a fault failed, so nothing was explored. " + result.problem + first.story())
+	}
+	c := e.config.explore
+	all := possibleInjections(first.places, c)
+	if len(all) == 0 {
+		t.Fatal("warrentest: there is nothing to explore. Start the application with s.Dial, or consume from s.Broker; s.Connect() is never faulted")
+	}
+	chosen := spread(all, cmp.Or(c.maxRuns, defaultMaxRuns))
+	e.overLimit = len(all) - len(chosen)
+	for _, i := range chosen {
+		e.try(t, plan{i})
+	}
+	for _, p := range pairs(all, c.pairs, c.seed) {
+		e.try(t, p)
+	}
+	t.Log("warrentest: " + e.summary())
+}
+
+// exploration is one call of Explore.
+type exploration struct {
+	test   func(*testing.T, *Server)
+	config config
+
+	explored, unfired, frozen int
+	overLimit, afterFailure   int
+	failed                    []Fault // the first fault of each run that failed
+}
+
+func (e *exploration) check() error {
+	c := e.config.explore
+	for _, f := range c.without {
+		if !slices.Contains(allFaults, f) {
+			return fmt.Errorf("%q is not a fault; they are %q", f, allFaults)
+		}
+	}
+	switch {
+	case inBubble():
+		return fmt.Errorf("each run of Explore has a synctest bubble of its own, so call it outside one")
+	case c.maxRuns < 0 || c.pairs < 0:
+		return fmt.Errorf("the number of runs cannot be negative")
+	case e.config.broker.Store != nil:
+		return fmt.Errorf("each run of Explore needs a new broker, so they cannot share a Store")
+	}
+	return nil
+}
+
+func (e *exploration) try(t *testing.T, p plan) {
+	t.Helper()
+	repeats := slices.ContainsFunc(p, func(i injection) bool { return slices.Contains(e.failed, i.fault) })
+	if repeats || len(e.failed) >= mostFailures {
+		e.afterFailure++
+		return
+	}
+	t.Run(p.String(), func(t *testing.T) {
+		t.Helper()
+		r := e.newRun(p)
+		result := r.execute(t)
+		switch {
+		case result.inconclusive && !t.Failed():
+			e.frozen++
+			t.Skip("warrentest: not explored. " + result.problem)
+		case result.problem != "" || t.Failed():
+			e.explored++
+			e.report(t, r, result.problem)
+		case result.skipped || r.firedCount() < len(p):
+			e.unfired++
+			t.Skip("warrentest: not explored, because the fault did not fire or the test skipped itself")
+		default:
+			e.explored++
+		}
+	})
+}
+
+func (e *exploration) report(t *testing.T, r *run, problem string) {
+	t.Helper()
+	e.failed = append(e.failed, r.plan[0].fault)
+	names := strings.Split(t.Name(), "/")
+	for i, name := range names {
+		names[i] = "^" + regexp.QuoteMeta(name) + "$"
+	}
+	repeat := fmt.Sprintf("go test -run '%s'", strings.ReplaceAll(strings.Join(names, "/"), "'", `'\''`))
+	if len(e.failed) > 1 {
+		headline, _, _ := strings.Cut(problem, "\n")
+		t.Errorf("warrentest: this run failed too. %s\nFor its story: %s", headline, repeat)
+		return
+	}
+	t.Errorf("warrentest: this run failed. %s%s\n\nTo repeat it: %s", problem, r.story(), repeat)
+}
+
+func (e *exploration) summary() string {
+	text := fmt.Sprintf("explored %d runs, of which %d failed", e.explored, len(e.failed))
+	for _, left := range []struct {
+		count int
+		why   string
+	}{
+		{e.unfired, "their fault did not fire"},
+		{e.frozen, "a wait for a mutex stopped their clock"},
+		{e.afterFailure, "others had failed"},
+		{e.overLimit, "of the limit, which WithMaxRuns raises"},
+	} {
+		if left.count > 0 {
+			text += fmt.Sprintf("; %d left out because %s", left.count, left.why)
+		}
+	}
+	return text
+}

@@ -1,0 +1,119 @@
+package warrentest
+
+import (
+	"fmt"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+)
+
+const (
+	modulePath  = "github.com/warren/warren"
+	kitFunction = modulePath + "/warrentest."
+)
+
+// goroutine is one entry of a stack dump, which is the only way to learn what a
+// bubble's goroutines wait for.
+type goroutine struct {
+	state string
+	stack string
+}
+
+type goroutines []goroutine
+
+var goroutineHeader = regexp.MustCompile(`^goroutine [^\[]*\[([^,\]]*).*synctest bubble (\d+)`)
+
+// ownBubble returns the number of the caller's.
+func ownBubble() string {
+	buffer := make([]byte, 200)
+	if header := goroutineHeader.FindSubmatch(buffer[:runtime.Stack(buffer, false)]); header != nil {
+		return string(header[2])
+	}
+	return ""
+}
+
+func goroutinesOf(bubble string) (all goroutines) {
+	buffer := make([]byte, 64<<10)
+	size := runtime.Stack(buffer, true)
+	for size == len(buffer) {
+		buffer = make([]byte, 4*len(buffer))
+		size = runtime.Stack(buffer, true)
+	}
+	for text := range strings.SplitSeq(string(buffer[:size]), "\n\n") {
+		first, stack, _ := strings.Cut(text, "\n")
+		if header := goroutineHeader.FindStringSubmatch(first); header != nil && header[2] == bubble {
+			all = append(all, goroutine{header[1], stack})
+		}
+	}
+	return all
+}
+
+func (g goroutine) waitsForMutex() bool {
+	return strings.HasPrefix(g.state, "sync.Mutex") || strings.HasPrefix(g.state, "sync.RWMutex")
+}
+
+// atRest reports whether each waits for a mutex or for another in the bubble.
+func (all goroutines) atRest() bool {
+	return !slices.ContainsFunc(all, func(g goroutine) bool { return !g.waitsForMutex() && !strings.HasSuffix(g.state, "(durable)") })
+}
+
+func (all goroutines) frozenByMutex() bool {
+	return all.atRest() && slices.ContainsFunc(all, goroutine.waitsForMutex)
+}
+
+// anySleeps reports whether one of the application's is in time.Sleep.
+func (all goroutines) anySleeps() bool {
+	return slices.ContainsFunc(all, func(g goroutine) bool {
+		_, afterSleep, _ := strings.Cut(g.stack, "\n")
+		_, caller, _ := strings.Cut(afterSleep, "\n")
+		return strings.HasPrefix(g.state, "sleep") && !strings.HasPrefix(caller, kitFunction)
+	})
+}
+
+// clockWouldStop waits, in real time, until the bubble is at rest, and reports whether
+// a goroutine then waits for a mutex.
+func clockWouldStop(bubble string) bool {
+	const mostLooks = 1000
+	isLooking := func(g goroutine) bool { return strings.Contains(g.stack, kitFunction+"clockWouldStop") }
+	for look, frozen := 0, 0; look < mostLooks; look++ {
+		for range 20 * (look + 1) {
+			runtime.Gosched()
+		}
+		switch others := slices.DeleteFunc(goroutinesOf(bubble), isLooking); {
+		case !others.atRest():
+			frozen = 0
+		case !others.frozenByMutex():
+			return false
+		case frozen == 2: // its holder is not just passing by, outside the bubble
+			return true
+		default:
+			frozen++
+		}
+	}
+	return false
+}
+
+// isHousekeeping reports whether the kit, the broker or the client library runs g for itself.
+func (g goroutine) isHousekeeping() bool {
+	_, creator, _ := strings.Cut(g.stack, "created by ")
+	createdBy := func(prefix string) bool { return strings.HasPrefix(creator, prefix) }
+	if createdBy("sync.(*WaitGroup).Go") {
+		return strings.Contains(g.stack, kitFunction) && !g.waitsForMutex()
+	}
+	libraries := []string{kitFunction, modulePath + ".", modulePath + "/amqpserver.", "testing/synctest.Test ", "github.com/rabbitmq/amqp091-go."}
+	return slices.ContainsFunc(libraries, createdBy) && !g.waitsForMutex()
+}
+
+// describe lists the goroutines, without the housekeeping unless there are no others.
+func (all goroutines) describe() string {
+	shown := slices.DeleteFunc(slices.Clone(all), goroutine.isHousekeeping)
+	if len(shown) == 0 {
+		shown = all
+	}
+	var texts []string
+	for _, g := range shown {
+		texts = append(texts, fmt.Sprintf("[%s]\n    %s", g.state, list(strings.Split(strings.TrimSpace(g.stack), "\n"), 16, "\n    ")))
+	}
+	return "\n\ngoroutines:" + indent + list(texts, 10, indent)
+}
