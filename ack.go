@@ -95,6 +95,9 @@ func (u *unackedSet) settleLocked(slot int32, how settlement) {
 		u.consumer.reader.Release(e)
 	case how == ack:
 		q.counters.Acked++
+		if u.autoAck {
+			q.counters.deliveries.autoAcks++
+		}
 		q.retireLocked(e, false)
 	case q.gone.err() != nil:
 		q.discardLocked(e, q.endReason)

@@ -58,7 +58,9 @@ func (u *unackedSet) addLocked(e backlog.Entry) Delivery {
 		u.startClockLocked(s)
 	}
 	q := u.queue
-	if !u.autoAck {
+	if u.autoAck {
+		q.counters.deliveries.autoAckDeliveries++
+	} else {
 		q.consumers.unacked++
 	}
 	q.counters.Delivered++

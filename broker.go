@@ -43,6 +43,9 @@ type Options struct {
 	// The latter refuses more, such as a queue that is neither durable nor
 	// exclusive, although only on a [Channel]: plain handles may declare one.
 	Release string
+	// RemoteGuest lets the user "guest" log in from other machines too, as
+	// RabbitMQ's container image does.
+	RemoteGuest bool
 	// ExchangeTypes are exchange types of the program's own, by name. A broker
 	// that opens a store needs those that its exchanges have.
 	ExchangeTypes map[ExchangeType]Router
@@ -71,6 +74,7 @@ type Broker struct {
 	mu          sync.Mutex
 	vhosts      index.Map[VirtualHost] // read without mu
 	users       map[string]*account
+	parameters  map[string]*globalParameter
 	connections map[*Connection]struct{}
 	connected   uint64 // connections ever opened
 }

@@ -46,6 +46,7 @@ type Channel struct {
 	shared    sharedPrefetch
 	published uint64 // the last sequence number given out
 	reported  uint64 // the last one received
+	totalled  confirmsTotalled
 	late      fifo.Queue[lateOutcome]
 	tx        transaction
 }
@@ -60,9 +61,12 @@ const (
 // Channel opens a channel. Options may be nil.
 func (c *Connection) Channel(options *ChannelOptions) (*Channel, error) {
 	ch := &Channel{connection: c, vhost: c.vhost, number: orZero(options).Number, done: make(chan struct{})}
+	c.vhost.broker.mu.Lock()
+	defer c.vhost.broker.mu.Unlock()
+	overLimit := c.checkChannelLimitLocked()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err := cmp.Or(c.gone.err(), checkNotNegative("Number", ch.number)); err != nil {
+	if err := cmp.Or(c.gone.err(), checkNotNegative("Number", ch.number), overLimit); err != nil {
 		return nil, err
 	}
 	ch.number = cmp.Or(ch.number, c.lastNumber+1)
@@ -113,6 +117,7 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	}
 	ch.gone.set(cause)
 	close(ch.done)
+	ch.totalConfirmsLocked()
 	ch.rollBackLocked()
 	remains.acks, _ = ch.tags.take(remains.acks, 0, true, requeue)
 	for ch.late.Len() > 0 {

@@ -104,6 +104,7 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 	q.mu.Lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
+		q.counters.deliveries.emptyGets++
 		return d, 0, false, err
 	}
 	u := &unackedSet{queue: q, channel: ch, autoAck: autoAck, ended: true}
@@ -114,6 +115,7 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 	if err = ch.gone.err(); err == nil {
 		q.consumers.unackedSets.add(u)
 		d = u.addLocked(q.ready.Pop())
+		q.counters.deliveries.countGet(autoAck)
 		d.generation = ch.tags.issue(d)
 	}
 	ch.mu.Unlock()

@@ -84,6 +84,9 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 
 // publish has the message in p, and takes from m only how to treat it.
 func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, m *private.Encoded) (sequence uint64, err error) {
+	if err := ch.connection.mayUseTopic(write, x, p.Key); err != nil {
+		return 0, err
+	}
 	if p.Properties != "" {
 		if err := cmp.Or(ch.addressReplies(&p.Contents), ch.connection.checkUserID(p.Properties)); err != nil {
 			return 0, err

@@ -207,7 +207,7 @@ func (ch *Channel) bindingEnds(spec *BindingSpec) (source, to resource, err erro
 		spec.Key = cmp.Or(spec.Key, to.name)
 	}
 	c := ch.connection
-	return source, to, cmp.Or(err, c.may(write, to), checkNotDefault(to.name), checkNotDefault(source.name), c.may(read, source))
+	return source, to, cmp.Or(err, c.may(write, to), checkNotDefault(to.name), checkNotDefault(source.name), c.may(read, source), c.mayBindTopic(source.name, spec.Key))
 }
 
 func (v *VirtualHost) resolve(source, to resource) (x *Exchange, d destination, err error) {

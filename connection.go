@@ -17,9 +17,13 @@ type ConnectOptions struct {
 	VirtualHost string
 	// Credentials log a user in, whose permissions are then checked.
 	Credentials *Credentials
-	// Label and Properties tell the connection from others in a [Snapshot].
+	// Label, Properties and Network tell the connection from others in a [Snapshot].
 	Label      string
 	Properties Table
+	Network    Network
+	// IgnoreLimits keeps the connection and its channels from counting towards any
+	// [Limit], and from being refused by one. It is for a tool that manages the broker.
+	IgnoreLimits bool
 	// AckTimeout is the default for all that its channels deliver.
 	AckTimeout time.Duration
 	// OnBlocked is told when the connection's publishing starts to wait for
@@ -27,6 +31,18 @@ type ConnectOptions struct {
 	// nearly full, that is after half a second with no wait. It runs with no lock
 	// held, one call at a time.
 	OnBlocked func(reason string)
+}
+
+// Network describes how a client has reached the broker. It is zero for one in
+// this process.
+type Network struct {
+	Protocol    string // such as "AMQP 0-9-1"
+	Local, Peer string // addresses, as host:port where they have those
+	TLS         bool
+	Mechanism   string // of the login, such as "PLAIN"
+	Heartbeat   time.Duration
+	FrameMax    int
+	ChannelMax  int
 }
 
 // Connection is one client's session with a virtual host. It owns channels and
@@ -99,6 +115,9 @@ func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error
 		}
 		c.user, c.impersonates = a.Name, slices.Contains(a.Tags, impersonator)
 		c.grant.Store(g)
+	}
+	if err := c.checkLimitsLocked(); err != nil {
+		return err
 	}
 	b.connected++
 	c.serial = b.connected

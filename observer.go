@@ -73,6 +73,9 @@ type ObserveOptions struct {
 	// unless the buffer is Unlimited, it also drops the events of a message over 4 KiB
 	// if it would then have several such, and more than 32 MiB of them.
 	Buffer int
+	// OnFull is called, on a goroutine of its own, each time the buffer fills. With
+	// a Buffer of 1 it tells of the next event, and nothing has to wait for that.
+	OnFull func()
 }
 
 // Observer is a private buffer of events. Each is in it before the call that
@@ -82,6 +85,8 @@ type Observer struct {
 	observers *observers
 	kinds     EventKind
 	capacity  int
+	selects   func(Event) bool // or nil
+	onFull    func()           // or nil
 	full      atomic.Bool
 	dropped   [len(eventNames)]dropCount // by kind, so that publishers and consumers share none
 
@@ -111,12 +116,16 @@ type observers struct {
 // Observe starts recording events. Options may be nil. The caller must call
 // [Observer.Close].
 func (b *Broker) Observe(options *ObserveOptions) (*Observer, error) {
-	opts := orZero(options)
+	return b.observe(orZero(options), nil)
+}
+
+// observe records only the events that selects takes, unless that is nil.
+func (b *Broker) observe(opts ObserveOptions, selects func(Event) bool) (*Observer, error) {
 	if err := checkNotNegative("Buffer", opts.Buffer); err != nil {
 		return nil, err
 	}
 	all := &b.observers
-	o := &Observer{observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024)}
+	o := &Observer{observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024), onFull: opts.OnFull, selects: selects}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.closed {
@@ -175,7 +184,7 @@ func (v *VirtualHost) observe(e Event, p *message.Packed) {
 		e.Exchange, e.RoutingKey, e.Delivery.message = p.Exchange(), p.Key(), p
 	}
 	for _, o := range v.broker.observers.current() {
-		if o.kinds&e.Kind != 0 {
+		if o.kinds&e.Kind != 0 && (o.selects == nil || o.selects(e)) {
 			own := e
 			own.Queues = slices.Clone(e.Queues) // its reader may change it at once
 			o.record(own)
@@ -207,6 +216,9 @@ func (o *Observer) record(e Event) {
 	o.events.Push(e)
 	if o.events.Len() == o.capacity {
 		o.full.Store(true)
+		if o.onFull != nil {
+			go o.onFull()
+		}
 	}
 	wake(&o.arrival)
 }

@@ -33,6 +33,7 @@ var accessNames = [...]string{configure: "configure", write: "write", read: "rea
 type grant struct {
 	Permissions
 	patterns [len(accessNames)]pattern.Pattern
+	topics   topicGrants // or nil
 	storedAs recordID
 }
 
@@ -63,6 +64,20 @@ func (b *Broker) DeletePermissions(user, virtualHost string) error {
 }
 
 func (b *Broker) regrant(user, vhost string, g *grant) error {
+	return b.changeAccess(user, vhost, func(a *account, v *VirtualHost) {
+		if g == nil {
+			b.revokeLocked(a, v)
+			return
+		}
+		g.storedAs = orZero(a.grants[vhost]).storedAs
+		a.grantLocked(v, g)
+		b.save(&g.storedAs, grantIn{g, v})
+	})
+}
+
+// changeAccess runs change under the broker's lock, and then puts the user's grant
+// in force on its open connections.
+func (b *Broker) changeAccess(user, vhost string, change func(*account, *VirtualHost)) error {
 	return b.define(func() error {
 		a := b.users[user]
 		if a == nil {
@@ -72,16 +87,10 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 		if err != nil {
 			return err
 		}
-		if g == nil {
-			b.revokeLocked(a, v)
-		} else {
-			g.storedAs = orZero(a.grants[vhost]).storedAs
-			a.grantLocked(v, g)
-			b.save(&g.storedAs, grantIn{g, v})
-		}
+		change(a, v)
 		for c := range v.connections {
 			if c.user == user {
-				c.grant.Store(g)
+				c.grant.Store(a.grants[vhost])
 			}
 		}
 		return nil
@@ -89,6 +98,7 @@ func (b *Broker) regrant(user, vhost string, g *grant) error {
 }
 
 func (a *account) grantLocked(v *VirtualHost, g *grant) {
+	g.topics = v.topics[a.Name]
 	insert(&a.grants, v.name, g)
 	insert(&v.users, a, struct{}{})
 }

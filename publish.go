@@ -57,6 +57,7 @@ const (
 	fromHeldDeadLetter        // which is tried again after one
 	fromDelay
 	fromReplay
+	fromTrace
 )
 
 // publication is one message on its way to its queues. It lives on its caller's stack,
@@ -247,6 +248,7 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 		o.err = v.gone.err()
 	default:
 		v.discard(p.pack(), "", ReasonUnroutable)
+		b.totals.traffic.countUnroutable(optional)
 		if !optional {
 			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange), p.Key)
 		}

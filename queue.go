@@ -83,6 +83,7 @@ func (v *VirtualHost) addQueueLocked(name string, spec queueSpec) (*Queue, error
 	q.choosePoliciesLocked()
 	v.broker.memory.AddAccounts(1)
 	v.queues.Set(name, q)
+	v.broker.totals.traffic.queuesCreated.Add(1)
 	q.announce("queue declared")
 	return q, nil
 }
@@ -197,6 +198,7 @@ func (q *Queue) deleteIf(check func() error) (int, error) {
 	count := q.shutLocked(notFound(q.resource()), ReasonQueueDeleted)
 	q.unlockInto(&later)
 	v.queues.Delete(q.name)
+	v.broker.totals.traffic.queuesDeleted.Add(1)
 	q.incoming.removeAllLocked()
 	q.owner.disown(q)
 	q.announce("queue deleted")

@@ -42,6 +42,7 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 	if err := by.may(configure, r); err != nil {
 		return nil, err
 	}
+	v.broker.totals.traffic.queuesDeclared.Add(1)
 	if q := v.queues.Get(r.name); q != nil {
 		if err := q.checkEquivalent(spec); err != nil {
 			return nil, err
@@ -49,7 +50,7 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 		q.touch()
 		return q, nil
 	}
-	if err := cmp.Or(by.mayForward(r, spec.args, queuetype.DeadLetterExchange.Name), spec.check(r, v.broker.release, by)); err != nil {
+	if err := cmp.Or(v.checkQueueLimitLocked(r.name), by.mayForward(r, spec.args, queuetype.DeadLetterExchange.Name), spec.check(r, v.broker.release, by)); err != nil {
 		return nil, err
 	}
 	return v.addQueueLocked(r.name, spec)

@@ -13,6 +13,7 @@ func (q *Queue) Get() (Delivery, bool, error) {
 	q.mu.Lock()
 	defer q.unlock()
 	if ready, err := q.prepareGetLocked(); !ready {
+		q.counters.deliveries.emptyGets++
 		return Delivery{}, false, err
 	}
 	return q.getLocked(q.getsLocked()), true, nil
@@ -37,6 +38,7 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 
 func (q *Queue) getLocked(u *unackedSet) Delivery {
 	d := u.addLocked(q.ready.Pop())
+	q.counters.deliveries.countGet(u.autoAck)
 	q.dispatchLocked()
 	return d
 }

@@ -101,6 +101,14 @@ func (f fields) number(name string) int64 {
 func (f fields) flag(name string) bool         { return f.Get(name).Decode() == true }
 func (f fields) table(name string) field.Table { return field.Table(f.text(name)) }
 
+func (f fields) limits() (limits Limits) {
+	set, _ := f.Get("limits").Table()
+	for name := range set.Decode() {
+		insert(&limits, Limit(name), int(fields{set}.number(name)))
+	}
+	return limits
+}
+
 func (r *recovery) loadDefinition(id recordID, value []byte) error {
 	f := fields{field.Table(value)}
 	if f.Check() != nil || f.text("kind") == "" || f.table("arguments").Check() != nil || f.table("definition").Check() != nil {
@@ -113,16 +121,22 @@ func (r *recovery) loadDefinition(id recordID, value []byte) error {
 		clear(r.users)
 		return nil
 	case "vhost":
-		v, err := r.DeclareVirtualHost(name, &VirtualHostOptions{f.text("description"), QueueType(f.text("queue-type"))})
+		v, err := r.DeclareVirtualHost(name, &VirtualHostOptions{f.text("description"), QueueType(f.text("queue-type")), texts(f.Get("tags"))})
 		if err == nil {
-			v.storedAs = id
+			v.storedAs, v.limits = id, f.limits()
 			insert(&r.hosts, id, v)
 		}
 		return err
 	case "user":
 		err := r.SetUser(User{Name: name, PasswordHash: f.text("hash"), HashAlgorithm: HashAlgorithm(f.text("algorithm")), Tags: texts(f.Get("tags"))})
 		if err == nil {
-			r.users[name].storedAs = id
+			r.users[name].storedAs, r.users[name].limits = id, f.limits()
+		}
+		return err
+	case "global-parameter":
+		err := r.SetGlobalParameter(GlobalParameter{name, []byte(f.text("value"))})
+		if err == nil {
+			r.parameters[name].storedAs = id
 		}
 		return err
 	}
@@ -173,6 +187,13 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		}
 		p.storedAs = id
 		return v.replacePolicy(name, p.Operator, p)
+	case "topic-permissions":
+		p := TopicPermissions{f.text("user"), v.name, f.text("exchange"), f.text("write"), f.text("read")}
+		err := r.SetTopicPermissions(p)
+		if err == nil {
+			v.topics[p.User][p.Exchange].storedAs = id
+		}
+		return err
 	case "permissions":
 		anySize := func(pattern.Pattern) error { return nil } // the first release had no limit
 		err := r.setPermissions(Permissions{f.text("user"), v.name, f.text("configure"), f.text("write"), f.text("read")}, anySize)

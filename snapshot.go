@@ -63,6 +63,7 @@ type QueueInfo struct {
 	EffectivePolicy                Table   // the two policies merged
 	DeadLetterExchange             *string // from Args or the policy, as is the key
 	DeadLetterRoutingKey           *string
+	DeliveryLimit                  int // of a quorum queue: the one in force, or -1 for none
 	QueueStats
 	ReadyBodyBytes int64
 	NextOffset     int64        // of a stream, whose oldest message has the offset NextOffset - Ready
@@ -89,6 +90,7 @@ type HolderInfo struct {
 type ConnectionInfo struct {
 	Label, VirtualHost, User string
 	Properties               Table
+	Network                  Network
 	Opened                   time.Time
 	Blocked                  bool
 	Channels                 []ChannelInfo
@@ -143,7 +145,7 @@ func (b *Broker) Totals() Totals {
 func (v *VirtualHost) Info() VirtualHostInfo {
 	info := VirtualHostInfo{Name: v.name}
 	v.mu.Lock()
-	info.VirtualHostOptions = v.options
+	info.VirtualHostOptions = v.options.clone()
 	for _, p := range v.policies.sorted() {
 		info.Policies = append(info.Policies, p.describe())
 	}
@@ -218,6 +220,7 @@ func (q *Queue) Info() QueueInfo {
 	defer q.unlock()
 	info.QueueStats, info.ReadyBodyBytes = q.statsLocked(), q.ready.BodyBytes()
 	info.NextOffset = orZero(q.stream).next
+	info.DeliveryLimit = int(max(q.settings.deliveryLimit, -1))
 	info.DeadLetterExchange = optionalText(q.settings.deadLetterExchange)
 	info.DeadLetterRoutingKey = optionalText(q.settings.deadLetterKey)
 	for u := range q.consumers.unackedSets.all {
@@ -257,7 +260,7 @@ func (u *unackedSet) describeLocked() HolderInfo {
 // Info describes the connection and its channels.
 func (c *Connection) Info() ConnectionInfo {
 	info := ConnectionInfo{
-		Label: c.options.Label, VirtualHost: c.vhost.name, User: c.user,
+		Label: c.options.Label, VirtualHost: c.vhost.name, User: c.user, Network: c.options.Network,
 		Properties: c.properties.Decode(), Opened: c.opened, Blocked: c.blocked.isBlocked(),
 	}
 	c.mu.Lock()

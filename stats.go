@@ -101,17 +101,20 @@ func (q *Queue) statsLocked() QueueStats {
 // asks, or the queue goes, so that queues share no counter.
 type totals struct {
 	discarded [len(reasonNames)]atomic.Uint64
+	traffic   trafficCounters
 
 	mu          sync.Mutex
 	counters    Counters
 	firstCopies uint64
+	deliveries  deliveryCounters
 }
 
 // queueCounters are one queue's, and its lock guards them.
 type queueCounters struct {
 	Counters
-	firstCopies uint64   // publishes of which this queue was the first to take a copy
-	totalled    Counters // the part that is in the broker's totals
+	firstCopies uint64           // publishes of which this queue was the first to take a copy
+	deliveries  deliveryCounters // since they were last added to the totals
+	totalled    Counters         // the part that is in the broker's totals
 }
 
 // unsettled counts the messages that have entered the queue and not left it.
@@ -125,7 +128,8 @@ func (t *totals) add(c *queueCounters) {
 	defer t.mu.Unlock()
 	t.counters.addChange(c.totalled, c.Counters)
 	t.firstCopies += c.firstCopies
-	c.totalled, c.firstCopies = c.Counters, 0
+	t.deliveries.add(c.deliveries)
+	c.totalled, c.firstCopies, c.deliveries = c.Counters, 0, deliveryCounters{}
 }
 
 func (t *totals) read() (_ Counters, published uint64) {

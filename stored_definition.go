@@ -14,7 +14,31 @@ type definition interface {
 func (*Broker) record() Table { return Table{"kind": "broker"} }
 
 func (v *VirtualHost) record() Table {
-	return Table{"kind": "vhost", "name": v.name, "description": v.options.Description, "queue-type": string(v.options.DefaultQueueType)}
+	return Table{
+		"kind": "vhost", "name": v.name, "description": v.options.Description, "queue-type": string(v.options.DefaultQueueType),
+		"tags": textList(v.options.Tags), "limits": v.limits.record(),
+	}
+}
+
+// textList is for strings of any length, which a []string may not hold in a table.
+func textList(texts []string) []any {
+	list := make([]any, len(texts))
+	for i, text := range texts {
+		list[i] = text
+	}
+	return list
+}
+
+func (l Limits) record() Table {
+	t := Table{}
+	for limit, most := range l {
+		t[string(limit)] = int64(most)
+	}
+	return t
+}
+
+func (p *globalParameter) record() Table {
+	return Table{"kind": "global-parameter", "name": p.name, "value": p.value}
 }
 
 func (x *Exchange) record() Table {
@@ -54,11 +78,20 @@ func (p policyIn) record() Table {
 }
 
 func (a *account) record() Table {
-	tags := make([]any, len(a.Tags)) // since a []string has a limit on its length
-	for i, tag := range a.Tags {
-		tags[i] = tag
+	return Table{
+		"kind": "user", "name": a.Name, "hash": a.PasswordHash, "algorithm": string(a.HashAlgorithm),
+		"tags": textList(a.Tags), "limits": a.limits.record(),
 	}
-	return Table{"kind": "user", "name": a.Name, "hash": a.PasswordHash, "algorithm": string(a.HashAlgorithm), "tags": tags}
+}
+
+// topicGrantIn is topic permissions with the virtual host that they are for.
+type topicGrantIn struct {
+	*topicGrant
+	vhost *VirtualHost
+}
+
+func (t topicGrantIn) record() Table {
+	return Table{"kind": "topic-permissions", "vhost": int64(t.vhost.storedAs), "user": t.User, "exchange": t.Exchange, "write": t.Write, "read": t.Read}
 }
 
 // grantIn is permissions with the virtual host that they are for.

@@ -16,7 +16,8 @@ const (
 )
 
 // User is a login. A new broker has only "guest", with the password "guest". A
-// user of that name can log in from local peers only.
+// user of that name can log in from local peers only, unless [Options.RemoteGuest]
+// is set.
 type User struct {
 	Name string
 	// Password is hashed when it is set, and never read back. With neither it nor
@@ -36,6 +37,9 @@ type Credentials struct {
 	User, Password string
 	// Local says that the peer is in this process or on this machine.
 	Local bool
+	// External says that the peer has proved the name in another way, such as with
+	// a certificate. The user must exist, and its password is not checked.
+	External bool
 
 	trusted bool // a front end vouches for the name
 }
@@ -44,6 +48,7 @@ type Credentials struct {
 type account struct {
 	User
 	grants   map[string]*grant // by virtual host
+	limits   Limits
 	storedAs recordID
 }
 
@@ -59,7 +64,7 @@ func (u User) clone() User {
 }
 
 // SetUser adds a user, or replaces the one of that name, who keeps the
-// permissions that it had. A new user has none.
+// permissions and limits that it had. A new user has none.
 //
 // It returns [ErrInvalid] for an empty name, an unknown algorithm, a malformed
 // hash, or both a password and a hash.
@@ -112,6 +117,9 @@ func (b *Broker) DeleteUser(name string) error {
 		for vhost := range a.grants {
 			b.revokeLocked(a, b.vhosts.Get(vhost))
 		}
+		for v := range b.vhosts.All() {
+			v.forgetTopicsLocked(name)
+		}
 		delete(b.users, name)
 		open = b.connectionsLocked(func(c *Connection) bool { return c.user == name })
 		return nil
@@ -147,10 +155,12 @@ func (b *Broker) Authenticate(c Credentials) (u User, err error) {
 func (b *Broker) authenticateLocked(c Credentials) (*account, error) {
 	// An unknown name costs the same hash, and gets the same answer, as a wrong password.
 	a := cmp.Or(b.users[c.User], &account{User: User{HashAlgorithm: SHA256}})
-	if !a.HashAlgorithm.verify(a.PasswordHash, c.Password) {
+	switch {
+	case c.External && a.Name == "":
+		return nil, forbidden("login refused: no user '%s'", c.User)
+	case !c.External && !a.HashAlgorithm.verify(a.PasswordHash, c.Password):
 		return nil, forbidden("login refused for user '%s': wrong name or password", c.User)
-	}
-	if c.User == guest && !c.Local {
+	case c.User == guest && !c.Local && !b.options.RemoteGuest:
 		return nil, forbidden("login refused: user 'guest' can only connect via localhost")
 	}
 	return a, nil

@@ -20,6 +20,13 @@ type VirtualHostOptions struct {
 	// DefaultQueueType is the type of queues that are declared without one and
 	// have the flags that it needs.
 	DefaultQueueType QueueType
+	// Tags are labels for whoever manages the broker.
+	Tags []string
+}
+
+func (o VirtualHostOptions) clone() VirtualHostOptions {
+	o.Tags = slices.Clone(o.Tags)
+	return o
 }
 
 // VirtualHost is an isolated namespace of exchanges, queues and policies. It is
@@ -33,6 +40,10 @@ type VirtualHost struct {
 	// Broker.mu guards these, which spare a search of the whole broker.
 	users       map[*account]struct{} // with permissions here
 	connections map[*Connection]struct{}
+	topics      map[string]topicGrants // by user
+	tracer      *Observer              // or nil
+
+	limits Limits // changed under both locks
 
 	// mu orders all changes of topology. Routing reads the two maps, and the
 	// exchanges' routers, without it.
@@ -56,7 +67,7 @@ var predeclared = [...]struct {
 	{"amq.topic", Topic, false},
 	{"amq.headers", Headers, false},
 	{"amq.match", Headers, false},
-	{"amq.rabbitmq.trace", Topic, true},
+	{traceExchange, Topic, true},
 }
 
 func newVirtualHost(b *Broker, name string, options VirtualHostOptions) *VirtualHost {
@@ -77,7 +88,7 @@ func newVirtualHost(b *Broker, name string, options VirtualHostOptions) *Virtual
 // It returns [ErrInvalid] for an empty name or an unknown queue type.
 func (b *Broker) DeclareVirtualHost(name string, options *VirtualHostOptions) (_ *VirtualHost, err error) {
 	defer b.journal.AwaitDefinitions(&err)
-	o := orZero(options)
+	o := orZero(options).clone()
 	if err := checkRequiredName("virtual host name", name); err != nil {
 		return nil, err
 	}
@@ -183,6 +194,10 @@ func (v *VirtualHost) Delete() (err error) {
 	for a := range v.users {
 		b.revokeLocked(a, v)
 	}
+	for user := range v.topics {
+		v.forgetTopicsLocked(user)
+	}
+	v.stopTracingLocked()
 	inside := slices.SortedFunc(maps.Keys(v.connections), func(x, y *Connection) int { return cmp.Compare(x.serial, y.serial) })
 	b.mu.Unlock()
 
@@ -216,6 +231,7 @@ func (v *VirtualHost) shut(cause error, reason Reason) {
 		q.shutLocked(cause, reason)
 		q.unlockInto(&v.deferred)
 		v.queues.Delete(q.name)
+		v.broker.totals.traffic.queuesDeleted.Add(1)
 	}
 }
 

@@ -39,13 +39,17 @@ func (h *handler) logIn(c *call) (err error) {
 	if !errors.Is(err, warren.ErrAccessRefused) {
 		return err
 	}
-	c.w.Header().Set("WWW-Authenticate", `Basic realm="Warren", charset="UTF-8"`)
+	if !isFromPage(c.r) { // which has a form, and wants no dialog from the browser
+		c.w.Header().Set("WWW-Authenticate", `Basic realm="Warren", charset="UTF-8"`)
+	}
 	reason := "Not_Authorized"
-	if name == "guest" && !c.credentials.Local {
+	if name == "guest" && !c.credentials.Local && !h.broker.Options().RemoteGuest {
 		reason = "guest can log in only from this machine, with no proxy between, and only where admin.Options.LocalGuest is set"
 	}
 	return &problem{http.StatusUnauthorized, "not_authorized", reason}
 }
+
+func isFromPage(r *http.Request) bool { return r.Header.Get("X-Requested-With") == "Warren" }
 
 // isLocal wants the peer and the host that it asked for to be on loopback, which
 // also stops DNS rebinding, and nothing that a proxy would add.
@@ -107,4 +111,12 @@ func (c *call) countedHosts() []*warren.VirtualHost {
 		return c.broker.VirtualHosts()
 	}
 	return c.virtualHosts()
+}
+
+// checkOwnName keeps a user without the monitoring tag from a path about another.
+func (c *call) checkOwnName() error {
+	if !c.has(monitoring) && !c.allows("user", c.user.Name) {
+		return notAuthorised("User not authorised to access object")
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -110,6 +111,8 @@ func TestEveryAnswerHasAStrictContentSecurityPolicy(t *testing.T) {
 	}
 }
 
+var namesNoVirtualHost = regexp.MustCompile(`/api/(connections|channels|nodes|global-parameters|user-limits|health/checks/(port|protocol|certificate|.*/all-vhosts))`)
+
 func TestAVirtualHostIsHiddenFromThoseWithoutPermissionsInIt(t *testing.T) {
 	s := newSite(t)
 	s.send(201, "PUT /api/vhosts/x", "")
@@ -123,7 +126,7 @@ func TestAVirtualHostIsHiddenFromThoseWithoutPermissionsInIt(t *testing.T) {
 			assert.NotContains(t, user.get("/api/"+kind), "private")
 		}
 		for _, line := range admin.Requests() {
-			if strings.Contains(line, "/x") && !strings.Contains(line, "/api/connections") && !strings.Contains(line, "/api/channels") && line != "GET /page/x" {
+			if strings.Contains(line, "/x") && !namesNoVirtualHost.MatchString(line) {
 				user.send(401, line, "{}")
 			}
 		}

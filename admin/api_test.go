@@ -45,7 +45,7 @@ func TestAQueueShowsItsDepthsCountersAndConsumers(t *testing.T) {
 		"messages":3, "messages_ready":2, "messages_unacknowledged":1, "message_bytes_ready":7, "policy":"p",
 		"message_stats":{"publish":4,"deliver_get":2,"ack":1,"redeliver":0,"dead_lettered":0,"discarded":0},
 		"consumer_details":[{"consumer_tag":"worker","prefetch_count":1}]}`,
-		s.get("/api/queues/%2F/q?columns=messages,messages_ready,messages_unacknowledged,message_bytes_ready,policy,message_stats,"+
+		s.get("/api/queues/%2F/q?columns=messages,messages_ready,messages_unacknowledged,message_bytes_ready,policy,message_stats.ack,message_stats.dead_lettered,message_stats.deliver_get,message_stats.discarded,message_stats.publish,message_stats.redeliver,"+
 			"consumer_details.consumer_tag,consumer_details.prefetch_count"))
 	s.send(204, "DELETE /api/queues/%2F/q/contents", "")
 	assert.Equal(t, []int{0, 1}, []int{q.Stats().Ready, q.Stats().Unacked})

@@ -14,10 +14,9 @@ import (
 // call is one request. What serves it returns a value to send as JSON, a status,
 // a document or a stream.
 type call struct {
-	broker   *warren.Broker
+	*handler
 	w        http.ResponseWriter
 	r        *http.Request
-	limits   *limits
 	body     limitedBody
 	out      limitedWriter
 	cleanups []func()
@@ -72,7 +71,9 @@ func read[T any](c *call, into *T, limit int) error {
 
 // channel acts as the call's user, so the broker checks the permissions.
 func (c *call) channel() (*warren.Channel, error) {
-	connection, err := c.broker.Connect(&warren.ConnectOptions{VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel})
+	connection, err := c.broker.Connect(&warren.ConnectOptions{
+		VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel, IgnoreLimits: true,
+	})
 	if err != nil {
 		return nil, err
 	}

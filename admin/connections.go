@@ -19,6 +19,17 @@ type connection struct {
 	ConnectedAt      int64        `json:"connected_at"`
 	ClientProperties record.Table `json:"client_properties"`
 	UserProvidedName string       `json:"user_provided_name,omitempty"`
+	Protocol         string       `json:"protocol"`
+	Type             string       `json:"type"`
+	Host             string       `json:"host,omitempty"`
+	Port             int          `json:"port,omitempty"`
+	PeerHost         string       `json:"peer_host,omitempty"`
+	PeerPort         int          `json:"peer_port,omitempty"`
+	TLS              bool         `json:"ssl"`
+	Mechanism        string       `json:"auth_mechanism,omitempty"`
+	Heartbeat        int          `json:"timeout"`
+	FrameMax         int          `json:"frame_max,omitempty"`
+	ChannelMax       int          `json:"channel_max,omitempty"`
 
 	handle *warren.Connection
 	info   warren.ConnectionInfo
@@ -31,13 +42,14 @@ func (c *call) connections() (all []connection) {
 		info := handle.Info()
 		name := cmp.Or(info.Label, fmt.Sprint("unlabelled ", info.Opened.UnixNano()))
 		visible := info.Label != ownLabel && (c.has(monitoring) || info.User == c.user.Name)
-		if !visible || !c.allows("connection", name) || !c.allows("vhost", info.VirtualHost) {
+		if !visible || !c.allows("connection", name) || !c.allows("vhost", info.VirtualHost) || !c.allows("user", info.User) {
 			continue
 		}
 		described := connection{
 			Name: name, VirtualHost: info.VirtualHost, User: info.User, Node: node, State: "running", Channels: len(info.Channels),
 			ConnectedAt: info.Opened.UnixMilli(), ClientProperties: info.Properties, handle: handle, info: info,
 		}
+		described.setNetwork(info.Network)
 		described.UserProvidedName, _ = info.Properties["connection_name"].(string)
 		if info.Blocked {
 			described.State = "blocked"
@@ -45,6 +57,38 @@ func (c *call) connections() (all []connection) {
 		all = append(all, described)
 	}
 	return all
+}
+
+func (c *connection) setNetwork(n warren.Network) {
+	if n == (warren.Network{}) {
+		c.Protocol, c.Type = "Go", "direct"
+		return
+	}
+	c.Protocol, c.Type, c.TLS, c.Mechanism = n.Protocol, "network", n.TLS, n.Mechanism
+	c.Host, c.Port = splitAddress(n.Local)
+	c.PeerHost, c.PeerPort = splitAddress(n.Peer)
+	c.Heartbeat, c.FrameMax, c.ChannelMax = int(n.Heartbeat.Seconds()), n.FrameMax, n.ChannelMax
+}
+
+func (c *call) listUserConnections() (any, error) {
+	if err := c.checkOwnName(); err != nil {
+		return nil, err
+	}
+	return c.listConnections()
+}
+
+func (c *call) closeUserConnections() (any, error) {
+	if c.part("user") != c.user.Name && !c.has(administrator) {
+		return nil, notAuthorised("Not administrator user")
+	}
+	for _, found := range c.connections() {
+		c.kick(found.handle)
+	}
+	return done, nil
+}
+
+func (c *call) kick(connection *warren.Connection) {
+	connection.Kick(cmp.Or(c.r.Header.Get("X-Reason"), "Closed via management plugin"))
 }
 
 func (c *call) listConnections() (any, error) {
@@ -61,7 +105,7 @@ func (c *call) closeConnection() (any, error) {
 	case found[0].User != c.user.Name && !c.has(administrator):
 		return nil, notAuthorised("Not administrator user")
 	}
-	found[0].handle.Kick(cmp.Or(c.r.Header.Get("X-Reason"), "Closed via management plugin"))
+	c.kick(found[0].handle)
 	return done, nil
 }
 

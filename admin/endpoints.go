@@ -7,8 +7,6 @@ import (
 )
 
 var endpoints = []endpoint{
-	on("GET /", management, (*call).pageFile),
-	on("GET /page/{file}", management, (*call).pageFile),
 	on("GET /metrics", monitoring, (*call).metrics),
 
 	on("GET /api/overview", management, (*call).overview),
@@ -19,6 +17,32 @@ var endpoints = []endpoint{
 	on("GET /api/health/checks/virtual-hosts", management, (*call).checkOpen),
 	on("GET /api/health/checks/is-in-service", management, (*call).checkOpen),
 	on("GET /api/health/checks/ready-to-serve-clients", management, (*call).checkOpen),
+	on("GET /api/health/checks/below-node-connection-limit", management, (*call).checkOpen),
+	on("GET /api/health/checks/metadata-store/initialized", management, (*call).checkOpen),
+	on("GET /api/health/checks/metadata-store/initialized/with-data", management, (*call).checkOpen),
+	on("GET /api/health/checks/quorum-queues-without-elected-leaders/all-vhosts", management, (*call).checkOpen),
+	on("GET /api/health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}", management, (*call).checkOpen),
+	on("GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}", management, (*call).checkOpen),
+	on("GET /api/health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}", management, (*call).checkOpen),
+	on("GET /api/health/checks/node-is-quorum-critical", management, (*call).checkQuorum),
+	on("GET /api/health/checks/port-listener/{port}", management, (*call).checkPort),
+	on("GET /api/health/checks/protocol-listener/{protocols}", management, (*call).checkProtocols),
+	on("GET /api/health/checks/certificate-expiration/{within}/{unit}", management, (*call).checkCertificates),
+	on("GET /api/healthchecks/node", monitoring, (*call).checkOpen),
+
+	on("GET /api/version", management, (*call).version),
+	on("GET /api/nodes", monitoring, (*call).listNodes),
+	on("GET /api/nodes/{node}", monitoring, (*call).getNode),
+	on("GET /api/cluster-name", management, (*call).getClusterName),
+	on("PUT /api/cluster-name", administrator, (*call).putClusterName),
+	on("GET /api/feature-flags", management, (*call).listFeatureFlags),
+	on("PUT /api/feature-flags/{name}/enable", administrator, (*call).enableFeatureFlag),
+	on("GET /api/deprecated-features", management, (*call).listDeprecatedFeatures),
+	on("GET /api/deprecated-features/used", management, (*call).listUsedDeprecatedFeatures),
+	on("GET /api/global-parameters", policymaker, (*call).listGlobalParameters),
+	on("GET /api/global-parameters/{name}", policymaker, (*call).getGlobalParameter),
+	on("PUT /api/global-parameters/{name}", policymaker, (*call).putGlobalParameter),
+	on("DELETE /api/global-parameters/{name}", policymaker, (*call).deleteGlobalParameter),
 
 	on("GET /api/definitions", administrator, (*call).exportDefinitions),
 	on("POST /api/definitions", administrator, (*call).importDefinitions),
@@ -30,6 +54,7 @@ var endpoints = []endpoint{
 	on("PUT /api/vhosts/{name}", administrator, (*call).putVirtualHost),
 	on("DELETE /api/vhosts/{vhost}", administrator, (*call).deleteVirtualHost),
 	on("GET /api/vhosts/{vhost}/permissions", administrator, (*call).listPermissions),
+	on("GET /api/vhosts/{vhost}/topic-permissions", administrator, (*call).listTopicPermissions),
 	on("GET /api/vhosts/{vhost}/connections", management, (*call).listConnections),
 	on("GET /api/vhosts/{vhost}/channels", management, (*call).listChannels),
 
@@ -44,6 +69,7 @@ var endpoints = []endpoint{
 	on("GET /api/exchanges/{vhost}/{to-exchange}/bindings/destination", management, (*call).listBindings),
 
 	on("GET /api/queues", management, (*call).listQueues),
+	on("GET /api/queues/detailed", management, (*call).listQueues),
 	on("GET /api/queues/{vhost}", management, (*call).listQueues),
 	on("GET /api/queues/{vhost}/{queue}", management, (*call).getQueue),
 	on("PUT /api/queues/{vhost}/{queue}", management, (*call).putQueue),
@@ -75,6 +101,8 @@ var endpoints = []endpoint{
 	on("DELETE /api/operator-policies/{vhost}/{name}", administrator, operatorPolicies.delete),
 
 	on("GET /api/users", administrator, (*call).listUsers),
+	on("GET /api/users/without-permissions", administrator, (*call).listUsersWithoutPermissions),
+	on("POST /api/users/bulk-delete", administrator, (*call).deleteUsers),
 	on("GET /api/users/{user}", administrator, (*call).getUser),
 	on("PUT /api/users/{user}", administrator, (*call).putUser),
 	on("DELETE /api/users/{user}", administrator, (*call).deleteUser),
@@ -83,8 +111,25 @@ var endpoints = []endpoint{
 	on("GET /api/permissions/{vhost}/{user}", administrator, (*call).getPermissions),
 	on("PUT /api/permissions/{name}/{user}", administrator, (*call).putPermissions),
 	on("DELETE /api/permissions/{vhost}/{user}", administrator, (*call).deletePermissions),
+	on("GET /api/users/{user}/topic-permissions", administrator, (*call).listTopicPermissions),
+	on("GET /api/topic-permissions", administrator, (*call).listTopicPermissions),
+	on("GET /api/topic-permissions/{vhost}/{user}", administrator, (*call).getTopicPermissions),
+	on("PUT /api/topic-permissions/{name}/{user}", administrator, (*call).putTopicPermissions),
+	on("DELETE /api/topic-permissions/{vhost}/{user}", administrator, (*call).deleteTopicPermissions),
+	on("DELETE /api/topic-permissions/{vhost}/{user}/{exchange}", administrator, (*call).deleteTopicPermissions),
+
+	on("GET /api/vhost-limits", management, (*call).listVirtualHostLimits),
+	on("GET /api/vhost-limits/{vhost}", management, (*call).listVirtualHostLimits),
+	on("PUT /api/vhost-limits/{vhost}/{limit}", administrator, (*call).putVirtualHostLimit),
+	on("DELETE /api/vhost-limits/{vhost}/{limit}", administrator, (*call).deleteVirtualHostLimit),
+	on("GET /api/user-limits", management, (*call).listUserLimits),
+	on("GET /api/user-limits/{user}", management, (*call).listUserLimits),
+	on("PUT /api/user-limits/{user}/{limit}", administrator, (*call).putUserLimit),
+	on("DELETE /api/user-limits/{user}/{limit}", administrator, (*call).deleteUserLimit),
 
 	on("GET /api/connections", management, (*call).listConnections),
+	on("GET /api/connections/username/{user}", management, (*call).listUserConnections),
+	on("DELETE /api/connections/username/{user}", management, (*call).closeUserConnections),
 	on("GET /api/connections/{connection}", management, (*call).getConnection),
 	on("DELETE /api/connections/{connection}", management, (*call).closeConnection),
 	on("GET /api/connections/{connection}/channels", management, (*call).listChannels),
@@ -101,6 +146,16 @@ var endpoints = []endpoint{
 	on("GET /api/warren/peek/{vhost}/{queue}", management, (*call).peek),
 	on("POST /api/warren/replay/{vhost}/{queue}", management, (*call).replay),
 	on("GET /api/warren/tail/{vhost}", management, (*call).tail),
+
+	on("POST /api/warren/faults/drop", administrator, fault((*call).drop)),
+	on("POST /api/warren/faults/restart", administrator, fault((*call).restart)),
+	on("POST /api/warren/faults/block", administrator, fault((*call).block)),
+	on("DELETE /api/warren/faults/block", administrator, fault((*call).unblock)),
+	on("POST /api/warren/faults/nack", administrator, fault((*call).nack)),
+	on("POST /api/warren/faults/redeliver/{vhost}/{queue}", administrator, fault((*call).redeliver)),
+	on("POST /api/warren/faults/cancel/{vhost}/{queue}", administrator, fault((*call).cancel)),
+	on("DELETE /api/warren/faults", administrator, fault((*call).clearFaults)),
+	on("POST /api/warren/reset", administrator, fault((*call).reset)),
 }
 
 // endpoint is one method on one path, in which {braces} name a part.

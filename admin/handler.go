@@ -6,7 +6,8 @@
 //	mux.Handle("/broker/", http.StripPrefix("/broker", admin.New(b, nil)))
 //
 // The page is then at /broker/, the API at /broker/api/ and the metrics at
-// /broker/metrics. By default all of it takes a login of one of the broker's users.
+// /broker/metrics. The page's own files are the same for every broker, and open to
+// all. By default everything else takes a login of one of the broker's users.
 package admin
 
 import (
@@ -14,6 +15,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/warren/warren"
 )
@@ -27,6 +30,11 @@ type Options struct {
 	// is in front, as one can make everybody look local. A request that shows signs
 	// of a proxy does not count as local even so.
 	LocalGuest bool
+	// Listeners are where the program serves the broker.
+	Listeners []Listener
+	// Faults, if it is set, lets administrators make the broker misbehave, and
+	// erase all that it holds, under /api/warren/. It is for tests.
+	Faults *Faults
 }
 
 type handler struct {
@@ -34,11 +42,16 @@ type handler struct {
 	options Options
 	limits  *limits
 	origins http.CrossOriginProtection
+	started time.Time
+	sampler *sampler
+
+	blocking sync.Mutex
+	lift     func() // ends the block that was asked for last
 }
 
 // New returns the handler for b. Options may be nil.
 func New(b *warren.Broker, options *Options) http.Handler {
-	h := &handler{broker: b, limits: newLimits()}
+	h := &handler{broker: b, limits: newLimits(), started: time.Now(), sampler: newSampler(b), lift: func() {}}
 	if options != nil {
 		h.options = *options
 	}
@@ -54,7 +67,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Referrer-Policy", "no-referrer")
 	header.Set("Cache-Control", "no-store")
-	c := &call{broker: h.broker, w: w, r: r, limits: h.limits}
+	c := &call{handler: h, w: w, r: r}
 	defer c.end()
 	c.limitTransfers()
 	result, err := h.serve(c)
@@ -64,6 +77,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) serve(c *call) (result any, err error) {
 	if err := h.origins.Check(c.r); err != nil {
 		return nil, &problem{http.StatusForbidden, "forbidden", err.Error()}
+	}
+	if isPageFile(c.r) {
+		return c.pageFile()
 	}
 	if err := h.logIn(c); err != nil {
 		return nil, err
@@ -94,7 +110,7 @@ func (h *handler) serve(c *call) (result any, err error) {
 		allowed = append(allowed, e.method)
 	}
 	if allowed == nil {
-		return nil, &problem{http.StatusNotFound, errNotFound.Kind, "no such path: " + c.r.URL.EscapedPath()}
+		return nil, errNotFound
 	}
 	slices.Sort(allowed)
 	c.w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))

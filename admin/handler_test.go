@@ -51,9 +51,10 @@ func TestPageFilesHaveTheirTypes(t *testing.T) {
 
 func TestUnknownPathsAndMethodsGetAJSONError(t *testing.T) {
 	s := newSite(t)
-	s.refused(404, "GET /broker/api/queues", "", "no such path: /broker/api/queues")
-	s.refused(404, "GET /api/queues/missing", "", "vhost missing")
-	s.refused(404, "GET /api/queues/%2F/missing", "", "queue 'missing'")
+	s.refused(404, "GET /broker/api/queues", "", "Not Found")
+	s.refused(404, "GET /api/queues/missing", "", "Not Found")
+	s.refused(404, "GET /api/queues/%2F/missing", "", "Not Found")
+	s.refused(404, "GET /api/warren/peek/%2F/missing", "", "queue 'missing'")
 	s.refused(405, "POST /api/queues/%2F/q", "", "POST")
 	assert.Equal(t, "DELETE, GET, PUT", s.serve(s.request("POST /api/queues/%2F/q", "")).Header().Get("Allow"))
 	s.send(200, "HEAD /api/overview", "")

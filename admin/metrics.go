@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/version"
 )
 
 // exposition is Prometheus's text format.
@@ -52,10 +53,40 @@ var queueMetrics = []struct {
 	{"rabbitmq_queue_messages_unacked", "Messages that are delivered and not settled.", func(s *warren.QueueStats) uint64 { return uint64(s.Unacked) }},
 	{"rabbitmq_queue_messages", "Ready, unacked and delayed messages, and dead letters that wait for their target.", func(s *warren.QueueStats) uint64 { return uint64(s.Ready + s.Unacked + s.DeadLetters + s.Delayed) }},
 	{"rabbitmq_queue_consumers", "Consumers on the queue.", func(s *warren.QueueStats) uint64 { return uint64(s.Consumers) }},
+	{"rabbitmq_queue_messages_published_total", "Messages that entered the queue.", func(s *warren.QueueStats) uint64 { return s.Enqueued }},
 	{"warren_queue_memory_bytes", "The queue's messages, with their overhead.", func(s *warren.QueueStats) uint64 { return uint64(s.Bytes) }},
 	{"warren_queue_messages_enqueued_total", "Messages that entered the queue.", func(s *warren.QueueStats) uint64 { return s.Enqueued }},
 	{"warren_queue_messages_acked_total", "Messages acked, auto-acks included.", func(s *warren.QueueStats) uint64 { return s.Acked }},
 	{"warren_queue_messages_dead_lettered_total", "Messages that the queue dead-lettered.", func(s *warren.QueueStats) uint64 { return s.DeadLettered }},
+}
+
+// identity has the series that RabbitMQ's dashboards join all others with.
+func (e *exposition) identity(c *call) {
+	e.family("rabbitmq_identity_info", "The names of the node and the cluster.")
+	e.sample("rabbitmq_identity_info", fmt.Sprintf(`{rabbitmq_cluster=%s,rabbitmq_endpoint="aggregated",rabbitmq_node=%s}`,
+		label(c.broker.ClusterName()), label(node)), 1)
+	e.family("rabbitmq_build_info", "The release that is followed, and Warren's own version.")
+	e.sample("rabbitmq_build_info", fmt.Sprintf(`{product_name="Warren",product_version=%s,rabbitmq_version=%s}`,
+		label(version.Warren()), label(c.release().Version)), 1)
+}
+
+func (e *exposition) traffic(totals warren.Totals, t warren.Traffic) {
+	const messages = "rabbitmq_global_messages_"
+	e.single(messages+"received_total", "Publishes, whether or not a queue took them.", totals.Published+t.Returned+t.Dropped)
+	e.single(messages+"received_confirm_total", "Publishes on channels in confirm mode.", t.ToConfirm)
+	e.single(messages+"confirmed_total", "Publishes in confirm mode whose outcome was reported.", t.Confirmed)
+	e.single(messages+"routed_total", "Messages that entered a queue, once for each queue.", totals.Enqueued)
+	e.single(messages+"unroutable_dropped_total", "Publishes that matched no queue, unknown to their publishers.", t.Dropped)
+	e.single(messages+"unroutable_returned_total", "Publishes that matched no queue, whose publishers were told.", t.Returned)
+	e.single(messages+"delivered_consume_manual_ack_total", "Deliveries to consumers that ack.", t.Consumed)
+	e.single(messages+"delivered_consume_auto_ack_total", "Deliveries to auto-ack consumers.", t.ConsumedAutoAck)
+	e.single(messages+"delivered_get_manual_ack_total", "Gets that must be acked.", t.Got)
+	e.single(messages+"delivered_get_auto_ack_total", "Gets with auto-ack.", t.GotAutoAck)
+	e.single(messages+"get_empty_total", "Gets that found no message.", t.GotNothing)
+	e.single(messages+"acknowledged_total", "Messages that consumers acked.", t.Acked)
+	e.single("rabbitmq_queues_declared_total", "Declares of queues, new or not.", t.QueuesDeclared)
+	e.single("rabbitmq_queues_created_total", "Queues created.", t.QueuesCreated)
+	e.single("rabbitmq_queues_deleted_total", "Queues deleted.", t.QueuesDeleted)
 }
 
 func (c *call) metrics() (any, error) {
@@ -76,6 +107,8 @@ func (c *call) metrics() (any, error) {
 	}
 
 	var e exposition
+	e.identity(c)
+	e.traffic(t, c.broker.Traffic())
 	e.single("rabbitmq_connections", "Open connections.", connections)
 	e.single("rabbitmq_channels", "Open channels.", channels)
 	e.single("rabbitmq_queues", "Queues.", uint64(len(stats)))

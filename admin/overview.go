@@ -2,51 +2,25 @@ package admin
 
 import (
 	"github.com/warren/warren"
-	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/version"
 )
 
-// node stands where RabbitMQ names the member of a cluster.
-const node = "warren"
-
-type depths struct {
-	Messages int `json:"messages"`
-	Ready    int `json:"messages_ready"`
-	Unacked  int `json:"messages_unacknowledged"`
-}
-
-func (d *depths) add(s warren.QueueStats) {
-	d.Ready, d.Unacked = d.Ready+s.Ready, d.Unacked+s.Unacked
-	d.Messages += s.Ready + s.Unacked + s.DeadLetters + s.Delayed
-}
-
-type messageStats struct {
-	Publish      uint64 `json:"publish"`
-	DeliverGet   uint64 `json:"deliver_get"`
-	Ack          uint64 `json:"ack"`
-	Redeliver    uint64 `json:"redeliver"`
-	DeadLettered uint64 `json:"dead_lettered"`
-	Discarded    uint64 `json:"discarded"`
-}
-
-func (m *messageStats) add(c warren.Counters) {
-	m.Publish += c.Enqueued
-	m.DeliverGet += c.Delivered
-	m.Ack += c.Acked
-	m.Redeliver += c.Redelivered
-	m.DeadLettered += c.DeadLettered
-	m.Discarded += c.Discarded
-}
-
 type overview struct {
-	ProductName       string       `json:"product_name"`
-	ProductVersion    string       `json:"product_version"`
-	RabbitMQVersion   string       `json:"rabbitmq_version"`
-	ManagementVersion string       `json:"management_version"`
-	ClusterName       string       `json:"cluster_name"`
-	Node              string       `json:"node"`
-	MessageStats      messageStats `json:"message_stats"`
-	QueueTotals       depths       `json:"queue_totals"`
+	ProductName       string           `json:"product_name"`
+	ProductVersion    string           `json:"product_version"`
+	RabbitMQVersion   string           `json:"rabbitmq_version"`
+	ManagementVersion string           `json:"management_version"`
+	ClusterName       string           `json:"cluster_name"`
+	Node              string           `json:"node"`
+	RatesMode         string           `json:"rates_mode"`
+	DisableStats      bool             `json:"disable_stats"`
+	QueueTotalsOnly   bool             `json:"enable_queue_totals"`
+	OperatorPolicies  bool             `json:"is_op_policy_updating_enabled"`
+	DefaultQueueType  warren.QueueType `json:"default_queue_type"`
+	ExchangeTypes     []exchangeType   `json:"exchange_types"`
+	Listeners         []listener       `json:"listeners,omitzero"`
+	MessageStats      messageStats     `json:"message_stats"`
+	QueueTotals       depths           `json:"queue_totals"`
 	ObjectTotals      struct {
 		Connections int `json:"connections"`
 		Channels    int `json:"channels"`
@@ -66,36 +40,30 @@ type health struct {
 }
 
 func (c *call) overview() (any, error) {
-	release := rabbit.ReleaseNamed(c.broker.Options().Release)
+	release, hosts, since := c.release(), c.countedHosts(), c.sampler.baseline()
 	o := overview{
-		ProductName: "Warren", ProductVersion: version.Warren(), RabbitMQVersion: release.Version,
-		ManagementVersion: release.Version, ClusterName: node, Node: node,
+		ProductName: "Warren", ProductVersion: version.Warren(), RabbitMQVersion: release.Version, ManagementVersion: release.Version,
+		ClusterName: c.broker.ClusterName(), Node: node, RatesMode: ratesMode, DefaultQueueType: warren.Classic,
+		OperatorPolicies: true, ExchangeTypes: c.exchangeTypes(),
 	}
-	count := func(s warren.QueueStats) {
-		o.MessageStats.add(s.Counters)
-		o.QueueTotals.add(s)
-		o.ObjectTotals.Consumers += s.Consumers
-	}
-	for _, v := range c.countedHosts() {
-		queues := v.Queues()
+	for _, v := range hosts {
 		o.ObjectTotals.Exchanges += len(v.Exchanges())
-		o.ObjectTotals.Queues += len(queues)
-		for i := 0; i < len(queues) && !c.has(monitoring); i++ {
-			count(queues[i].Stats())
-		}
+		o.ObjectTotals.Queues += len(v.Queues())
 	}
 	for _, connection := range c.connections() {
 		o.ObjectTotals.Connections++
 		o.ObjectTotals.Channels += len(connection.info.Channels)
 	}
-	if c.has(monitoring) {
-		t := c.broker.Totals()
-		count(t.QueueStats)
-		o.MessageStats.Publish = t.Published + t.Discards[warren.ReasonUnroutable]
-		o.Health = &health{t.Memory, c.broker.Options().MemoryLimit, t.Blocked, map[string]uint64{}}
-		for reason, count := range t.Discards {
-			o.Health.Discards[reason.String()] = count
-		}
+	if !c.has(monitoring) {
+		o.QueueTotals, o.MessageStats, o.ObjectTotals.Consumers = since.sum(hosts...)
+		return o, nil
+	}
+	t := c.broker.Totals()
+	o.QueueTotals, o.MessageStats = since.describe(totalFigures(t), since.total)
+	o.ObjectTotals.Consumers, o.Listeners = t.Consumers, c.listeners()
+	o.Health = &health{t.Memory, c.broker.Options().MemoryLimit, t.Blocked, map[string]uint64{}}
+	for reason, count := range t.Discards {
+		o.Health.Discards[reason.String()] = count
 	}
 	return o, nil
 }

@@ -58,8 +58,10 @@ func (p *problem) fitted(r *http.Request) problem {
 	switch {
 	case p.status == http.StatusNotFound && (r.Method == http.MethodPut || r.Method == http.MethodPost):
 		told.Kind = "not_found" // as in RabbitMQ
-	case p.Kind == notPermitted && r.Header.Get("X-Requested-With") == "Warren":
-		told.status = http.StatusForbidden // on a 401, the page's browser would forget its login
+	case p.status == http.StatusNotFound && !isFromPage(r) && !strings.Contains(r.URL.Path, "api/warren/"):
+		told.Reason = errNotFound.Reason // clients compare it
+	case p.Kind == notPermitted && isFromPage(r):
+		told.status = http.StatusForbidden // on a 401, the page would forget its login
 	}
 	return told
 }

@@ -20,23 +20,35 @@ type queue struct {
 	Memory          int64        `json:"memory"`
 	ReadyBytes      int64        `json:"message_bytes_ready"`
 	DeadLetters     int          `json:"messages_dlx,omitempty"`
+	DeliveryLimit   any          `json:"delivery_limit,omitempty"` // a number, or "unlimited"
+	Leader          string       `json:"leader,omitempty"`
+	Members         []string     `json:"members,omitempty"`
+	Online          []string     `json:"online,omitempty"`
 	MessageStats    messageStats `json:"message_stats"`
 	ConsumerDetails []consumer   `json:"consumer_details,omitzero"`
 }
 
-func describeQueue(vhost string, info *warren.QueueInfo) queue {
+func describeQueue(vhost string, handle *warren.Queue, info *warren.QueueInfo, since baseline) queue {
 	q := queue{
 		Queue: record.FromQueue(vhost, info), Exclusive: info.Exclusive, State: "running", Node: node,
 		Policy: info.Policy, OperatorPolicy: info.OperatorPolicy, EffectivePolicy: info.EffectivePolicy,
 		Consumers: info.Consumers, Memory: info.Bytes, ReadyBytes: info.ReadyBodyBytes, DeadLetters: info.DeadLetters,
 	}
-	q.add(info.QueueStats)
-	q.MessageStats.add(info.Counters)
+	q.depths, q.MessageStats = since.describe(figuresOf(info.QueueStats), since.queues[handle])
+	if info.Type != warren.Classic {
+		q.Leader, q.Members, q.Online = node, []string{node}, []string{node}
+	}
+	if info.Type == warren.Quorum {
+		q.DeliveryLimit = info.DeliveryLimit
+		if info.DeliveryLimit < 0 {
+			q.DeliveryLimit = "unlimited"
+		}
+	}
 	return q
 }
 
 // figure spares the page's orders a trip through JSON.
-func (q *queue) figure(field string) (n int, known bool) {
+func (q *queue) figure(field string) (n int64, known bool) {
 	switch field {
 	case "messages":
 		return q.Messages, true
@@ -45,7 +57,7 @@ func (q *queue) figure(field string) (n int, known bool) {
 	case "messages_unacknowledged":
 		return q.Unacked, true
 	case "consumers":
-		return q.Consumers, true
+		return int64(q.Consumers), true
 	}
 	return 0, false
 }
@@ -63,9 +75,13 @@ func (c *call) queues(yield func(string, *warren.QueueInfo) bool) {
 
 func (c *call) listQueues() (any, error) {
 	var all []*queue
-	for vhost, info := range c.queues {
-		q := describeQueue(vhost, info)
-		all = append(all, &q)
+	since := c.sampler.baseline()
+	for _, v := range c.virtualHosts() {
+		for _, handle := range v.Queues() {
+			info := handle.Info()
+			q := describeQueue(v.Name(), handle, &info, since)
+			all = append(all, &q)
+		}
 	}
 	return list(c, all, func(q **queue) string { return (*q).Name })
 }
@@ -78,7 +94,7 @@ func (c *call) getQueue() (any, error) {
 		return nil, err
 	}
 	info := q.Info()
-	described := describeQueue(c.vhost.Name(), &info)
+	described := describeQueue(c.vhost.Name(), q, &info, c.sampler.baseline())
 	described.ConsumerDetails = orEmpty(describeConsumers(c.vhost.Name(), &info))
 	return described, nil
 }

@@ -8,16 +8,18 @@ import (
 type virtualHost struct {
 	record.VirtualHost
 	depths
-	Tracing bool `json:"tracing"`
+	MessageStats messageStats      `json:"message_stats"`
+	ClusterState map[string]string `json:"cluster_state"`
+	Protected    bool              `json:"protected_from_deletion"`
 }
 
 func (c *call) describeVirtualHosts() (all []virtualHost) {
+	since := c.sampler.baseline()
 	for _, v := range c.countedHosts() {
-		info := v.Info()
-		described := virtualHost{VirtualHost: record.FromVirtualHost(info.Name, info.VirtualHostOptions)}
-		for i := range info.Queues {
-			described.add(info.Queues[i].QueueStats)
-		}
+		described := virtualHost{VirtualHost: record.FromVirtualHost(v.Name(), v.Info().VirtualHostOptions), ClusterState: map[string]string{node: "running"}}
+		tracing := record.Bool(v.Tracing())
+		described.Tracing = &tracing
+		described.depths, described.MessageStats, _ = since.sum(v)
 		all = append(all, described)
 	}
 	return all

@@ -27,7 +27,7 @@ const (
 
 // serverProperties give RabbitMQ's name and version, because clients choose what
 // to do by them. The rest say what the server really is.
-func serverProperties(release *rabbit.Release) field.Table {
+func serverProperties(release *rabbit.Release, clusterName string) field.Table {
 	capabilities := warren.Table{}
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -40,7 +40,7 @@ func serverProperties(release *rabbit.Release) field.Table {
 		"version":        release.Version,
 		"warren_version": version.Warren(),
 		"platform":       runtime.Version(),
-		"cluster_name":   "warren",
+		"cluster_name":   clusterName,
 		"information":    fmt.Sprintf("This is Warren %s, which behaves as RabbitMQ %s does. MIT licence.", version.Warren(), release.Version),
 		"capabilities":   capabilities,
 	})
@@ -64,6 +64,7 @@ func (c *connection) handshake() error {
 	if err := c.tune(); err != nil {
 		return err
 	}
+	c.describeNetwork(&options.Network)
 	a, err := c.ask(frame.ConnectionOpen)
 	if err != nil {
 		return err
@@ -84,6 +85,12 @@ func (c *connection) handshake() error {
 	return c.socket.SetDeadline(time.Time{})
 }
 
+func (c *connection) describeNetwork(n *warren.Network) {
+	n.Protocol, n.Local, n.Peer = "AMQP 0-9-1", fmt.Sprint(c.socket.LocalAddr()), fmt.Sprint(c.socket.RemoteAddr())
+	n.Heartbeat, n.FrameMax, n.ChannelMax = c.heartbeat, c.frameMax, c.channelMax
+	_, n.TLS = c.socket.(tlsSocket)
+}
+
 func (c *connection) greet() error {
 	header, err := c.frames.Take(len(frame.ProtocolHeader))
 	if err != nil {
@@ -94,8 +101,12 @@ func (c *connection) greet() error {
 		c.out.Raw(frame.ProtocolHeader)
 		return errors.Join(fmt.Errorf("the peer does not speak AMQP 0-9-1: it sent %q", header), c.write(&c.out))
 	}
-	properties := serverProperties(c.server.release)
-	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(properties)).Long("PLAIN AMQPLAIN").Long("en_US").End()
+	properties := serverProperties(c.server.release, c.server.broker.ClusterName())
+	mechanisms := "PLAIN AMQPLAIN"
+	if c.certificate() != nil {
+		mechanisms += " EXTERNAL"
+	}
+	c.out.Method(0, frame.ConnectionStart).Raw("\x00\x09").Long(string(properties)).Long(mechanisms).Long("en_US").End()
 	return nil
 }
 
@@ -126,11 +137,12 @@ func (c *connection) logIn(options *warren.ConnectOptions) error {
 		return err
 	}
 	c.capabilities, _ = properties.Get("capabilities").Table()
-	credentials, err := parseResponse(mechanism, response)
+	credentials, err := c.parseResponse(mechanism, response)
 	if err != nil {
 		return err
 	}
 	credentials.Local = isLocal(c.socket.RemoteAddr())
+	options.Network.Mechanism = strings.Clone(mechanism)
 	options.Credentials, options.Properties = &credentials, properties.Decode()
 	if _, err = c.server.options.Authenticate(credentials); !errors.Is(err, warren.ErrAccessRefused) {
 		return err
@@ -151,25 +163,27 @@ func (c *connection) can(capability string) bool {
 	return c.capabilities.Get(capability).Decode() == true
 }
 
-func parseResponse(mechanism, response string) (c warren.Credentials, err error) {
-	ok := false
-	switch mechanism {
-	case "PLAIN":
+func (c *connection) parseResponse(mechanism, response string) (login warren.Credentials, err error) {
+	ok, certificate := false, c.certificate()
+	switch {
+	case mechanism == "EXTERNAL" && certificate != nil:
+		login.User, login.External, ok = c.server.options.CertificateUser(certificate), true, true
+	case mechanism == "PLAIN":
 		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
-			c.User, c.Password, ok = parts[1], parts[2], true
+			login.User, login.Password, ok = parts[1], parts[2], true
 		}
-	case "AMQPLAIN":
+	case mechanism == "AMQPLAIN":
 		if table := field.Table(response); table.Check() == nil {
-			c.Password, _ = table.Get("PASSWORD").Text()
-			c.User, ok = table.Get("LOGIN").Text()
+			login.Password, _ = table.Get("PASSWORD").Text()
+			login.User, ok = table.Get("LOGIN").Text()
 		}
 	default:
-		return c, violation(commandInvalid, "unknown authentication mechanism '%s'", mechanism)
+		return login, violation(commandInvalid, "unknown authentication mechanism '%s'", mechanism)
 	}
 	if !ok {
-		return c, violation(syntaxError, "invalid %s response", mechanism)
+		return login, violation(syntaxError, "invalid %s response", mechanism)
 	}
-	return c, nil
+	return login, nil
 }
 
 func isLocal(peer net.Addr) bool {

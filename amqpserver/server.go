@@ -13,6 +13,7 @@ package amqpserver
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"maps"
@@ -42,6 +43,11 @@ type Options struct {
 	// Logger hears of failed logins and lost or broken connections as warnings,
 	// and of channel errors at the debug level. The default is the broker's.
 	Logger *slog.Logger
+	// CertificateUser names the user that a client's certificate stands for. The
+	// login EXTERNAL, which needs no password, is offered to clients whose certificate
+	// the listener has verified. As in RabbitMQ, the default is the whole subject,
+	// such as "CN=billing,O=Shop".
+	CertificateUser func(*x509.Certificate) string
 
 	// Authenticate and Connect replace the broker's methods of those names, which
 	// are called for a client's login and for its choice of virtual host. Each gets
@@ -83,6 +89,9 @@ func New(b *warren.Broker, options *Options) *Server {
 	o.Logger = cmp.Or(o.Logger, b.Options().Logger)
 	if o.Authenticate == nil {
 		o.Authenticate = b.Authenticate
+	}
+	if o.CertificateUser == nil {
+		o.CertificateUser = distinguishedName
 	}
 	if o.Connect == nil {
 		o.Connect = b.Connect

@@ -147,6 +147,9 @@ func managementDifferences(path string, ours, theirs any, varying []string, type
 			}
 		}
 	case []any:
+		if typeOnly && len(ours) != len(theirs.([]any)) {
+			return nil
+		}
 		if len(ours) != len(theirs.([]any)) {
 			return differs
 		}

@@ -13,7 +13,7 @@ import (
 
 func TestManagementOverviewAndHealth(t *testing.T) {
 	p := newManagementPair(t)
-	p.await(200, "GET overview", "product_name", "product_version", "cluster_name", "message_stats", "queue_totals", "object_totals")
+	p.await(200, "GET overview", "listeners", "exchange_types", "product_name", "product_version", "cluster_name", "message_stats", "queue_totals", "object_totals")
 	p.send(200, "GET whoami", "")
 	p.send(200, "GET aliveness-test/$", "")
 	for _, check := range []string{"alarms", "local-alarms", "virtual-hosts", "is-in-service", "ready-to-serve-clients"} {
@@ -266,7 +266,7 @@ func TestManagementConnectionsChannelsAndConsumers(t *testing.T) {
 		_, err = ch.Consume("q", "worker", false, false, false, false, nil)
 		require.NoError(t, err)
 	}
-	p.await(200, "GET vhosts/$/connections", "name", "connected_at")
+	p.await(200, "GET vhosts/$/connections", "port", "peer_port", "name", "connected_at")
 	p.await(200, "GET vhosts/$/channels", "name")
 	p.await(200, "GET consumers/$", "name", "connection_name")
 	p.send(404, "GET connections/$", "")
@@ -274,7 +274,7 @@ func TestManagementConnectionsChannelsAndConsumers(t *testing.T) {
 	p.send(404, "DELETE connections/$", "")
 
 	for i, s := range p.servers {
-		listed := p.ask(t, s, "GET vhosts/$/connections", "").body.([]any)
+		listed := p.ask(t, s, "GET vhosts/$/connections", "port", "peer_port", "").body.([]any)
 		require.Len(t, listed, 1)
 		name := url.PathEscape(listed[0].(map[string]any)["name"].(string))
 		for _, path := range []string{"connections/" + name, "connections/" + name + "/channels", "channels/" + name + "%20(1)"} {

@@ -15,12 +15,15 @@ func (im *importer) virtualHost(r record.VirtualHost) error {
 	if r.DefaultQueueType != "" && r.Nested.DefaultQueueType == "" && r.DefaultQueueType != warren.Classic && r.DefaultQueueType != record.Undefined {
 		im.note(`"default_queue_type" of vhost '%s': as in RabbitMQ, it counts only inside "metadata"`, r.Name)
 	}
-	if r.Tracing || r.Nested.Protected {
-		im.note("tracing or protection from deletion of vhost '%s': not implemented", r.Name)
+	if r.Nested.Protected {
+		im.note("protection from deletion of vhost '%s': not implemented", r.Name)
 	}
 	im.report.VirtualHosts = append(im.report.VirtualHosts, r.Name)
-	return record.VirtualHost{Name: r.Name, Metadata: record.Metadata{
-		Description: cmp.Or(r.Description, r.Nested.Description), DefaultQueueType: r.Nested.DefaultQueueType,
+	if r.Tags == nil {
+		r.Tags = r.Nested.Tags
+	}
+	return record.VirtualHost{Name: r.Name, Tracing: r.Tracing, Metadata: record.Metadata{
+		Description: cmp.Or(r.Description, r.Nested.Description), DefaultQueueType: r.Nested.DefaultQueueType, Tags: r.Tags,
 	}}.Apply(im.broker)
 }
 
@@ -31,29 +34,32 @@ func (im *importer) user(r record.User) error {
 	if r.HashAlgorithm == "" && md5Version.MatchString(im.item.file.version) {
 		r.HashAlgorithm = warren.MD5
 	}
-	if len(r.Limits) > 0 {
-		im.note("limits of user '%s': they are not enforced", r.Name)
-		r.Limits = nil
-	}
 	im.report.Users = append(im.report.Users, r.Name)
 	unusable, err := r.Set(im.broker)
 	if unusable {
 		im.note("password hash of user '%s': no password has it, so the user cannot log in", r.Name)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return r.Limits.Each(func(limit warren.Limit, most int) error { return im.broker.SetUserLimit(r.Name, limit, most) })
 }
 
 func (im *importer) permissions(r record.Permissions) error {
-	if _, err := im.find(r.Place); err != nil {
-		return err
-	}
-	err := r.Apply(im.broker)
-	if errors.Is(err, warren.ErrNotFound) {
-		return im.blameOnce(entity{section: "users", name: r.User}, err)
-	}
-	return err
+	return im.grant(r.Place, r.User, r.Apply)
 }
 
-func (im *importer) topicPermissions(r record.Permissions) error {
-	return im.skip("topic permissions of user '%s': they are not checked", r.User)
+func (im *importer) topicPermissions(r record.TopicPermissions) error {
+	return im.grant(r.Place, r.User, r.Apply)
+}
+
+func (im *importer) grant(place record.Place, user string, apply func(*warren.Broker) error) error {
+	if _, err := im.find(place); err != nil {
+		return err
+	}
+	err := apply(im.broker)
+	if errors.Is(err, warren.ErrNotFound) {
+		return im.blameOnce(entity{section: "users", name: user}, err)
+	}
+	return err
 }

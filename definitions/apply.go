@@ -28,6 +28,8 @@ type importer struct {
 	// not listed too. An entity here has no virtual host, which may be the very
 	// fault, and with no name it stands for all of its section.
 	blamed map[entity]bool
+	// queueLimits are set last.
+	queueLimits map[*warren.VirtualHost]int
 }
 
 type entity struct{ section, vhost, name string }
@@ -36,7 +38,10 @@ type entity struct{ section, vhost, name string }
 var errKnockOn = errors.New("follows from another problem")
 
 func newImporter(b *warren.Broker, o Options) *importer {
-	return &importer{broker: b, release: releaseOf(b), options: o, skipped: map[entity]bool{}, blamed: map[entity]bool{}}
+	return &importer{
+		broker: b, release: releaseOf(b), options: o,
+		skipped: map[entity]bool{}, blamed: map[entity]bool{}, queueLimits: map[*warren.VirtualHost]int{},
+	}
 }
 
 func (im *importer) apply(files []*file) (Report, error) {
@@ -53,6 +58,11 @@ func (im *importer) apply(files []*file) (Report, error) {
 			if !errors.Is(err, errKnockOn) {
 				problems = append(problems, im.item.remark(strings.TrimPrefix(err.Error(), "warren: ")))
 			}
+		}
+	}
+	for v, most := range im.queueLimits {
+		if err := v.SetLimit(warren.MaxQueues, most); err != nil {
+			return Report{}, err
 		}
 	}
 	switch len(problems) {
@@ -77,7 +87,7 @@ var sections = []section{
 	{"vhosts", []string{"name"}, true, with((*importer).virtualHost)},
 	{"users", []string{"name"}, true, with((*importer).user)},
 	{"permissions", []string{"user", "configure", "write", "read"}, true, with((*importer).permissions)},
-	{"topic_permissions", nil, true, with((*importer).topicPermissions)},
+	{"topic_permissions", []string{"user", "exchange", "write", "read"}, true, with((*importer).topicPermissions)},
 	{"global_parameters", []string{"name"}, true, with((*importer).globalParameter)},
 	{"parameters", []string{"component", "name"}, false, with((*importer).parameter)},
 	{"policies", []string{"name", "pattern", "definition"}, false, with((*importer).policy)},

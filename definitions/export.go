@@ -19,14 +19,16 @@ type export struct {
 	Format          string `json:"rabbitmq_definition_format"`
 	OriginalName    string `json:"original_vhost_name,omitempty"`
 
-	Users        []record.User        `json:"users,omitzero"`
-	VirtualHosts []record.VirtualHost `json:"vhosts,omitzero"`
-	Permissions  []record.Permissions `json:"permissions,omitzero"`
-	Parameters   []parameter          `json:"parameters"`
-	Policies     []record.Policy      `json:"policies"`
-	Queues       []record.Queue       `json:"queues"`
-	Exchanges    []record.Exchange    `json:"exchanges"`
-	Bindings     []record.Binding     `json:"bindings"`
+	Users            []record.User             `json:"users,omitzero"`
+	VirtualHosts     []record.VirtualHost      `json:"vhosts,omitzero"`
+	Permissions      []record.Permissions      `json:"permissions,omitzero"`
+	TopicPermissions []record.TopicPermissions `json:"topic_permissions,omitzero"`
+	GlobalParameters []record.GlobalParameter  `json:"global_parameters,omitzero"`
+	Parameters       []parameter               `json:"parameters"`
+	Policies         []record.Policy           `json:"policies"`
+	Queues           []record.Queue            `json:"queues"`
+	Exchanges        []record.Exchange         `json:"exchanges"`
+	Bindings         []record.Binding          `json:"bindings"`
 }
 
 func newExport(release *rabbit.Release, format string) *export {
@@ -43,15 +45,19 @@ func Export(b *warren.Broker, w io.Writer) error {
 	e := newExport(releaseOf(b), "cluster")
 	e.Users, e.VirtualHosts, e.Permissions = []record.User{}, []record.VirtualHost{}, []record.Permissions{}
 	for _, u := range b.Users() {
-		e.Users = append(e.Users, record.FromUser(u))
+		e.Users = append(e.Users, record.FromUser(u, b.UserLimits(u.Name)))
 	}
 	for _, p := range b.Permissions() {
 		e.Permissions = append(e.Permissions, record.FromPermissions(p))
 	}
+	e.TopicPermissions, e.GlobalParameters = []record.TopicPermissions{}, record.GlobalParameters(b)
+	for _, p := range b.TopicPermissions() {
+		e.TopicPermissions = append(e.TopicPermissions, record.FromTopicPermissions(p))
+	}
 	for _, v := range b.VirtualHosts() {
 		info := v.Info()
 		e.VirtualHosts = append(e.VirtualHosts, record.FromVirtualHost(info.Name, info.VirtualHostOptions))
-		if err := e.add(info, info.Name); err != nil {
+		if err := e.add(info, v.Limits(), info.Name); err != nil {
 			return err
 		}
 	}
@@ -63,13 +69,17 @@ func Export(b *warren.Broker, w io.Writer) error {
 func ExportVirtualHost(v *warren.VirtualHost, w io.Writer) error {
 	e := newExport(rabbit.ReleaseNamed(v.Release()), "single_virtual_host")
 	e.OriginalName = v.Name()
-	if err := e.add(v.Info(), ""); err != nil {
+	if err := e.add(v.Info(), v.Limits(), ""); err != nil {
 		return err
 	}
 	return e.write(w)
 }
 
-func (e *export) add(v warren.VirtualHostInfo, vhost string) error {
+func (e *export) add(v warren.VirtualHostInfo, limits warren.Limits, vhost string) error {
+	if len(limits) > 0 {
+		value, _ := json.Marshal(limits) // names and numbers
+		e.Parameters = append(e.Parameters, parameter{record.Place{VirtualHost: vhost}, vhostLimits, "limits", value})
+	}
 	for _, p := range v.Policies {
 		if !p.Operator {
 			e.Policies = append(e.Policies, record.FromPolicy(vhost, p))

@@ -1,11 +1,13 @@
 package definitions
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -17,14 +19,20 @@ type parameter struct {
 	Value     json.RawMessage `json:"value"`
 }
 
-const operatorPolicy = "operator_policy"
+const (
+	operatorPolicy = "operator_policy"
+	vhostLimits    = "vhost-limits"
+)
 
 func (im *importer) parameter(r parameter) error {
-	if r.Component != operatorPolicy {
+	if r.Component != operatorPolicy && r.Component != vhostLimits {
 		return im.skip("%s '%s': not implemented", r.Component, r.Name)
 	}
 	if r.Value == nil {
 		return record.Missing("value")
+	}
+	if r.Component == vhostLimits {
+		return im.limits(r)
 	}
 	var p record.Policy
 	if err := record.Decode(r.Value, &p); err != nil {
@@ -34,11 +42,28 @@ func (im *importer) parameter(r parameter) error {
 	return im.policy(p)
 }
 
-func (im *importer) globalParameter(r parameter) error {
-	if slices.Contains([]string{"cluster_name", "cluster_tags", "internal_cluster_id"}, r.Name) {
-		return nil // these only label the server that exported the file
+// limits replaces a virtual host's. The limit on queues comes into force after the
+// import, since an export may have more queues than its own limit allows.
+func (im *importer) limits(r parameter) error {
+	var limits record.Limits
+	v, err := im.find(r.Place)
+	if err = cmp.Or(err, record.Decode(r.Value, &limits)); err != nil {
+		return err
 	}
-	return im.skip("global parameter '%s': not implemented", r.Name)
+	if most, set := limits[warren.MaxQueues]; set {
+		im.queueLimits[v] = most
+	} else {
+		delete(im.queueLimits, v)
+	}
+	delete(limits, warren.MaxQueues)
+	return cmp.Or(v.DeleteLimit(warren.MaxQueues), v.DeleteLimit(warren.MaxConnections), limits.Each(v.SetLimit))
+}
+
+func (im *importer) globalParameter(r record.GlobalParameter) error {
+	if r.Name == "internal_cluster_id" {
+		return nil // it belongs to the server that exported the file
+	}
+	return r.Apply(im.broker)
 }
 
 func (im *importer) policy(r record.Policy) error {

@@ -70,7 +70,7 @@ func newTab(t *testing.T) *tab {
 	mux.Handle("/broker/", http.StripPrefix("/broker", admin.New(b, &admin.Options{LocalGuest: true})))
 	server := httptest.NewServer(mux)
 	ctx, closeTab := chromedp.NewContext(browser)
-	p := &tab{Broker: b, t: t, ctx: ctx, address: "http://guest:guest@" + server.Listener.Addr().String() + "/broker/"}
+	p := &tab{Broker: b, t: t, ctx: ctx, address: "http://" + server.Listener.Addr().String() + "/broker/"}
 	console, heard := chromedp.Console(ctx), make(chan []string)
 	go func() {
 		var all []string
@@ -91,7 +91,8 @@ func newTab(t *testing.T) *tab {
 			assert.True(t, p.expected != "" && strings.Contains(message, p.expected), "on the console: %s", message)
 		}
 	})
-	p.do(chromedp.EmulateViewport(1320, 800))
+	p.do(chromedp.EmulateViewport(1320, 800), chromedp.Navigate(p.address+"page/icon.svg"),
+		chromedp.Evaluate[chromedp.Void](`sessionStorage.setItem("warren login /broker/", btoa("guest:guest"))`))
 	return p
 }
 

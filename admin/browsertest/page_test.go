@@ -286,3 +286,23 @@ func TestARefusalIsShownAndTheLoginStays(t *testing.T) {
 	p.do(chromedp.Click(chromedp.CSS("nav a")))
 	p.shows(".tile strong", `^32\|`)
 }
+
+func TestThePageShowsNothingUntilSomebodyLogsIn(t *testing.T) {
+	p := newTab(t)
+	p.expected = "401"
+	must(p.DeclareQueue("orders", nil))
+	p.open("queues")
+	p.shows("td", "orders")
+	logIn := func(password string) {
+		evaluate[chromedp.Void](p, `document.forms[0].username.value = "guest"; document.forms[0].password.value = "`+password+`"; document.forms[0].requestSubmit()`)
+	}
+	evaluate[chromedp.Void](p, `document.getElementById("logout").click()`)
+	p.shows("h1", "^Log in$")
+	p.open("queues")
+	p.shows("h1", "^Log in$")
+	assert.NotContains(t, p.texts("body")[0], "orders")
+	logIn("wrong")
+	p.shows("#notice", "password is wrong")
+	logIn("guest")
+	p.shows("td", "orders")
+}

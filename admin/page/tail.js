@@ -1,4 +1,4 @@
-import { url } from "./api.js";
+import { events, poll, request } from "./api.js";
 import { card, counted, empty, exchangeName, field, h, notify, replace, tag } from "./dom.js";
 
 const most = 300;
@@ -32,18 +32,16 @@ export function tail({ vhost, signal }) {
     replace(list, shown.length > 0 ? h("ol", { class: "tail" }, shown.map(row)) : empty("Waiting for something to happen."));
   }
 
-  const source = new EventSource(url(["warren", "tail", vhost]));
-  signal.addEventListener("abort", () => source.close());
-  source.onopen = () => {
+  poll(signal, 1000, async () => {
+    const response = await request(["warren", "tail", vhost], { signal });
     notify("");
     list.dataset.state = "connected";
-  };
-  source.onerror = () => notify("The tail is not connected, and misses what happens meanwhile.", "error");
-  source.onmessage = ({ data }) => {
-    const batch = JSON.parse(data);
-    lines = [...(batch.dropped ? [{ dropped: batch.dropped }] : []), ...batch.lines.reverse(), ...lines].slice(0, most);
-    if (!paused) draw();
-  };
+    for await (const batch of events(response)) {
+      lines = [...(batch.dropped ? [{ dropped: batch.dropped }] : []), ...batch.lines.reverse(), ...lines].slice(0, most);
+      if (!paused) draw();
+    }
+    throw new Error("The tail is not connected, and misses what happens meanwhile.");
+  });
 
   draw();
   return [h("h1", {}, "Live tail"), card("", h("div", { class: "toolbar" }, field("Filter", filter), h("span", { class: "hint" }, "Newest first."), pause), list)];

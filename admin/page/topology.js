@@ -1,4 +1,4 @@
-import { api, latest, link, parseHeaders, poll, url } from "./api.js";
+import { api, download, latest, link, parseHeaders, poll } from "./api.js";
 import { attempt, card, counted, empty, exchangeName, field, h, notify, number, replace, svg, update } from "./dom.js";
 import { box, layout, reach } from "./layout.js";
 
@@ -127,7 +127,7 @@ export function topology({ vhost, signal }) {
   });
 
   return [
-    h("h1", {}, "Topology", h("a", { class: "button", href: url(["warren", "topology", vhost, "mermaid"]), download: "topology.mmd" }, "Export as Mermaid")),
+    h("h1", {}, "Topology", h("button", { onclick: attempt(() => download(["warren", "topology", vhost, "mermaid"], "topology.mmd")) }, "Export as Mermaid")),
     card("",
       h("div", { class: "toolbar" }, field("Exchange", exchange), field("Routing key", key), field("Headers, as JSON", headers), field("Show only", filter)),
       verdict, canvas,

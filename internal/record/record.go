@@ -32,7 +32,7 @@ type VirtualHost struct {
 	Name string `json:"name"`
 	Metadata
 	Nested  Metadata `json:"metadata"` // where RabbitMQ's exports have it
-	Tracing Bool     `json:"tracing,omitzero"`
+	Tracing *Bool    `json:"tracing,omitzero"`
 }
 
 // Metadata is a virtual host's options.
@@ -48,21 +48,24 @@ const Undefined warren.QueueType = "undefined"
 
 // FromVirtualHost describes a virtual host.
 func FromVirtualHost(name string, o warren.VirtualHostOptions) VirtualHost {
-	m := Metadata{Description: o.Description, DefaultQueueType: cmp.Or(o.DefaultQueueType, warren.Classic), Tags: Tags{}}
+	m := Metadata{Description: o.Description, DefaultQueueType: cmp.Or(o.DefaultQueueType, warren.Classic), Tags: append(Tags{}, o.Tags...)}
 	return VirtualHost{Name: name, Metadata: m, Nested: m}
 }
 
 // Apply creates the virtual host, or replaces its options. It does not read Nested.
 func (r VirtualHost) Apply(b *warren.Broker) error {
-	if r.Tracing {
-		return errors.New("tracing is not implemented")
+	if r.Protected {
+		return errors.New("protection from deletion is not implemented")
 	}
-	o := warren.VirtualHostOptions{Description: r.Description, DefaultQueueType: r.DefaultQueueType}
+	o := warren.VirtualHostOptions{Description: r.Description, DefaultQueueType: r.DefaultQueueType, Tags: r.Tags}
 	if o.DefaultQueueType == Undefined {
 		o.DefaultQueueType = ""
 	}
-	_, err := b.DeclareVirtualHost(r.Name, &o)
-	return err
+	v, err := b.DeclareVirtualHost(r.Name, &o)
+	if err != nil || r.Tracing == nil {
+		return err
+	}
+	return v.SetTracing(bool(*r.Tracing))
 }
 
 // User is one of "users".
@@ -72,15 +75,15 @@ type User struct {
 	PasswordHash  string               `json:"password_hash"`
 	HashAlgorithm warren.HashAlgorithm `json:"hashing_algorithm"`
 	Tags          Tags                 `json:"tags"`
-	Limits        Table                `json:"limits"`
+	Limits        Limits               `json:"limits"`
 }
 
 // FromUser describes a user.
-func FromUser(u warren.User) User {
-	return User{Name: u.Name, PasswordHash: u.PasswordHash, HashAlgorithm: u.HashAlgorithm, Tags: append(Tags{}, u.Tags...)}
+func FromUser(u warren.User, limits warren.Limits) User {
+	return User{Name: u.Name, PasswordHash: u.PasswordHash, HashAlgorithm: u.HashAlgorithm, Tags: append(Tags{}, u.Tags...), Limits: Limits(limits)}
 }
 
-// Apply adds or replaces the user.
+// Apply adds or replaces the user. It does not read Limits.
 func (r User) Apply(b *warren.Broker) error {
 	_, err := r.Set(b)
 	return err
@@ -90,9 +93,6 @@ func (r User) Apply(b *warren.Broker) error {
 // has. RabbitMQ takes any base64 for a hash, and any name for an algorithm, and
 // such a user then cannot log in.
 func (r User) Set(b *warren.Broker) (unusable bool, err error) {
-	if len(r.Limits) > 0 {
-		return false, errors.New("the limits of users are not implemented")
-	}
 	u := warren.User{Name: r.Name, Password: r.Password, PasswordHash: r.PasswordHash, HashAlgorithm: r.HashAlgorithm, Tags: r.Tags}
 	err = b.SetUser(u)
 	_, malformed := base64.StdEncoding.DecodeString(r.PasswordHash)

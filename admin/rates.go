@@ -1,0 +1,103 @@
+package admin
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"github.com/warren/warren"
+)
+
+const (
+	ratesMode      = "basic"
+	sampleInterval = 5 * time.Second // as in RabbitMQ
+)
+
+// sample is the broker's figures at one moment.
+type sample struct {
+	at     time.Time
+	total  figures
+	queues map[*warren.Queue]figures
+}
+
+// sampler keeps the two latest samples, so that a rate can be taken over the last
+// 5 to 10 seconds. Its timer runs only while messages move. When a whole interval
+// has passed with no change it stops, and the broker's next event starts it again.
+type sampler struct {
+	broker *warren.Broker
+
+	mu           sync.Mutex
+	older, newer sample
+	observer     *warren.Observer // nil while the timer runs
+}
+
+func newSampler(b *warren.Broker) *sampler {
+	s := &sampler{broker: b}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restLocked()
+	return s
+}
+
+func (s *sampler) take() sample {
+	taken := sample{time.Now(), totalFigures(s.broker.Totals()), map[*warren.Queue]figures{}}
+	for _, v := range s.broker.VirtualHosts() {
+		for _, q := range v.Queues() {
+			if f := figuresOf(q.Stats()); f != (figures{}) {
+				taken.queues[q] = f
+			}
+		}
+	}
+	return taken
+}
+
+// restLocked observes before it samples, so that no change falls between the two.
+func (s *sampler) restLocked() {
+	// It fails only on a closed broker, where nothing more will happen.
+	s.observer, _ = s.broker.Observe(&warren.ObserveOptions{Kinds: ^warren.EventTopology, Buffer: 1, OnFull: s.wake})
+	s.newer = s.take()
+	s.older = s.newer
+}
+
+func (s *sampler) wake() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.observer.Close()
+	s.observer = nil
+	s.older.at, s.newer.at = time.Now(), time.Now() // the figures have held until now
+	time.AfterFunc(sampleInterval, s.tick)
+}
+
+func (s *sampler) tick() {
+	latest := s.take()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if latest.total == s.newer.total {
+		s.restLocked()
+		return
+	}
+	s.older, s.newer = s.newer, latest
+	time.AfterFunc(sampleInterval, s.tick)
+}
+
+// baseline returns the sample that the rates of an answer are measured from.
+func (s *sampler) baseline() baseline {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Over a shorter time, the first few messages would look like a flood.
+	return baseline{s.older, max(time.Since(s.older.at), sampleInterval).Seconds()}
+}
+
+type baseline struct {
+	sample
+	seconds float64
+}
+
+// details is where RabbitMQ puts the rate of a figure, in a second.
+type details struct {
+	Rate float64 `json:"rate"`
+}
+
+func (b baseline) rate(change int64) details {
+	return details{math.Round(float64(change)/b.seconds*1000) / 1000}
+}
