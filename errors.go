@@ -32,6 +32,9 @@ var (
 	// ErrQueueFull means that some queues refused a message. A [QueueFullError]
 	// lists them.
 	ErrQueueFull = errors.New("warren: queue full")
+	// ErrLimitReached means that a [Limit] has no room for another connection,
+	// channel or queue.
+	ErrLimitReached = errors.New("warren: limit reached")
 	// ErrRefused means that [Faults.NackNext] turned a message away.
 	ErrRefused = errors.New("warren: refused")
 	// ErrMemoryLimit means that no room came free for a message in time.

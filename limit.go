@@ -2,7 +2,6 @@ package warren
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"slices"
 )
@@ -17,9 +16,6 @@ const (
 	MaxQueues      Limit = "max-queues"      // of a virtual host
 	MaxChannels    Limit = "max-channels"    // of a user, over all its connections
 )
-
-// ErrLimitReached is for a connection, channel or queue that a [Limit] has no room for.
-var ErrLimitReached = errors.New("warren: limit reached")
 
 // Limits are the limits that are set. A negative one allows any number.
 type Limits map[Limit]int

@@ -166,11 +166,12 @@ type consumer struct {
 		Number     int    `json:"number,omitempty"`
 		Connection string `json:"connection_name,omitempty"`
 	} `json:"channel_details"`
-	AckRequired bool `json:"ack_required"`
-	Active      bool `json:"active"`
-	Exclusive   bool `json:"exclusive"`
-	Prefetch    int  `json:"prefetch_count"`
-	Unacked     int  `json:"unacked"`
+	AckRequired bool   `json:"ack_required"`
+	Active      bool   `json:"active"`
+	Exclusive   bool   `json:"exclusive"`
+	Prefetch    int    `json:"prefetch_count"`
+	Unacked     int    `json:"unacked"`
+	Offset      *int64 `json:"offset,omitempty"` // in a stream
 }
 
 func describeConsumers(vhost string, q *warren.QueueInfo) (all []consumer) {
@@ -182,6 +183,9 @@ func describeConsumers(vhost string, q *warren.QueueInfo) (all []consumer) {
 		d.Queue.Name, d.Queue.VirtualHost = q.Name, vhost
 		if h.Prefetch != warren.Unlimited {
 			d.Prefetch = h.Prefetch
+		}
+		if q.Type == warren.Stream {
+			d.Offset = &h.Offset
 		}
 		if h.Channel != 0 {
 			d.Channel.Name, d.Channel.Number, d.Channel.Connection = channelName(h.Connection, h.Channel), h.Channel, h.Connection

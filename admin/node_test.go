@@ -66,3 +66,12 @@ func TestMetricsHaveWhatRabbitMQsDashboardJoinsOn(t *testing.T) {
 	assert.Contains(t, metrics, "\nrabbitmq_global_messages_received_total 2\n")
 	assert.Contains(t, metrics, "\nrabbitmq_global_messages_delivered_get_manual_ack_total 1\n")
 }
+
+func TestAStreamShowsItsEndAndWhereItsReadersAre(t *testing.T) {
+	s := newSite(t)
+	s.send(201, "PUT /api/queues/%2F/q", `{"durable":true,"arguments":{"x-queue-type":"stream"}}`)
+	s.send(200, publish, hello)
+	defer must(must(s.Queue("q")).Consume(t.Context(), nil)).Close()
+	assert.JSONEq(t, `{"type":"stream","next_offset":1,"consumer_details":[{"offset":1}]}`,
+		s.get("/api/queues/%2F/q?columns=type,next_offset,consumer_details.offset"))
+}

@@ -21,6 +21,7 @@ type queue struct {
 	ReadyBytes      int64        `json:"message_bytes_ready"`
 	DeadLetters     int          `json:"messages_dlx,omitempty"`
 	DeliveryLimit   any          `json:"delivery_limit,omitempty"` // a number, or "unlimited"
+	NextOffset      *int64       `json:"next_offset,omitempty"`    // of a stream
 	Leader          string       `json:"leader,omitempty"`
 	Members         []string     `json:"members,omitempty"`
 	Online          []string     `json:"online,omitempty"`
@@ -37,6 +38,10 @@ func describeQueue(vhost string, handle *warren.Queue, info *warren.QueueInfo, s
 	q.depths, q.MessageStats = since.describe(figuresOf(info.QueueStats), since.queues[handle])
 	if info.Type != warren.Classic {
 		q.Leader, q.Members, q.Online = node, []string{node}, []string{node}
+	}
+	if info.Type == warren.Stream {
+		next := info.NextOffset
+		q.NextOffset = &next
 	}
 	if info.Type == warren.Quorum {
 		q.DeliveryLimit = info.DeliveryLimit

@@ -274,7 +274,7 @@ func TestManagementConnectionsChannelsAndConsumers(t *testing.T) {
 	p.send(404, "DELETE connections/$", "")
 
 	for i, s := range p.servers {
-		listed := p.ask(t, s, "GET vhosts/$/connections", "port", "peer_port", "").body.([]any)
+		listed := p.ask(t, s, "GET vhosts/$/connections", "").body.([]any)
 		require.Len(t, listed, 1)
 		name := url.PathEscape(listed[0].(map[string]any)["name"].(string))
 		for _, path := range []string{"connections/" + name, "connections/" + name + "/channels", "channels/" + name + "%20(1)"} {

@@ -101,7 +101,7 @@ func TestDefinitionsAreImportedInOrderAndReported(t *testing.T) {
 	urls, stop := start(t,
 		"--definitions", file(t, `{"vhosts": [{"name": "shop"}], "queues": [{"vhost": "shop", "name": "jobs"}]}`),
 		"--definitions", file(t, `{
-			"queues": [{"vhost": "shop", "name": "log", "arguments": {"x-queue-type": "stream"}}],
+			"queues": [{"vhost": "shop", "name": "amq.log"}],
 			"bindings": [{"vhost": "shop", "source": "amq.fanout", "destination": "jobs", "destination_type": "queue"}]
 		}`))
 
@@ -110,7 +110,7 @@ func TestDefinitionsAreImportedInOrderAndReported(t *testing.T) {
 	_, found, err := ch.Get("jobs", true)
 	require.NoError(t, err)
 	assert.True(t, found)
-	assert.Regexp(t, `skipped: line 2, queues\[0\]: .*stream`, stop())
+	assert.Regexp(t, `skipped: line 2, queues\[0\]: .*amq.log`, stop())
 }
 
 func TestAFilesUsersTakeThePlaceOfGuest(t *testing.T) {
