@@ -20,7 +20,7 @@ func amqpWorkloads() []workload {
 			plain.run(p.dial)
 			return float64(p.cpu()-before) / float64(plain.messages)
 		}, nil),
-		besideRabbit("amqp: request and reply, one in flight", "ns per call", 2.5, amqpRequests, nil),
+		besideRabbit("amqp: request and reply, one in flight", "ns per call", 2, amqpRequests, nil),
 		streaming("64 KiB bodies", 1, stream{messages: 1e4, size: 64 << 10}),
 		streaming("1 MiB bodies", 1, stream{messages: 500, size: 1 << 20}),
 		streaming("empty bodies with 20 headers", 1, stream{messages: 5e4, headers: twentyHeaders()}),
