@@ -85,15 +85,20 @@ type pendingAck struct {
 	how settlement
 }
 
-// settleInTurn settles what a client has asked for. Unless all are acks, it goes
-// as RabbitMQ does: gets first and then consumer by consumer, in order of tag,
-// and a queue hands out what comes back before it hears of the next.
+// settleInTurn settles what a client has asked for. It goes as RabbitMQ does: gets
+// first and then consumer by consumer, in order of tag, and a queue hands out what
+// it can before it hears of the next.
 func settleInTurn(acks []pendingAck) {
-	if len(acks) < 2 || !slices.ContainsFunc(acks, func(c pendingAck) bool { return c.how != ack }) {
+	if len(acks) < 2 || !slices.ContainsFunc(acks, func(c pendingAck) bool { return c.how != ack || c.set != acks[0].set }) {
 		settleAll(acks)
 		return
 	}
 	var later workList
+	settleInTurnInto(acks, &later)
+	later.run() // last, so that dead letters find the room that was freed
+}
+
+func settleInTurnInto(acks []pendingAck, later *workList) {
 	for alike := range runs(acks, func(c pendingAck) settlement { return c.how }) {
 		slices.SortFunc(alike, func(a, b pendingAck) int {
 			return cmp.Or(byQueue(a, b), cmp.Compare(a.consumerTag(), b.consumerTag()), cmp.Compare(a.tag, b.tag))
@@ -102,10 +107,9 @@ func settleInTurn(acks []pendingAck) {
 			q := ofOneSet[0].set.queue
 			q.mu.Lock()
 			q.settleRunLocked(ofOneSet)
-			q.unlockInto(&later)
+			q.unlockInto(later)
 		}
 	}
-	later.run() // last, so that dead letters find the room that was freed
 }
 
 func byQueue(a, b pendingAck) int { return cmp.Compare(a.set.queue.name, b.set.queue.name) }

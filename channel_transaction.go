@@ -76,14 +76,16 @@ func (ch *Channel) forget(p postponed) {
 }
 
 // commit carries out one publish.
-func (ch *Channel) commit(stored postponed) outcome {
+func (ch *Channel) commit(stored postponed, later *workList) outcome {
 	defer ch.forget(stored)
 	p := new(publication)
 	defer p.free()
 	p.Contents, p.packed, p.route = stored.message.Unpack(), stored.message, stored.route
 	p.plan(ch.vhost.broker)
 	lost := stored.lost()
+	p.later = later
 	o := p.send(ch.vhost, ch.connection, stored.optional, true)
+	p.later = nil
 	o.err = cmp.Or(lost, unlessLateReply(&p.Contents, o.err))
 	if errors.Is(o.err, ErrUnroutable) {
 		ch.report(p, outcome{err: o.err}, false)
@@ -121,8 +123,9 @@ func (ch *Channel) Commit(ctx context.Context) error {
 
 	b := ch.vhost.broker
 	var outcomes []outcome
+	var later workList
 	for i, p := range tx.publishes {
-		outcomes = append(outcomes, ch.commit(p))
+		outcomes = append(outcomes, ch.commit(p, &later))
 		tx.publishes[i] = postponed{}
 	}
 	if slices.ContainsFunc(outcomes, func(o outcome) bool { return errors.Is(o.err, ErrStore) }) {
@@ -130,8 +133,11 @@ func (ch *Channel) Commit(ctx context.Context) error {
 			tx.acks[i].how = requeue
 		}
 	}
+	settleInTurnInto(tx.acks, &later)
+	later.run() // as in RabbitMQ, the dead letters that a commit causes come after all else
 	ch.mu.Lock()
-	ch.applyAndUnlock(tx.acks)
+	ch.shared.give(tx.acks)
+	ch.feedStarvedAndUnlock()
 	for _, o := range outcomes {
 		failure = cmp.Or(failure, o.wait(ctx, b))
 	}

@@ -98,3 +98,15 @@ func TestCommitWaitsForLateOutcomes(t *testing.T) {
 		assert.Equal(t, time.Minute, time.Since(start))
 	})
 }
+
+func TestTheDeadLettersOfACommitComeAfterAllElse(t *testing.T) {
+	b, ch, q := channelAndQueue(t, nil)
+	must(b.DeclareQueue("instant", &warren.QueueOptions{Args: warren.Table{
+		"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "q",
+	}}))
+	require.NoError(t, ch.Transact())
+	sendOn(t, ch, "instant", "expired", "expired too")
+	sendOn(t, ch, "q", "direct")
+	require.NoError(t, ch.Commit(t.Context()))
+	assert.Equal(t, []string{"direct", "expired", "expired too"}, peekStarred(q))
+}

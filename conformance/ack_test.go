@@ -134,3 +134,16 @@ func TestMultipleNackReachesTheQueueOneHolderAtATime(t *testing.T) {
 		c.delivered(deliveries, "b* a*")
 	})
 }
+
+func TestAMultipleAckFreesConsumersOneByOne(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		q := c.filled(nil, "a b c d e f g h")
+		c.ok(c.Qos(2, 0, false))
+		second := c.subscribed(c.Consume(q, "second", false, false, false, false, nil))
+		c.delivered(second, "a b")
+		first := c.subscribed(c.Consume(q, "first", false, false, false, false, nil))
+		c.ok(c.delivered(first, "c d")[1].Ack(true))
+		c.delivered(first, "e f")
+		c.delivered(second, "g h")
+	})
+}

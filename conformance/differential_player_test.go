@@ -41,6 +41,7 @@ type player struct {
 	steps    int
 	heard    []heard // since the step began
 	missing  []string
+	scriptHistory
 }
 
 type channelState struct {
@@ -48,6 +49,7 @@ type channelState struct {
 	outstanding []held
 	settled     []held // since the last commit or rollback
 	transacted  bool
+	lastQueue   string
 }
 
 // held is a delivery. Two queues race for a channel's tags, so it is known by
@@ -56,6 +58,7 @@ type held struct {
 	step     int
 	consumer string
 	tag      uint64
+	queue    *declaredQueue
 }
 
 // heard is one method. Order is certain only within a stream.
@@ -65,6 +68,7 @@ type heard struct {
 
 func newPlayer(t *testing.T, url, prefix string) *player {
 	p := &player{t: t, url: url, prefix: prefix, channels: map[place]*channelState{}, queues: map[string]int{}, quorum: map[string]bool{}}
+	p.consumed = map[string]*declaredQueue{}
 	for connection := range connections {
 		p.connect(connection)
 	}
@@ -146,6 +150,7 @@ func (p *player) note(from place, m method) {
 		m.fields = m.fields[:1] // with one publish in flight, "multiple" means nothing
 	case frame.QueueDeclareOK:
 		p.queues[m.fields[0].(string)] = from.connection
+		p.channels[from].lastQueue = m.fields[0].(string)
 		m.fields = p.comparableCounts(m.fields)
 	case frame.TxSelectOK, frame.TxCommitOK:
 		if state := p.channels[from]; m.id == frame.TxCommitOK || !state.transacted {
@@ -174,7 +179,7 @@ func (p *player) hold(at place, consumer string, tag uint64) (increase uint64) {
 	state := p.channels[at]
 	increase, state.lastTag = tag-state.lastTag, tag
 	if !strings.HasPrefix(consumer, autoAckTag) {
-		state.outstanding = append(state.outstanding, held{p.steps, consumer, tag})
+		state.outstanding = append(state.outstanding, held{p.steps, consumer, tag, p.consumed[consumer]})
 	}
 	return increase
 }
@@ -200,13 +205,31 @@ func (s *channelState) settle(choice nthDelivery, multiple bool) (uint64, bool) 
 	return tag, true
 }
 
+// unsettled returns the deliveries that the broker still counts as the channels'.
+func (p *player) unsettled() (all []held) {
+	for _, state := range p.channels {
+		all = append(all, state.outstanding...)
+		if state.transacted {
+			all = append(all, state.settled...)
+		}
+	}
+	return all
+}
+
 func (p *player) play(s step) {
+	before := p.unsettled()
+	p.send(s)
+	p.noteReleased(before, p.unsettled())
+}
+
+func (p *player) send(s step) {
 	for _, queue := range p.missing {
 		delete(p.queues, queue)
 	}
 	p.steps++
 	p.heard = nil
 	m, state := s.method, p.channels[s.at]
+	p.noteRequest(m, state.lastQueue)
 	switch m.id {
 	case frame.ConnectionClose:
 		// RabbitMQ closes a connection's channels in no fixed order.
@@ -234,10 +257,14 @@ func (p *player) play(s step) {
 		p.wires[s.at.connection].send(s.at.channel, m)
 		m = barrier
 	}
-	p.request(s.at, m)
+	if p.request(s.at, m).id == frame.QueueDeclareOK {
+		p.noteDeclared(m)
+	}
 }
 
 func closing(id frame.Method) method { return call(id, uint16(200), "", uint32(0)) }
+
+const lineStart = "\n\t\t"
 
 // look returns all that has been heard since the step began, and the counts of
 // each queue.
@@ -249,6 +276,9 @@ func (p *player) look() string {
 		if reply.id != frame.QueueDeclareOK {
 			p.missing = append(p.missing, queue)
 			reply.fields = reply.fields[:1]
+			if reply.fields[0] == uint16(404) {
+				p.noteDeleted(queue)
+			}
 		} else {
 			reply.fields = p.comparableCounts(reply.fields)
 		}
@@ -263,7 +293,7 @@ func (p *player) look() string {
 	for _, h := range p.heard {
 		lines = append(lines, h.text)
 	}
-	return strings.ReplaceAll(strings.Join(append(lines, strings.Join(counts, "")), "\n\t\t"), p.prefix, "")
+	return strings.ReplaceAll(strings.Join(append(lines, strings.Join(counts, "")), lineStart), p.prefix, "")
 }
 
 // leave deletes what a script may have declared.

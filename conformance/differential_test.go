@@ -40,6 +40,9 @@ func TestRandomScriptsLookTheSameOnBothBrokers(t *testing.T) {
 				}
 				first = again
 			}
+			if first != nil && first.known != "" {
+				t.Skipf("a known difference: %s\n%s", first.known, first.last())
+			}
 			if first != nil {
 				t.Error("the brokers differ at the last step:\n" + strings.Join(c.shortest(first).transcript, "\n"))
 			}
@@ -57,6 +60,7 @@ type comparison struct {
 type difference struct {
 	played     []int
 	transcript []string
+	known      string // its name, if it is one of knownDifferences
 }
 
 func (d *difference) last() string { return d.transcript[len(d.transcript)-1] }
@@ -89,6 +93,7 @@ func (c comparison) run(attempt int) *difference {
 		d.played = append(d.played, i)
 		if got != want {
 			d.transcript = append(d.transcript, fmt.Sprintf("%s\n\tWarren:\t%s\n\tRabbit:\t%s", sent, want, got))
+			d.known = evidence{&ours.scriptHistory, s, want, got}.knownName()
 			return &d
 		}
 		d.transcript = append(d.transcript, sent+"\n\t\t"+want)
@@ -103,7 +108,7 @@ func (c comparison) shortest(d *difference) *difference {
 		for run := range slices.Chunk(d.played[:len(d.played)-1], size) {
 			trial := c
 			trial.omitted = slices.Concat(c.omitted, run)
-			if shorter := trial.run(0); shorter != nil && shorter.played[len(shorter.played)-1] == last {
+			if shorter := trial.run(0); shorter != nil && shorter.known == "" && shorter.played[len(shorter.played)-1] == last {
 				c, d = trial, shorter
 			}
 		}

@@ -1,0 +1,76 @@
+package conformance
+
+import (
+	"slices"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frame"
+)
+
+// scriptHistory is what a player remembers so that a known difference can be told by its cause.
+type scriptHistory struct {
+	declared          []*declaredQueue          // that exist
+	consumed          map[string]*declaredQueue // by consumer tag; "" is for the latest get
+	released          []held                    // what this step has settled or given back
+	settledStale      bool                      // a delivery was settled after another queue took its queue's name
+	hadGlobalPrefetch bool
+}
+
+type declaredQueue struct {
+	name                string
+	args                warren.Table
+	autoDelete, deleted bool
+}
+
+func (q *declaredQueue) isQuorum() bool { return q.args["x-queue-type"] == "quorum" }
+
+// queueNamed returns nil if there is none.
+func (h *scriptHistory) queueNamed(name string) *declaredQueue {
+	if i := slices.IndexFunc(h.declared, func(q *declaredQueue) bool { return q.name == name }); i >= 0 {
+		return h.declared[i]
+	}
+	return nil
+}
+
+// noteRequest comes before a method is sent. lastQueue is what the channel means by "".
+func (h *scriptHistory) noteRequest(m method, lastQueue string) {
+	source := func() *declaredQueue {
+		if name := m.fields[1].(string); name != "" {
+			lastQueue = name
+		}
+		if q := h.queueNamed(lastQueue); q != nil {
+			return q
+		}
+		return new(declaredQueue) // for direct replies
+	}
+	switch m.id {
+	case frame.BasicGet:
+		h.consumed[""] = source()
+	case frame.BasicConsume:
+		h.consumed[m.fields[2].(string)] = source()
+	case frame.BasicQos:
+		h.hadGlobalPrefetch = h.hadGlobalPrefetch || m.fields[2].(bits)[0]
+	}
+}
+
+// noteDeclared is for a queue.declare that has succeeded.
+func (h *scriptHistory) noteDeclared(m method) {
+	if name, flags := m.fields[1].(string), m.fields[2].(bits); !flags[0] && h.queueNamed(name) == nil {
+		h.declared = append(h.declared, &declaredQueue{name: name, args: m.fields[3].(warren.Table), autoDelete: flags[3]})
+	}
+}
+
+func (h *scriptHistory) noteDeleted(name string) {
+	if q := h.queueNamed(name); q != nil {
+		q.deleted = true
+		h.declared = slices.DeleteFunc(h.declared, func(other *declaredQueue) bool { return other == q })
+	}
+}
+
+// noteReleased takes what the channels held before a step, and what they hold after it.
+func (h *scriptHistory) noteReleased(before, after []held) {
+	h.released = slices.DeleteFunc(before, func(d held) bool { return slices.Contains(after, d) })
+	for _, d := range h.released {
+		h.settledStale = h.settledStale || d.queue.deleted && h.queueNamed(d.queue.name) != nil
+	}
+}

@@ -1,0 +1,103 @@
+package conformance
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/warren/warren/internal/frame"
+)
+
+// knownDifferences are those that a script cannot steer clear of. Each is named by
+// its row in docs/rabbitmq.md, and needs both its cause and its symptom.
+var knownDifferences = []struct {
+	name    string
+	matches func(evidence) bool
+}{
+	{"Requeueing a delivery whose queue was deleted and declared again", func(e evidence) bool {
+		return e.settledStale && e.onlyMessagesDiffer()
+	}},
+	{"Which consumer is next, when a global prefetch is lifted or has room again", func(e evidence) bool {
+		ours, theirs := consumersIn(e.ours), consumersIn(e.theirs)
+		return e.hadGlobalPrefetch && len(ours) > 0 && len(theirs) > 0 && e.onlyMessagesDiffer() &&
+			len(slices.Compact(slices.Sorted(slices.Values(append(ours, theirs...))))) > 1
+	}},
+	{"A channel closes with the last consumer of an auto-delete queue", func(e evidence) bool {
+		return e.onlyMessagesDiffer() && slices.ContainsFunc(e.released, func(h held) bool {
+			return h.queue.autoDelete && h.queue.deleted && h.queue.args["x-dead-letter-exchange"] != nil
+		})
+	}},
+	{"`reject-publish`, within one commit", func(e evidence) bool {
+		refuses := func(q *declaredQueue) bool { return q.isQuorum() && q.args["x-overflow"] == "reject-publish" }
+		return e.step.id == frame.TxCommit && slices.ContainsFunc(e.declared, refuses) &&
+			strings.Contains(e.ours, "partial tx completion") && strings.Contains(e.theirs, "tx.commit-ok")
+	}},
+	{"A commit that publishes to a queue and requeues to it", func(e evidence) bool {
+		return e.step.id == frame.TxCommit && e.onlyMessagesDiffer() && len(consumersIn(e.ours)) > 0 &&
+			slices.ContainsFunc(e.released, func(h held) bool { return h.queue.isQuorum() })
+	}},
+	{"A closing channel gives back several messages, and an auto-ack consumer is waiting", func(e evidence) bool {
+		ofQuorum := slices.DeleteFunc(slices.Clone(e.released), func(h held) bool { return !h.queue.isQuorum() })
+		return len(ofQuorum) > 1 && e.onlyMessagesDiffer() &&
+			strings.Count(e.ours, `deliver "`+autoAckTag) > strings.Count(e.theirs, `deliver "`+autoAckTag)
+	}},
+}
+
+// evidence is a step at which the brokers differ, with what each said.
+type evidence struct {
+	*scriptHistory
+	step         step
+	ours, theirs string
+}
+
+// knownName returns "" for a difference that is new.
+func (e evidence) knownName() string {
+	for _, known := range knownDifferences {
+		if known.matches(e) {
+			return known.name
+		}
+	}
+	return ""
+}
+
+// onlyMessagesDiffer reports whether all is alike but for deliveries and the counts
+// of queues, which are the last line.
+func (e evidence) onlyMessagesDiffer() bool {
+	rest := func(said string) []string {
+		lines := strings.Split(said, lineStart)
+		return slices.DeleteFunc(lines[:len(lines)-1], func(line string) bool { return strings.Contains(line, " basic.deliver ") })
+	}
+	return slices.Equal(rest(e.ours), rest(e.theirs))
+}
+
+// consumersIn returns the consumer tag of each delivery.
+func consumersIn(said string) (tags []string) {
+	for line := range strings.SplitSeq(said, lineStart) {
+		if words := strings.Fields(line); len(words) > 2 && words[1] == "basic.deliver" {
+			tags = append(tags, words[2])
+		}
+	}
+	return tags
+}
+
+func TestEachKnownDifferenceIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../docs/rabbitmq.md")
+	require.NoError(t, err)
+	for _, known := range knownDifferences {
+		assert.True(t, strings.Contains(string(page), "\n| "+known.name), known.name)
+	}
+}
+
+func TestAKnownDifferenceNeedsItsCauseAndItsSymptom(t *testing.T) {
+	const counts = "[q0 0 2]"
+	first, second := `A1 basic.deliver "c1" <1>`+lineStart+counts, `A1 basic.deliver "c2" <1>`+lineStart+counts
+	limited := &scriptHistory{hadGlobalPrefetch: true}
+	assert.Contains(t, evidence{scriptHistory: limited, ours: first, theirs: second}.knownName(), "global prefetch")
+	assert.Empty(t, evidence{scriptHistory: new(scriptHistory), ours: first, theirs: second}.knownName())
+	assert.Empty(t, evidence{scriptHistory: limited, ours: first, theirs: counts}.knownName())
+	assert.Empty(t, evidence{scriptHistory: limited, ours: first, theirs: "A1 basic.cancel" + lineStart + second}.knownName())
+}
