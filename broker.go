@@ -58,6 +58,7 @@ type Broker struct {
 	release        *rabbit.Release
 	clock          clock.Clock
 	memory         *memory.Budget
+	incoming       incomingMessages
 	observers      observers
 	faults         Faults
 	journal        *journal.Journal // or nil

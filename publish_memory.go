@@ -45,13 +45,25 @@ func (b *Broker) reserve(ctx context.Context, ch *Channel, cost func() int64, re
 
 func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout <-chan time.Time) (err error) {
 	closed, held := b.done, int64(0)
+	var overdraft <-chan time.Time
 	if ch != nil {
-		closed, held = ch.done, ch.connection.uncommitted.Load()+ch.connection.incoming.Load()
+		c := ch.connection
+		if b.incoming.overdrawer.Load() == c && c.mayOverdraw(cost) {
+			b.memory.Take(cost)
+			return nil
+		}
+		closed, held = ch.done, c.uncommitted.Load()
+		if held > 0 {
+			held += c.incoming.Load()
+		}
+		if c.incoming.Load() > 0 {
+			overdraft = time.After(overdraftDelay)
+		}
 	}
 	wasBlocked, reason := b.memory.Blocked()
 	w := b.memory.Join(cost, held)
 	if w == nil {
-		return ch.connection.reserveWithoutWaiting(cost)
+		return b.transactionsTooLarge()
 	}
 	if !wasBlocked {
 		b.stalledReaders.check()
@@ -63,17 +75,27 @@ func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout
 		ch.connection.beginWait(cmp.Or(reason, lowOnMemory))
 		defer ch.connection.endWait()
 	}
-	select {
-	case <-w.Granted:
-		return nil
-	case <-timeout:
-		err = b.memoryError()
-	case <-ctx.Done():
-		err = b.memoryError().and(ctx.Err())
-	case <-closed:
-		err = errBrokerClosed
-		if ch != nil {
-			err = ch.gone.err()
+	for err == nil {
+		select {
+		case <-w.Granted:
+			return nil
+		case <-overdraft:
+			if ch.connection.mayOverdraw(cost) {
+				if b.memory.Leave(w) {
+					b.memory.Take(cost)
+				}
+				return nil
+			}
+			overdraft = time.After(overdraftRetry)
+		case <-timeout:
+			err = b.memoryError()
+		case <-ctx.Done():
+			err = b.memoryError().and(ctx.Err())
+		case <-closed:
+			err = errBrokerClosed
+			if ch != nil {
+				err = ch.gone.err()
+			}
 		}
 	}
 	if !b.memory.Leave(w) {
@@ -82,35 +104,9 @@ func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout
 	return err
 }
 
-// reserveWithoutWaiting is for a connection that would wait for ever, because the
-// room that it needs is held by itself and by others who wait. A transaction is
-// refused. A message that has partly arrived goes over the limit, since only its
-// completion lets a consumer free the memory.
-func (c *Connection) reserveWithoutWaiting(cost int64) error {
-	b := c.vhost.broker
-	limit := b.memory.Limit()
-	switch {
-	case c.uncommitted.Load() > 0:
-		return refusal(codePreconditionFailed, ErrMemoryLimit,
-			"the message and the uncommitted ones before it cannot fit under the memory limit of %d bytes: commit more often", limit)
-	case b.memory.Used()+cost-limit > limit+2*int64(b.options.MaxBodySize):
-		return refusal(codeResourceError, ErrMemoryLimit, "incomplete messages have filled the memory limit of %d bytes twice over", limit)
-	}
-	b.memory.Take(cost)
-	return nil
-}
-
-func reserveIncoming(ctx context.Context, ch *Channel, bytes int64) error {
-	_, err := ch.vhost.broker.reserve(ctx, ch, func() int64 { return bytes }, func() error { return nil })
-	if err == nil {
-		ch.connection.incoming.Add(bytes)
-	}
-	return err
-}
-
-func (c *Connection) unreserveIncoming(bytes int64) {
-	c.incoming.Add(-bytes)
-	c.vhost.broker.memory.Give(bytes)
+func (b *Broker) transactionsTooLarge() error {
+	return refusal(codePreconditionFailed, ErrMemoryLimit,
+		"the message and the uncommitted ones before it cannot fit under the memory limit of %d bytes: commit more often", b.memory.Limit())
 }
 
 func (b *Broker) memoryError() *Error {

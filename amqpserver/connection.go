@@ -332,10 +332,20 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 	return violation(channelError, "unexpected method in connection state running")
 }
 
+func (c *connection) setBlockedLocked(blocked bool) {
+	switch {
+	case blocked && !c.blocked:
+		c.server.blocked.Add(1)
+	case c.blocked && !blocked:
+		c.server.blocked.Add(-1)
+	}
+	c.blocked = blocked
+}
+
 // noteBlocked runs on the reader before it waits for memory, and on any goroutine after.
 func (c *connection) noteBlocked(reason string) {
 	c.mu.Lock()
-	c.blocked = reason != ""
+	c.setBlockedLocked(reason != "" && !c.closing.Load())
 	switch {
 	case c.closing.Load() || c.ctx.Err() != nil || !c.can("connection.blocked"):
 	case c.blocked:

@@ -123,7 +123,7 @@ func TestManyPublishersOfLargeBodiesStayWithinTheLimit(t *testing.T) {
 		}
 		assert.LessOrEqual(r, r.counted(), limit)
 		assert.Less(r, liveHeap()-before, limit+publishers*3*frameSize)
-		time.Sleep(time.Hour) // which is not the publishers' fault
+		time.Sleep(time.Minute) // which is not the publishers' fault
 		for range publishers {
 			require.Equal(r, frames*frameSize, r.take())
 		}
@@ -210,33 +210,56 @@ func TestSlowSendersFinishEvenIfTheirPartsFillTheMemory(t *testing.T) {
 	})
 }
 
+// interleave sends a body of so many frames on each of four channels, frame by frame.
+func (p *peer) interleave(frames int) {
+	var begin, round string
+	for channel := uint16(2); channel < 6; channel++ {
+		p.call(openChannel(channel), frame.ChannelOpenOK)
+		begin += method(channel, frame.BasicPublish, reserved, "", "q", optional) + header(channel, frames*frameSize)
+		round += bodyFrame(channel, strings.Repeat("x", frameSize))
+	}
+	go func() { _, _ = io.Copy(io.Discard, p.socket) }()
+	p.push(begin + strings.Repeat(round, frames))
+}
+
 func TestInterleavedBodiesLargerThanTheLimitArrive(t *testing.T) {
-	const channels, frames = 4, 8
 	limited(t, mebibyte/2, func(r *rig) {
-		p := r.open()
-		var begin, round string
-		for channel := uint16(2); channel < 2+channels; channel++ {
-			p.call(openChannel(channel), frame.ChannelOpenOK)
-			begin += method(channel, frame.BasicPublish, reserved, "", "q", optional) + header(channel, frames*frameSize)
-			round += bodyFrame(channel, strings.Repeat("x", frameSize))
-		}
-		p.push(begin + strings.Repeat(round, frames))
-		for range channels {
-			require.Equal(r, frames*frameSize, r.take())
+		r.open().interleave(8)
+		for range 4 {
+			require.Equal(r, mebibyte, r.take())
 		}
 	})
 }
 
-func TestIncompleteMessagesCannotGoFarOverTheLimit(t *testing.T) {
-	limited(t, mebibyte, func(r *rig) {
-		p, flood := r.open(), new(strings.Builder)
-		for channel := uint16(2); channel < 200; channel++ {
-			p.beginLargest(channel)
-			flood.WriteString(bodyFrame(channel, strings.Repeat("x", frameSize)))
+func TestConnectionsThatFillTheMemoryWithPartsFinishOneAtATime(t *testing.T) {
+	const limit, publishers = 8 * mebibyte, 12
+	limited(t, limit, func(r *rig) {
+		unblock := r.broker.Faults().Block("until all have begun")
+		for range publishers {
+			r.open().interleave(8)
 		}
-		p.push(flood.String())
-		p.hear("connection.close 506 RESOURCE_ERROR - incomplete messages have filled the memory limit of 1048576 bytes twice over")
+		unblock()
+		for range 4 * publishers {
+			time.Sleep(5 * time.Second)
+			require.Less(r, r.counted(), 2*limit+5*mebibyte)
+			require.Equal(r, mebibyte, r.take())
+		}
 		assert.Less(r, r.counted(), 64<<10)
+	})
+}
+
+func TestABacklogElsewhereDoesNotStopPartsFromBeingCompleted(t *testing.T) {
+	const publishers, frames = 12, 8
+	limited(t, 8*mebibyte, func(r *rig) {
+		backlog, err := r.broker.DeclareQueue("backlog", nil)
+		require.NoError(r, err)
+		require.NoError(r, backlog.Publish(r.Context(), warren.Message{Body: make([]byte, 6*mebibyte)}))
+		for range publishers {
+			r.open().stream(frames, 5*time.Second)
+		}
+		for range publishers {
+			require.Equal(r, frames*frameSize, r.take())
+		}
 	})
 }
 

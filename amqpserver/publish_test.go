@@ -105,7 +105,7 @@ func TestABodyTakesNoMemoryUntilItArrives(t *testing.T) {
 }
 
 func TestIncompleteMessagesAreLimitedTogether(t *testing.T) {
-	bubble(t, func(r *rig) {
+	limited(t, warren.Unlimited, func(r *rig) {
 		const channels = 2046
 		p, part := r.holding(), []byte(bodyFrame(0, strings.Repeat("x", frameSize)))
 		sendPart := func(channel uint16) {

@@ -68,7 +68,8 @@ type Server struct {
 	release     *rabbit.Release
 
 	// taker is nil, or noTaker, or the connection that has taken a reader's offer.
-	taker atomic.Pointer[connection]
+	taker   atomic.Pointer[connection]
+	blocked atomic.Int64 // connections
 
 	mu          sync.Mutex
 	closed      bool

@@ -1,6 +1,7 @@
 package amqpserver
 
 import (
+	"cmp"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -19,8 +20,10 @@ const (
 	largestDebt  = 1 << 20
 	writeTimeout = 30 * time.Second
 	// probeInterval paces heartbeats on a blocked connection. Nobody reads it, so
-	// only a failed write can show that the peer has gone.
+	// only a failed write can show that the peer has gone. If many are blocked they
+	// take turns, one in each probeSpacing.
 	probeInterval = 250 * time.Millisecond
+	probeSpacing  = 2 * time.Millisecond
 )
 
 // writer is how the reader and the writer pace each other.
@@ -92,10 +95,7 @@ func (c *connection) writeAll() error {
 			hangUp = time.AfterFunc(closeTimeout, c.abort)
 			defer hangUp.Stop()
 		}
-		wanted := c.heartbeat / 2
-		if blocked {
-			wanted = probeInterval
-		}
+		wanted := c.heartbeatInterval(blocked)
 		switch {
 		case wanted == 0:
 			beat.Stop()
@@ -111,6 +111,15 @@ func (c *connection) writeAll() error {
 			return nil
 		}
 	}
+}
+
+// heartbeatInterval returns 0 if none is to be sent.
+func (c *connection) heartbeatInterval(blocked bool) time.Duration {
+	if !blocked {
+		return c.heartbeat / 2
+	}
+	probe := max(probeInterval, time.Duration(c.server.blocked.Load())*probeSpacing)
+	return min(probe, cmp.Or(c.heartbeat/2, probe))
 }
 
 func (c *connection) addHeartbeat() {
@@ -181,6 +190,7 @@ func (c *connection) discardOutput() {
 	c.closing.Store(true) // so that nothing more is gathered
 	c.inBatch, c.retained = append(c.inBatch, c.retained...), nil
 	c.out = frame.Buffer{}
+	c.setBlockedLocked(false)
 	c.mu.Unlock()
 	c.finishBatch()
 }

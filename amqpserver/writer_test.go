@@ -1,6 +1,7 @@
 package amqpserver_test
 
 import (
+	"io"
 	"net"
 	"strconv"
 	"strings"
@@ -166,5 +167,22 @@ func TestOneWriteAnswersAllOfOneRead(t *testing.T) {
 			confirmed = p.expect(frame.BasicAck).Uint64()
 		}
 		assert.Equal(r, int32(1), writes.Load())
+	})
+}
+
+func TestManyBlockedConnectionsAreProbedLessOften(t *testing.T) {
+	bubble(t, func(r *rig) {
+		const connections = 500
+		r.broker.Faults().Block("on purpose")
+		var writes atomic.Int32
+		for range connections {
+			p := r.dialThrough(func(socket net.Conn) net.Conn { return countingWrites{socket, &writes} }).open()
+			p.send(publish("q", optional, "x"))
+			go func() { _, _ = io.Copy(io.Discard, p.socket) }()
+		}
+		time.Sleep(5 * time.Second)
+		writes.Store(0)
+		time.Sleep(4 * time.Second)
+		assert.InDelta(r, 4*connections, writes.Load(), connections)
 	})
 }
