@@ -97,19 +97,19 @@ func (ch *Channel) Close() error {
 }
 
 func (ch *Channel) close(cause error) {
-	var remains channelRemains
+	var remains closedChannels
 	ch.halt(cause, &remains)
 	remains.release(cause)
 }
 
-// channelRemains is what closed channels have yet to give back to the queues.
-type channelRemains struct {
+// closedChannels has what they have yet to give back to the queues.
+type closedChannels struct {
 	acks      []pendingAck
 	consumers []*Consumer
 }
 
 // halt closes the channel to everything new, and adds what it holds to remains.
-func (ch *Channel) halt(cause error, remains *channelRemains) {
+func (ch *Channel) halt(cause error, remains *closedChannels) {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if ch.gone.err() != nil {
@@ -121,11 +121,11 @@ func (ch *Channel) halt(cause error, remains *channelRemains) {
 	ch.rollBackLocked()
 	remains.acks, _ = ch.tags.take(remains.acks, 0, true, requeue)
 	for ch.late.Len() > 0 {
-		ch.release(ch.popLateLocked().Notice)
+		ch.releaseFailure(ch.popLateLocked().Notice)
 	}
 	for ch.outbox.Len() > 0 {
 		n := ch.outbox.Pop()
-		ch.release(n)
+		ch.releaseFailure(n)
 		if n.Kind == NoticeDelivered {
 			remains.acks = append(remains.acks, pendingAck{Delivery: n.Delivery, how: putBack})
 		}
@@ -158,7 +158,7 @@ func byQueueAndConsumer(a, b pendingAck) int {
 }
 
 // release requeues first, so that a consumer who takes over starts with those.
-func (r *channelRemains) release(cause error) {
+func (r *closedChannels) release(cause error) {
 	slices.SortStableFunc(r.acks, byQueueAndConsumer) // a queue has all back before it hands any out
 	settleAll(r.acks)
 	for _, c := range r.consumers {

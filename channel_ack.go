@@ -158,7 +158,7 @@ func (q *Queue) settleRunLocked(acks []pendingAck) []pendingAck {
 }
 
 // tags are a channel's outstanding deliveries, in order of tag. Settling leaves
-// a hole, and the holes are squeezed out once they are the majority.
+// a hole, and the holes are removed once they are the majority.
 type tags struct {
 	last  uint64
 	acks  []pendingAck
@@ -207,7 +207,7 @@ func (t *tags) take(taken []pendingAck, tag uint64, multiple bool, how settlemen
 		t.start++
 	}
 	if 2*t.holes > len(t.acks) {
-		t.squeeze()
+		t.compact()
 	}
 	return taken, true
 }
@@ -222,7 +222,7 @@ func (t *tags) gets() (count int) {
 	return count
 }
 
-func (t *tags) squeeze() {
+func (t *tags) compact() {
 	t.acks = slices.DeleteFunc(t.acks, func(c pendingAck) bool { return c.set == nil })
 	t.start, t.holes = 0, 0
 	if cap(t.acks) > 4*max(len(t.acks), defaultPrefetch) {
@@ -233,7 +233,7 @@ func (t *tags) squeeze() {
 // restore makes acks outstanding again.
 func (t *tags) restore(acks []pendingAck) {
 	if len(acks) > 0 {
-		t.squeeze()
+		t.compact()
 		t.acks = append(t.acks, acks...)
 		slices.SortFunc(t.acks, func(a, b pendingAck) int { return cmp.Compare(a.tag, b.tag) })
 	}

@@ -67,7 +67,7 @@ func (ch *Channel) accept(c *Consumer) bool {
 	if ch.gone.err() != nil || !ch.shared.take(c) {
 		return false
 	}
-	ch.postLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.takeNextLocked()})
+	ch.addNoticeLocked(Notice{Kind: NoticeDelivered, Consumer: c.tag, Delivery: c.takeNextLocked()})
 	return true
 }
 
@@ -77,7 +77,7 @@ func (ch *Channel) consumerEnded(c *Consumer) {
 	defer ch.mu.Unlock()
 	delete(ch.consumers, c.tag)
 	if ch.gone.err() == nil {
-		ch.postLocked(Notice{Kind: NoticeConsumerEnded, Consumer: c.tag, Err: c.cause})
+		ch.addNoticeLocked(Notice{Kind: NoticeConsumerEnded, Consumer: c.tag, Err: c.cause})
 	}
 }
 

@@ -99,12 +99,12 @@ func (ch *Channel) popLocked(n *Notice) {
 		*n = Notice{Kind: NoticeAccepted, Sequence: ch.reported + 1}
 	} else {
 		*n = ch.outbox.Pop()
-		ch.release(*n)
+		ch.releaseFailure(*n)
 	}
 	ch.reported = max(ch.reported, n.Sequence)
 }
 
-func (ch *Channel) postLocked(n Notice) {
+func (ch *Channel) addNoticeLocked(n Notice) {
 	if n.Kind == NoticeAccepted && ch.outbox.Len() > 0 && ch.outbox.Back().Kind == NoticeAccepted {
 		ch.outbox.Back().Sequence = n.Sequence
 		return
@@ -120,8 +120,8 @@ func (ch *Channel) signalLocked() {
 	}
 }
 
-// release stops counting the message of a failed publish, as its notice leaves.
-func (ch *Channel) release(n Notice) {
+// releaseFailure stops counting the message of a failed publish, as its notice leaves.
+func (ch *Channel) releaseFailure(n Notice) {
 	if n.Kind == NoticeUnroutable || n.Kind == NoticeRefused {
 		ch.vhost.broker.memory.Release(n.Delivery.message)
 		ch.vhost.broker.memory.Give(failureSize)

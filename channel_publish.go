@@ -107,7 +107,7 @@ func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, m *
 		defer b.memory.Give(reserved)
 	}
 	if mode == transactionMode {
-		return 0, ch.postpone(p, m.Optional)
+		return 0, ch.addToTransaction(p, m.Optional)
 	}
 	if m.Sending != nil {
 		m.Sending()
@@ -175,7 +175,7 @@ func (ch *Channel) report(p *publication, o outcome, numbered bool) (sequence ui
 		n = ch.failure(p.pack(), sequence, o.err)
 	}
 	if ch.late.Len() == 0 && !o.late() {
-		ch.postLocked(n)
+		ch.addNoticeLocked(n)
 		return sequence
 	}
 	b, l := ch.vhost.broker, lateOutcome{Notice: n, outcome: o}
@@ -213,7 +213,7 @@ func (ch *Channel) popLateLocked() lateOutcome {
 	return l
 }
 
-// reportLate runs while there are late outcomes, and posts them in order.
+// reportLate runs while there are late outcomes, and adds their notices in order.
 func (ch *Channel) reportLate() {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
@@ -231,6 +231,6 @@ func (ch *Channel) reportLate() {
 		if err := l.outcome.receipt.Wait(); err != nil && l.Kind == NoticeAccepted {
 			l.Notice = ch.failure(l.message, l.Sequence, err)
 		}
-		ch.postLocked(l.Notice)
+		ch.addNoticeLocked(l.Notice)
 	}
 }

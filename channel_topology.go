@@ -92,7 +92,8 @@ func (ch *Channel) Queue(name string) (*Queue, error) {
 
 // queueNamed reads an empty name as the queue that was declared last.
 func (ch *Channel) queueNamed(name string) (resource, error) {
-	if name = cmp.Or(name, orZero(ch.lastQueue.Load())); name == "" && ch.gone.err() == nil {
+	name = cmp.Or(name, orZero(ch.lastQueue.Load()))
+	if name == "" && ch.gone.err() == nil {
 		return resource{}, refusal(codeNotFound, ErrNotFound, "no previously declared queue")
 	}
 	return ch.vhost.queueNamed(name), ch.gone.err()

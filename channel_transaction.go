@@ -11,14 +11,14 @@ import (
 
 // transaction is what a channel has been told since its last commit or rollback.
 type transaction struct {
-	publishes []postponed
+	publishes []uncommittedPublish
 	acks      []pendingAck
 }
 
-// postponed is a publish that has been checked and routed, as RabbitMQ does
+// uncommittedPublish is a publish that has been checked and routed, as RabbitMQ does
 // before the commit. It counts towards the memory limit, with all the copies that
 // the commit will make.
-type postponed struct {
+type uncommittedPublish struct {
 	message  *message.Packed
 	route    route
 	cost     int64
@@ -38,7 +38,7 @@ func (tx transaction) checkRoutes() error {
 }
 
 // lost returns an error if one of the queues has been deleted since the publish.
-func (p postponed) lost() error {
+func (p uncommittedPublish) lost() error {
 	for _, q := range p.route.queues {
 		if err := q.gone.err(); err != nil && !q.forReplies {
 			return err
@@ -56,7 +56,7 @@ func (ch *Channel) Transact() error {
 	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
 }
 
-func (ch *Channel) postpone(p *publication, optional bool) error {
+func (ch *Channel) addToTransaction(p *publication, optional bool) error {
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
 	if err := ch.gone.err(); err != nil {
@@ -65,18 +65,18 @@ func (ch *Channel) postpone(p *publication, optional bool) error {
 	cost := p.costOnChannel(transactionMode)
 	ch.vhost.broker.memory.Take(cost)
 	ch.connection.uncommitted.Add(cost)
-	ch.tx.publishes = append(ch.tx.publishes, postponed{p.pack(), p.route.clone(), cost, optional})
+	ch.tx.publishes = append(ch.tx.publishes, uncommittedPublish{p.pack(), p.route.clone(), cost, optional})
 	return nil
 }
 
 // forget stops counting a publish that was committed or rolled back.
-func (ch *Channel) forget(p postponed) {
+func (ch *Channel) forget(p uncommittedPublish) {
 	ch.connection.uncommitted.Add(-p.cost)
 	ch.vhost.broker.memory.Give(p.cost)
 }
 
 // commit carries out one publish.
-func (ch *Channel) commit(stored postponed, later *workList) outcome {
+func (ch *Channel) commit(stored uncommittedPublish, later *workList) outcome {
 	defer ch.forget(stored)
 	p := new(publication)
 	defer p.free()
@@ -126,7 +126,7 @@ func (ch *Channel) Commit(ctx context.Context) error {
 	var later workList
 	for i, p := range tx.publishes {
 		outcomes = append(outcomes, ch.commit(p, &later))
-		tx.publishes[i] = postponed{}
+		tx.publishes[i] = uncommittedPublish{}
 	}
 	if slices.ContainsFunc(outcomes, func(o outcome) bool { return errors.Is(o.err, ErrStore) }) {
 		for i := range tx.acks {

@@ -223,7 +223,7 @@ func (c *Connection) Kick(reason string) {
 // closeConnections stops all their channels before any lets go of a message, so
 // that none is handed to a channel which is about to close.
 func closeConnections(connections []*Connection, cause error) {
-	var remains channelRemains
+	var remains closedChannels
 	var queues []*Queue
 	var closed []*Connection
 	for _, c := range connections {

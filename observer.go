@@ -193,7 +193,8 @@ func (v *VirtualHost) observe(e Event, p *message.Packed) {
 }
 
 func (v *VirtualHost) announce(e Event) {
-	if e.Kind = EventTopology; v.broker.observers.want(e.Kind) {
+	e.Kind = EventTopology
+	if v.broker.observers.want(e.Kind) {
 		v.observe(e, nil)
 	}
 }

@@ -54,20 +54,20 @@ func (c *connection) intercept() error {
 	return nil
 }
 
-// replyLocked adds to the buffer, and to the client's debt.
+// replyLocked adds to the buffer, and to what the client has yet to read.
 func (c *connection) replyLocked(add func(out *frame.Buffer)) {
 	if !c.closing.Load() {
 		before := c.out.Len()
 		add(&c.out)
-		c.owe(c.out.Len() - before)
+		c.addUnread(c.out.Len() - before)
 		c.wanted.Store(true)
 	}
 }
 
-// catchUpLocked sends what earlier methods caused ahead of a reply, so that a
+// sendEarlierNoticesLocked sends what earlier methods caused ahead of a reply, so that a
 // client can use any reply to know that it has heard it all.
-func (ch *channel) catchUpLocked() {
-	ch.connection.replyLocked(func(*frame.Buffer) { ch.connection.pumpLocked(ch, largestDebt) })
+func (ch *channel) sendEarlierNoticesLocked() {
+	ch.connection.replyLocked(func(*frame.Buffer) { ch.connection.takeNoticesLocked(ch, largestUnread) })
 }
 
 // closeLocked tells the client of a channel error, and gives back what it holds.
@@ -146,7 +146,7 @@ func (ch *channel) carryOut(r request) error {
 	c := ch.connection
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	ch.catchUpLocked()
+	ch.sendEarlierNoticesLocked()
 	if ch.closing.Load() && r.reply != frame.ChannelCloseOK {
 		return nil
 	}

@@ -23,8 +23,8 @@ import (
 // after close-ok.
 const closeTimeout = 3 * time.Second
 
-// largestFarewell bounds the notices that go ahead of connection.close-ok.
-const largestFarewell = 16 << 20
+// largestBeforeCloseOK bounds the notices that go ahead of connection.close-ok.
+const largestBeforeCloseOK = 16 << 20
 
 // errHungUp ends a connection about which there is nothing more to say.
 var errHungUp = errors.New("hung up")
@@ -73,7 +73,7 @@ func newConnection(s *Server, socket net.Conn) *connection {
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	polling, end := context.WithCancel(context.Background())
 	end()
-	c.polling, c.notices = polling, make([]warren.Notice, smallestPump)
+	c.polling, c.notices = polling, make([]warren.Notice, fewestNotices)
 	c.frames = frame.Reader{Source: c, MaxPayload: frameMin}
 	c.immediate, c.offer = newImmediateWriter(socket), c.beginOffer
 	c.wake, c.progress = make(chan struct{}, 1), make(chan struct{}, 1)
@@ -257,7 +257,7 @@ func (c *connection) fail(number uint16, err error) error {
 	if ch != nil {
 		ch.forgetIncoming()
 		c.mu.Lock()
-		ch.catchUpLocked()
+		ch.sendEarlierNoticesLocked()
 		c.mu.Unlock()
 		if ch.closing.Load() && errors.Is(err, warren.ErrAckTimeout) {
 			return nil
@@ -276,7 +276,8 @@ func (c *connection) fail(number uint16, err error) error {
 
 func (c *connection) handle(f frame.Frame) error {
 	a := f.Arguments()
-	if c.method = 0; f.Type == frame.TypeMethod {
+	c.method = 0
+	if f.Type == frame.TypeMethod {
 		c.method = frame.Method(a.Uint32())
 	}
 	switch heartbeat := f.Type == frame.TypeHeartbeat && len(f.Payload) == 0; {
@@ -306,8 +307,8 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for _, ch := range c.channels {
-			if c.out.Len() < largestFarewell {
-				c.pumpLocked(ch, largestFarewell)
+			if c.out.Len() < largestBeforeCloseOK {
+				c.takeNoticesLocked(ch, largestBeforeCloseOK)
 			}
 		}
 		c.closing.Store(true)

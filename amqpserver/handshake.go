@@ -121,7 +121,8 @@ func (c *connection) ask(wanted frame.Method) (frame.Arguments, error) {
 		return frame.Arguments{}, err
 	}
 	a := f.Arguments()
-	if c.method = frame.Method(a.Uint32()); f.Type != frame.TypeMethod || f.Channel != 0 || c.method != wanted {
+	c.method = frame.Method(a.Uint32())
+	if f.Type != frame.TypeMethod || f.Channel != 0 || c.method != wanted {
 		return a, violation(channelError, "expected '%s'", wanted)
 	}
 	return a, nil
@@ -149,7 +150,8 @@ func (c *connection) logIn(options *warren.ConnectOptions) error {
 	}
 
 	c.server.options.Logger.Warn("amqp: login refused", "connection", c.label, "error", err)
-	if c.method = 0; c.can("authentication_failure_close") {
+	c.method = 0
+	if c.can("authentication_failure_close") {
 		return violation(accessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
 	}
 	select {

@@ -50,7 +50,7 @@ func (c *connection) flushImmediately() bool {
 	if c.batch.Len() > 0 {
 		return false
 	}
-	debt := c.debt.Load()
+	unread := c.unread.Load()
 	c.gather()
 	size := c.batch.Len()
 	if size >= fullBuffer || len(c.inBatch) > 0 {
@@ -64,6 +64,6 @@ func (c *connection) flushImmediately() bool {
 		}
 		c.finishBatch()
 	}
-	c.repay(debt)
+	c.subtractUnread(unread)
 	return true
 }

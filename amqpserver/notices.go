@@ -11,12 +11,12 @@ import (
 )
 
 // The room for notices grows from the first to the second as traffic needs.
-const smallestPump, largestPump = 4, 256
+const fewestNotices, mostNotices = 4, 256
 
-// pumpLocked moves notices from a channel's outbox to the buffer, until that has
+// takeNoticesLocked moves notices from a channel's outbox to the buffer, until that has
 // so many bytes or a batch of deliveries. It goes on through a run of confirms and
-// returns, which the client's debt bounds.
-func (c *connection) pumpLocked(ch *channel, bytes int) {
+// returns, which largestUnread bounds.
+func (c *connection) takeNoticesLocked(ch *channel, bytes int) {
 	for !c.closing.Load() && !ch.closing.Load() {
 		count, err := ch.Receive(c.polling, c.notices)
 		if count == 0 {
@@ -25,19 +25,19 @@ func (c *connection) pumpLocked(ch *channel, bytes int) {
 			}
 			return
 		}
-		ch.announceLocked(c.notices[:count])
-		enough := c.notices[count-1].Kind == warren.NoticeDelivered && (count == largestPump || c.out.Len() >= bytes)
+		ch.encodeNoticesLocked(c.notices[:count])
+		enough := c.notices[count-1].Kind == warren.NoticeDelivered && (count == mostNotices || c.out.Len() >= bytes)
 		clear(c.notices[:count])
 		if enough {
 			return
 		}
-		if count == len(c.notices) && count < largestPump {
+		if count == len(c.notices) && count < mostNotices {
 			c.notices = make([]warren.Notice, 4*count)
 		}
 	}
 }
 
-func (ch *channel) announceLocked(notices []warren.Notice) {
+func (ch *channel) encodeNoticesLocked(notices []warren.Notice) {
 	out := &ch.connection.out
 	for i := range notices {
 		switch n := &notices[i]; n.Kind {

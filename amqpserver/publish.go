@@ -136,7 +136,7 @@ func (ch *channel) publish(properties, body []byte) error {
 	if !in.mandatory {
 		size /= discount
 	}
-	c.owe(answerSize + size)
+	c.addUnread(answerSize + size)
 	_, err := frontend.Broker.Publish(c.ctx, ch.Channel, m)
 	*m = private.Encoded{}
 	c.endOffer()

@@ -16,9 +16,9 @@ const (
 	// fullBuffer is where the writer stops taking notices and writes. The rest
 	// waits in the broker's outboxes, where the memory limit counts it.
 	fullBuffer = 256 << 10
-	// largestDebt is where the reader stops until the client has read some.
-	largestDebt  = 1 << 20
-	writeTimeout = 30 * time.Second
+	// largestUnread is where the reader stops until the client has read some.
+	largestUnread = 1 << 20
+	writeTimeout  = 30 * time.Second
 	// probeInterval paces heartbeats on a blocked connection. Nobody reads it, so
 	// only a failed write can show that the peer has gone. If many are blocked they
 	// take turns, one in each probeSpacing.
@@ -29,14 +29,14 @@ const (
 // writer is how the reader and the writer pace each other.
 type writer struct {
 	wake     chan struct{} // flush now
-	progress chan struct{} // the debt has gone down
+	progress chan struct{} // unread has gone down
 	// While the reader has input in hand it corks the writer, so that one write
 	// answers many methods. Each sets its own flag and then reads the other's, so
 	// one of them always sees that it is time to flush.
 	corked atomic.Bool
 	wanted atomic.Bool // there is work for when the cork is out
-	// debt is roughly the bytes that the client has asked for and not yet read.
-	debt atomic.Int64
+	// unread is roughly the bytes that the client has asked for and not yet read.
+	unread atomic.Int64
 
 	immediate *immediateWriter // or nil
 	// flushing guards the rest. The writer holds it while it waits for the client, so
@@ -66,12 +66,12 @@ func (w *writer) uncork() {
 	}
 }
 
-func (w *writer) owe(bytes int) { w.debt.Add(int64(bytes)) }
+func (w *writer) addUnread(bytes int) { w.unread.Add(int64(bytes)) }
 
 // awaitWriter holds the reader while the client is far behind. It runs for each
 // frame, because a few bytes can ask for megabytes.
 func (c *connection) awaitWriter() error {
-	for c.debt.Load() > largestDebt {
+	for c.unread.Load() > largestUnread {
 		signal(c.wake)
 		select {
 		case <-c.progress:
@@ -155,20 +155,20 @@ func (c *connection) flush() (blocked bool, idle time.Duration, err error) {
 	c.flushing.Lock()
 	defer c.flushing.Unlock()
 	for {
-		debt := c.debt.Load()
+		unread := c.unread.Load()
 		if c.batch.Len() == 0 { // or else flushOrWake has left some
 			blocked = c.gather()
 		}
 		size := int64(c.batch.Len())
 		if size == 0 {
-			c.repay(debt)
+			c.subtractUnread(unread)
 			return blocked, time.Since(c.lastWrite), nil
 		}
 		if err := c.write(&c.batch); err != nil {
 			return blocked, 0, err
 		}
 		c.finishBatch()
-		c.repay(min(size, debt))
+		c.subtractUnread(min(size, unread))
 	}
 }
 
@@ -195,9 +195,9 @@ func (c *connection) discardOutput() {
 	c.finishBatch()
 }
 
-func (w *writer) repay(bytes int64) {
+func (w *writer) subtractUnread(bytes int64) {
 	if bytes > 0 {
-		w.debt.Add(-bytes)
+		w.unread.Add(-bytes)
 		signal(w.progress)
 	}
 }
@@ -217,7 +217,7 @@ func (c *connection) gather() (blocked bool) {
 		from := c.pending[c.next]
 		c.next++
 		if ch := c.channels[uint16(from.Number())]; ch != nil && ch.Channel == from {
-			c.pumpLocked(ch, fullBuffer)
+			c.takeNoticesLocked(ch, fullBuffer)
 		}
 	}
 	c.out, c.batch = c.batch, c.out

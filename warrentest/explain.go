@@ -120,7 +120,8 @@ func describeMiss(x *warren.Exchange, key string) string {
 func describeBindings(bindings []warren.BindingSpec) string {
 	described := make([]string, len(bindings))
 	for i, b := range bindings {
-		if described[i] = fmt.Sprintf("%q to %q", b.Key, b.Destination); len(b.Args) > 0 {
+		described[i] = fmt.Sprintf("%q to %q", b.Key, b.Destination)
+		if len(b.Args) > 0 {
 			described[i] += fmt.Sprintf(" with %v", b.Args)
 		}
 	}

@@ -34,7 +34,8 @@ type Probe struct {
 func Deliver(t testing.TB, key string, m warren.Message) (warren.Delivery, *Probe) {
 	t.Helper()
 	check := func(err error) {
-		if t.Helper(); err != nil {
+		t.Helper()
+		if err != nil {
 			t.Fatal("warrentest: " + err.Error())
 		}
 	}

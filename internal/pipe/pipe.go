@@ -53,22 +53,22 @@ type stream struct {
 	buffer                     bytes.Buffer
 	readerClosed, writerClosed bool
 	reading, writing           deadline
-	starved                    bool // a read waits for bytes
+	awaitsBytes                bool // a read waits for bytes
 }
 
 // deadline needs a timer only while somebody waits.
 type deadline struct {
-	at, rings time.Time
+	at, fires time.Time
 	timer     *time.Timer
 }
 
 func (d *deadline) passed() bool { return !d.at.IsZero() && !time.Now().Before(d.at) }
 
 func (s *stream) waitLocked(d *deadline) {
-	if !d.at.IsZero() && (d.rings.IsZero() || d.at.Before(d.rings)) {
+	if !d.at.IsZero() && (d.fires.IsZero() || d.at.Before(d.fires)) {
 		d.stop()
-		d.rings = d.at
-		d.timer = time.AfterFunc(time.Until(d.at), func() { s.change(func() { d.rings = time.Time{} }) })
+		d.fires = d.at
+		d.timer = time.AfterFunc(time.Until(d.at), func() { s.change(func() { d.fires = time.Time{} }) })
 	}
 	s.changed.Wait()
 }
@@ -91,7 +91,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
-		switch s.starved = false; {
+		s.awaitsBytes = false
+		switch {
 		case s.readerClosed:
 			return 0, c.fault("read", net.ErrClosed)
 		case s.buffer.Len() > 0 || len(p) == 0:
@@ -102,7 +103,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 		case s.reading.passed():
 			return 0, c.fault("read", os.ErrDeadlineExceeded)
 		}
-		s.starved = true
+		s.awaitsBytes = true
 		s.waitLocked(&s.reading)
 	}
 }
@@ -141,7 +142,7 @@ func (c *Conn) fault(op string, err error) error {
 func (c *Conn) Idle() bool {
 	c.in.mu.Lock()
 	defer c.in.mu.Unlock()
-	return c.in.starved && c.in.buffer.Len() == 0 && !c.in.writerClosed
+	return c.in.awaitsBytes && c.in.buffer.Len() == 0 && !c.in.writerClosed
 }
 
 // Close implements [net.Conn].
@@ -177,8 +178,9 @@ func (c *Conn) SetWriteDeadline(t time.Time) error { return c.out.setDeadline(&c
 func (s *stream) setDeadline(d *deadline, t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A timer that rings too soon does no harm: the waiter sets another.
-	if d.at = t; !t.IsZero() && (d.rings.IsZero() || t.Before(d.rings)) {
+	// A timer that fires too soon does no harm: the waiter sets another.
+	d.at = t
+	if !t.IsZero() && (d.fires.IsZero() || t.Before(d.fires)) {
 		s.changed.Broadcast()
 	}
 	return nil
