@@ -126,7 +126,7 @@ func TestAVirtualHostIsHiddenFromThoseWithoutPermissionsInIt(t *testing.T) {
 			assert.NotContains(t, user.get("/api/"+kind), "private")
 		}
 		for _, line := range admin.Requests() {
-			if strings.Contains(line, "/x") && !namesNoVirtualHost.MatchString(line) {
+			if strings.Contains(line, "/x") && !strings.Contains(line, "/bus/") && !namesNoVirtualHost.MatchString(line) {
 				user.send(401, line, "{}")
 			}
 		}

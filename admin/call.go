@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -20,6 +21,7 @@ type call struct {
 	body     limitedBody
 	out      limitedWriter
 	cleanups []func()
+	bus      *bus.Bus            // or nil
 	parts    []string            // of the path: names and values in turn
 	vhost    *warren.VirtualHost // if the path names one
 

@@ -139,6 +139,10 @@ var endpoints = []endpoint{
 	on("GET /api/consumers/{vhost}", management, (*call).listConsumers),
 
 	// What RabbitMQ does not have.
+	on("GET /api/warren/bus/groups", management, (*call).listGroups),
+	on("GET /api/warren/bus/groups/{group}/parked", management, (*call).listParked),
+	on("POST /api/warren/bus/groups/{group}/replay", management, (*call).replayParked),
+	on("POST /api/warren/bus/groups/{group}/discard", management, (*call).discardParked),
 	on("GET /api/warren/vhosts", management, (*call).nameVirtualHosts),
 	on("GET /api/warren/topology/{vhost}", management, (*call).topology),
 	on("GET /api/warren/topology/{vhost}/mermaid", management, (*call).mermaid),

@@ -19,10 +19,13 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/bus"
 )
 
 // Options configure a handler. The zero value is the safest.
 type Options struct {
+	// Bus adds that bus's groups and parked events. Its broker is [bus.Bus.Broker].
+	Bus *bus.Bus
 	// GuardedByApplication states that the application lets only those reach the
 	// handler who may do anything to the broker. No login is then asked for.
 	GuardedByApplication bool
@@ -69,6 +72,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Cache-Control", "no-store")
 	c := &call{handler: h, w: w, r: r}
 	defer c.end()
+	c.bus = h.options.Bus
 	c.limitTransfers()
 	result, err := h.serve(c)
 	c.respond(result, err)

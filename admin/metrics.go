@@ -90,10 +90,15 @@ func (e *exposition) traffic(totals warren.Totals, t warren.Traffic) {
 }
 
 func (c *call) metrics() (any, error) {
+	var queues uint64
 	var labels []string
 	var stats []warren.QueueStats
 	for _, v := range c.broker.VirtualHosts() {
 		for _, q := range v.Queues() {
+			queues++
+			if isBusScratchQueue(q) {
+				continue
+			}
 			labels, stats = append(labels, "{queue="+label(q.Name())+",vhost="+label(v.Name())+"}"), append(stats, q.Stats())
 		}
 	}
@@ -111,7 +116,7 @@ func (c *call) metrics() (any, error) {
 	e.traffic(t, c.broker.Traffic())
 	e.single("rabbitmq_connections", "Open connections.", connections)
 	e.single("rabbitmq_channels", "Open channels.", channels)
-	e.single("rabbitmq_queues", "Queues.", uint64(len(stats)))
+	e.single("rabbitmq_queues", "Queues.", queues)
 	e.single("rabbitmq_consumers", "Consumers.", uint64(t.Consumers))
 	e.single("rabbitmq_alarms_memory_used_watermark", "1 while publishers are blocked.", blocked)
 	e.single("rabbitmq_global_messages_delivered_total", "Deliveries to consumers and gets.", t.Delivered)
@@ -131,5 +136,6 @@ func (c *call) metrics() (any, error) {
 			e.sample(m.name, labels[i], m.value(&stats[i]))
 		}
 	}
+	c.busMetrics(&e)
 	return document{"text/plain; version=0.0.4; charset=utf-8", e.Bytes()}, nil
 }

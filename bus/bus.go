@@ -107,6 +107,7 @@ type Bus struct {
 	mu       sync.Mutex
 	groups   map[string]*group
 	known    map[string]bool          // the groups whose events Shutdown counts
+	retries  map[string]uint64        // by named group
 	private  []string                 // groups that Shutdown has ended, and is to delete
 	servers  map[string]*Subscription // by method, those that Shutdown has closed
 	stopped  bool
@@ -142,11 +143,21 @@ func Open(options *Options) (*Bus, error) {
 	b := &Bus{
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
 		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
+		retries: map[string]uint64{},
 	}
 	_, b.inProcess = o.Transport.(*embedded)
 	b.alive, b.disconnect = context.WithCancel(context.Background())
 	b.handling, b.interrupt = context.WithCancel(b.alive)
 	return b, nil
+}
+
+// Broker returns the broker in this process that the bus runs on, for package admin
+// or amqpserver. It returns nil on RabbitMQ. The default one closes at Shutdown.
+func (b *Bus) Broker() *warren.Broker {
+	if t, ok := b.transport.(*embedded); ok {
+		return t.broker
+	}
+	return nil
 }
 
 // newID is unique among all buses: the prefix has 65 random bits.

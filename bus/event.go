@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
@@ -20,9 +21,13 @@ type Event struct {
 	Headers map[string]string
 	Body    []byte
 
-	// Group and Attempt, which counts from 1, are set for handlers only.
-	Group   string
-	Attempt int
+	// The rest are set for handlers only.
+
+	// Published is when the event was published or, with a delay, became due. Like
+	// AMQP's timestamp it is in whole seconds. It is zero for a request.
+	Published time.Time
+	Group     string
+	Attempt   int // counts from 1
 }
 
 // Step publishes or handles an event.
@@ -57,11 +62,12 @@ func ContextWithEvent(ctx context.Context, e Event) context.Context {
 
 // The bus's own headers.
 const (
-	keyHeader      = "bus-key"           // of an event that is sent to a queue, not published
-	attemptHeader  = "bus-attempt"       // the one that is due
-	triedHeader    = "bus-attempts-made" // before it was parked
-	errorHeader    = "bus-error"
-	deadlineHeader = "bus-deadline"
+	keyHeader       = "bus-key"           // of an event that is sent to a queue, not published
+	attemptHeader   = "bus-attempt"       // the one that is due
+	triedHeader     = "bus-attempts-made" // before it was parked
+	publishedHeader = "bus-published"     // of a parked event, whose own time is that of parking
+	errorHeader     = "bus-error"
+	deadlineHeader  = "bus-deadline"
 )
 
 const deathHeader = "x-death"
@@ -106,9 +112,26 @@ func keyOf(d transport.Delivery) string {
 	return key
 }
 
+func publishedAt(m transport.Message) time.Time {
+	if seconds, ok := m.Headers[publishedHeader].(int64); ok {
+		return time.Unix(seconds, 0)
+	}
+	return m.Time
+}
+
+// markParked makes m a parked event. It is an ordinary dead letter, so that any
+// tool which replays those can send it back to the queue.
+func markParked(m *transport.Message, queue string, attempts int, text string, at time.Time) {
+	if !m.Time.IsZero() {
+		m.Headers[publishedHeader] = m.Time.Unix()
+	}
+	m.Headers[triedHeader], m.Headers[errorHeader], m.Time = int64(attempts), text, at
+	m.Headers[deathHeader] = []any{warren.Table{"queue": queue, "reason": "rejected", "count": int64(1), "time": at, "exchange": "", "routing-keys": []any{queue}}}
+}
+
 func eventOf(d transport.Delivery, group string, attempt int) Event {
 	m := d.Message()
-	e := Event{Key: keyOf(d), ID: m.ID, Headers: map[string]string{}, Body: m.Body, Group: group, Attempt: attempt}
+	e := Event{Key: keyOf(d), ID: m.ID, Headers: map[string]string{}, Body: m.Body, Published: publishedAt(m), Group: group, Attempt: attempt}
 	for name, value := range m.Headers {
 		if text, ok := value.(string); ok && !reserved(name) {
 			e.Headers[name] = text
@@ -158,7 +181,7 @@ func copyOf(d transport.Delivery, own warren.Table) transport.Message {
 			own[name] = value
 		}
 	}
-	return transport.Message{ID: m.ID, ContentType: m.ContentType, Headers: own, Body: m.Body, Time: m.Time, Origin: transport.Replacement}
+	return transport.Message{ID: m.ID, ContentType: m.ContentType, Headers: own, Body: m.Body, Time: publishedAt(m), Origin: transport.Replacement}
 }
 
 // errorText keeps a long error from making a message too large to send.

@@ -122,19 +122,26 @@ func TestBadEventsAreParkedWithTheReasonAndTheGoodOneIsHandled(t *testing.T) {
 func TestAnEventKeepsItsDetailsThroughDelayRetryParkingAndReplay(t *testing.T) {
 	contract(t, func(w *world) {
 		b, seen := w.open(), newInbox[bus.Event](w)
-		w.subscribe(b, "g", &bus.SubscribeOptions{LetPass: true, Attempts: 2, Backoff: time.Millisecond},
+		w.subscribe(b, "g", &bus.SubscribeOptions{LetPass: true, Attempts: 2, Backoff: 1300 * time.Millisecond},
 			bus.Topic[[]byte]("order.*").Handler(func(ctx context.Context, body []byte) error {
 				clear(body)
 				seen.c <- eventOf(ctx)
 				return errBoom
 			}))
 		want := bus.Event{Key: "order.paid", ID: "id", Headers: map[string]string{"trace": "7"}, Body: []byte("body"), Group: "g"}
+		before := time.Now().Truncate(time.Second)
 		require.NoError(w, bus.Topic[[]byte](want.Key).PublishWith(w.Context(), b, want.Body,
 			&bus.PublishOptions{ID: want.ID, Headers: want.Headers, Delay: time.Millisecond}))
+		after := time.Now().Add(time.Millisecond)
 		for range 2 {
 			for attempt := range 2 {
+				got := seen.next()
+				if want.Published.IsZero() {
+					assert.WithinRange(w, got.Published, before, after)
+					want.Published = got.Published
+				}
 				want.Attempt = attempt + 1
-				assert.Equal(w, want, seen.next())
+				assert.Equal(w, want, got)
 			}
 			w.awaitLog("event parked")
 			parked := w.parked(b, "g")

@@ -174,7 +174,7 @@ func (j *job) retry(cause error, attempt int, wait time.Duration) {
 			"key", keyOf(j.delivery), "id", j.delivery.Message().ID, "attempt", j.attempt, "wait", wait, "error", errorText(cause))...)
 	}
 	j.outcome, j.attempt, j.pause = retrying, attempt, wait
-	defer b.retried.Add(1) // last, so that Shutdown sees either the delayed copy or this change
+	defer g.countRetry() // last, so that Shutdown sees either the delayed copy or this change
 	if j.lane != nil && !s.options.LetPass {
 		return
 	}
@@ -185,6 +185,16 @@ func (j *job) retry(cause error, attempt int, wait time.Duration) {
 		return
 	}
 	j.ack()
+}
+
+func (g *group) countRetry() {
+	b := g.bus
+	b.retried.Add(1)
+	if g.kind == transport.Group {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.retries[g.name]++
+	}
 }
 
 // noteFailure keeps the error for Shutdown to report.

@@ -30,6 +30,8 @@ type GroupInfo struct {
 	// Oldest is the age of the oldest waiting event, to a second. On RabbitMQ, a
 	// group that has members shows it only to them.
 	Oldest time.Duration
+	// Retries counts the failed attempts that this bus has scheduled again.
+	Retries uint64
 }
 
 // Groups lists all named groups by name, whichever process has declared them.
@@ -83,6 +85,9 @@ func (b *Bus) describe(ctx context.Context, info *GroupInfo, aside []string) err
 			queues = append(queues, queue)
 		}
 	}
+	b.mu.Lock()
+	info.Retries = b.retries[info.Name]
+	b.mu.Unlock()
 	info.Members = state.Consumers
 	info.Waiting = max(state.Ready+max(state.Unacked, here.count)+info.SetAside-here.parked, 0)
 	info.Parked += here.parked
@@ -147,7 +152,7 @@ func (g *group) fetched() (f fetched) {
 		}
 	}
 	if first != nil {
-		f.oldest = first.delivery.Message().Time
+		f.oldest = publishedAt(first.delivery.Message())
 	}
 	return f
 }

@@ -31,15 +31,11 @@ func (j *job) logParked(message string) {
 	g.alert(&g.parkings, message, "key", keyOf(j.delivery), "id", j.delivery.Message().ID, "attempts", j.attempt, "error", errorText(j.failure.err))
 }
 
-// park moves the event to the group's parked queue. It is an ordinary dead letter
-// there, so that any tool which replays those can send it back.
+// park moves the event to the group's parked queue.
 func (j *job) park() {
 	g, queue := j.subscription.group, groupQueue(j.subscription.group.name)
-	m := copyOf(j.delivery, warren.Table{
-		triedHeader: int64(j.attempt), errorHeader: errorText(j.failure.err),
-		deathHeader: rejectedFrom(queue, j.failure.time),
-	})
-	m.Time = j.failure.time
+	m := copyOf(j.delivery, warren.Table{})
+	markParked(&m, queue, j.attempt, errorText(j.failure.err), j.failure.time)
 	g.bus.outbox.parked(j) // first, since a replay may follow at once
 	switch err := g.sendToParked(m); {
 	case err == nil:

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/relay"
@@ -150,13 +149,8 @@ func (l *outboxLink) Deliver(ctx context.Context, group string, row int64, e rel
 		m.Headers[rowHeader] = l.bus.idPrefix + strconv.FormatInt(row, 10)
 	}
 	if f != nil {
-		m.Headers[triedHeader], m.Headers[errorHeader], m.Headers[deathHeader] = int64(f.Attempts), f.Error, rejectedFrom(queue, f.Time)
-		m.Time, queue = f.Time, parkedQueue(group)
+		markParked(&m, queue, f.Attempts, f.Error, f.Time)
+		queue = parkedQueue(group)
 	}
 	return l.bus.transport.Send(ctx, queue, m)
-}
-
-// rejectedFrom returns the "x-death" header of a parked event.
-func rejectedFrom(queue string, at time.Time) []any {
-	return []any{warren.Table{"queue": queue, "reason": "rejected", "count": int64(1), "time": at, "exchange": "", "routing-keys": []any{queue}}}
 }

@@ -110,6 +110,7 @@ func (b *Bus) DeleteGroup(ctx context.Context, group string) error {
 func (b *Bus) deleteGroup(ctx context.Context, group string, kind transport.Kind) error {
 	b.mu.Lock()
 	delete(b.known, group)
+	delete(b.retries, group)
 	b.mu.Unlock()
 	return errors.Join(
 		b.transport.Delete(ctx, transport.Queue{Name: groupQueue(group), Kind: kind}),

@@ -13,6 +13,8 @@ type Event struct {
 	Headers              map[string]string
 	Body                 []byte
 	Time                 time.Time
+	// Groups have got a row for it. They are set for [Bus.Announce] only.
+	Groups []string
 }
 
 // Failure is why a group has parked an event.
