@@ -1,0 +1,117 @@
+package outbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/warren/warren/bus/internal/relay"
+)
+
+// flights are the deliveries that are in flight: those that a bus in memory has.
+// It also keeps what has become of them, until the relay has stored that.
+type flights struct {
+	mu       sync.Mutex
+	groups   map[int64]string // by row
+	counts   map[string]int   // by group
+	done     map[int64]struct{}
+	failures map[int64]*relay.Failure // nil for one that has been replayed
+}
+
+func newFlights() *flights {
+	return &flights{groups: map[int64]string{}, counts: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
+}
+
+// add reports false if the row is in flight already, or is done.
+func (f *flights) add(row int64, group string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if _, done := f.done[row]; done || f.groups[row] != "" {
+		return false
+	}
+	f.groups[row] = group
+	f.counts[group]++
+	return true
+}
+
+func (f *flights) remove(row int64, done bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if group := f.groups[row]; group != "" {
+		delete(f.groups, row)
+		f.counts[group]--
+	}
+	if done {
+		f.done[row] = struct{}{}
+	}
+}
+
+func (f *flights) forget(group string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.groups, func(_ int64, of string) bool { return of == group })
+	delete(f.counts, group)
+}
+
+func (f *flights) count(group string) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.counts[group]
+}
+
+// Done implements [relay.Outbox].
+func (r *relayer) Done(row int64) {
+	r.flights.remove(row, true)
+	r.wake()
+}
+
+// Left implements [relay.Outbox].
+func (r *relayer) Left(row int64) { r.flights.remove(row, false) }
+
+// SetFailure implements [relay.Outbox].
+func (r *relayer) SetFailure(row int64, failure *relay.Failure) {
+	r.flights.mu.Lock()
+	defer r.flights.mu.Unlock()
+	r.flights.failures[row] = failure
+	r.wake()
+}
+
+// InFlight implements [relay.Outbox].
+func (r *relayer) InFlight() int {
+	r.flights.mu.Lock()
+	defer r.flights.mu.Unlock()
+	return len(r.flights.groups)
+}
+
+// save stores what has become of the deliveries. What it cannot, it keeps.
+func (f *flights) save(ctx context.Context, s *store) error {
+	f.mu.Lock()
+	done, failures := slices.Sorted(maps.Keys(f.done)), maps.Clone(f.failures)
+	f.mu.Unlock()
+	for rows := range slices.Chunk(done, batchRows) {
+		if err := s.deleteRows(ctx, s.db, "{deliveries}", rows); err != nil {
+			return err
+		}
+		f.mu.Lock()
+		for _, row := range rows {
+			delete(f.done, row)
+		}
+		f.mu.Unlock()
+	}
+	for row, failure := range failures {
+		values := []any{0, 0, nil, row}
+		if failure != nil {
+			values = []any{max(nanoseconds(failure.Time), 1), failure.Attempts, []byte(failure.Error), row}
+		}
+		if _, err := s.exec(ctx, s.db, `UPDATE {deliveries} SET parked_at = ?, attempts = ?, failure = ? WHERE seq = ?`, values...); err != nil {
+			return err
+		}
+		f.mu.Lock()
+		if f.failures[row] == failure {
+			delete(f.failures, row)
+		}
+		f.mu.Unlock()
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/warren/warren/bus/internal/relay"
+	"github.com/warren/warren/internal/match"
+)
+
+// publishTimeout bounds the wait for a broker that is full or away. It is then
+// logged, and tried again.
+const publishTimeout = 10 * time.Second
+
+// publish passes a batch of events to a durable bus, each once the one before is safe there.
+func (r *relayer) publish(ctx context.Context, q *queue) error {
+	if err := r.deleteSent(ctx); err != nil {
+		return err // or they would be sent again
+	}
+	if q.newest == 0 {
+		return r.rest(ctx, q)
+	}
+	if held, err := r.hold(ctx, q); !held {
+		return err
+	}
+	batch, more, err := q.batcher.read(ctx, r.store, r.store.db, selectEvents)
+	for _, row := range batch {
+		if len(r.sent) > 0 && !time.Now().Before(r.renewalOf(q)) || r.bus.Draining() {
+			more = true
+			break
+		}
+		waiting, cancel := context.WithTimeout(r.running, publishTimeout)
+		err = r.bus.Publish(waiting, row.event)
+		cancel()
+		if err != nil {
+			err = fmt.Errorf("cannot publish the event %q of %q: %w", row.event.ID, row.event.Key, err)
+			break
+		}
+		r.sent = append(r.sent, row.seq)
+	}
+	r.worked(q, more)
+	return errors.Join(err, r.deleteSent(ctx))
+}
+
+func (r *relayer) deleteSent(ctx context.Context) error {
+	err := r.store.deleteRows(ctx, r.store.db, "{events}", r.sent)
+	if err == nil {
+		r.sent = nil
+	}
+	return err
+}
+
+// fanOut replaces a batch of events by a delivery for each group that they are for.
+// It is one transaction, so it needs no lease.
+func (r *relayer) fanOut(ctx context.Context, q *queue) error {
+	s := r.store
+	var events []relay.Event
+	var more bool
+	err := s.withTurn(ctx, func(tx *sql.Tx) (err error) {
+		var batch []row
+		if batch, more, err = q.batcher.read(ctx, s, tx, selectEvents); len(batch) == 0 {
+			return err
+		}
+		topics, err := s.readTopics(ctx, tx)
+		if err != nil {
+			return err
+		}
+		for id, patterns := range topics {
+			if rows := matching(batch, patterns); len(rows) > 0 {
+				statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, %[1]s) SELECT %d, %[1]s %[3]s ORDER BY seq`, eventColumns, id, s.from("{events}", rows))
+				if _, err := tx.ExecContext(ctx, s.expand(statement)); err != nil {
+					return err
+				}
+			}
+		}
+		var all []int64
+		for _, row := range batch {
+			all, events = append(all, row.seq), append(events, row.event)
+		}
+		return s.deleteRows(ctx, tx, "{events}", all)
+	})
+	if err == nil {
+		r.bus.Announce(events)
+		r.worked(q, more)
+	}
+	return err
+}
+
+func matching(batch []row, patterns []string) (rows []int64) {
+	for _, row := range batch {
+		if matchesAny(patterns, row.event.Key) {
+			rows = append(rows, row.seq)
+		}
+	}
+	return rows
+}
+
+func matchesAny(patterns []string, key string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return match.Topic(pattern, key) })
+}
+
+// deliver passes a batch of a group's deliveries to its members here, which have
+// those patterns. It leaves the rest for a process that has a handler for them.
+//
+// A durable bus finds deliveries only if it has replaced one in memory.
+func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) error {
+	if !slices.Equal(patterns, q.patterns) {
+		q.patterns, q.cursor = patterns, 0
+	}
+	if len(patterns) == 0 || q.newest <= q.cursor && r.flights.count(q.name) == 0 {
+		return r.rest(ctx, q)
+	}
+	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor {
+		return err
+	}
+	// Measuring the group's queue, not what is in flight, lets events pass those that wait for a retry.
+	if ready, err := r.bus.Ready(ctx, q.name); err != nil || ready > q.fetched/2 {
+		return err
+	}
+	batch, more, err := q.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, q.cursor)
+	q.fetched = len(batch)
+	noWait, cancel := context.WithCancel(ctx) // for memory, since the other groups would wait too
+	cancel()
+	for _, row := range batch {
+		if r.bus.Draining() {
+			break
+		}
+		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, q.name) {
+			if err := r.bus.Deliver(noWait, q.name, row.seq, row.event, row.failure); err != nil {
+				r.Left(row.seq)
+				return fmt.Errorf("cannot pass the event %q to the group %q: %w", row.event.ID, q.name, err)
+			}
+			if r.bus.Durable() {
+				r.Done(row.seq)
+			}
+		}
+		q.cursor = row.seq
+	}
+	r.worked(q, more)
+	return err
+}

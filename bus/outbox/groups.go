@@ -1,0 +1,67 @@
+package outbox
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+)
+
+// A bus in memory knows only the groups that have subscribed in this process, since
+// it started. So the database remembers them all, as a durable broker would.
+
+// DeclareGroup implements [relay.Outbox].
+func (r *relayer) DeclareGroup(ctx context.Context, group string, patterns []string) error {
+	s := r.store
+	defer r.wake()
+	return r.changeGroup(ctx, group, func(tx *sql.Tx) error {
+		_, err := s.exec(ctx, tx, `{insert new} INTO {queues} (name) VALUES (?){if new}`, group)
+		for _, pattern := range patterns {
+			if err == nil {
+				_, err = s.exec(ctx, tx, `{insert new} INTO {topics} (queue_id, pattern) SELECT id, ? FROM {queues} WHERE name = ?{if new}`, pattern, group)
+			}
+		}
+		return err
+	})
+}
+
+const ofGroup = ` WHERE queue_id = (SELECT id FROM {queues} WHERE name = ?)`
+
+// RemoveTopic implements [relay.Outbox].
+func (r *relayer) RemoveTopic(ctx context.Context, group, pattern string) error {
+	return r.changeGroup(ctx, group, func(tx *sql.Tx) error {
+		_, err := r.store.exec(ctx, tx, `DELETE FROM {topics}`+ofGroup+` AND pattern = ?`, group, pattern)
+		return err
+	})
+}
+
+// DeleteGroup implements [relay.Outbox].
+func (r *relayer) DeleteGroup(ctx context.Context, group string) error {
+	defer r.flights.forget(group)
+	return r.changeGroup(ctx, group, func(tx *sql.Tx) error {
+		for _, statement := range []string{`DELETE FROM {deliveries}` + ofGroup, `DELETE FROM {topics}` + ofGroup, `DELETE FROM {queues} WHERE name = ?`} {
+			if _, err := r.store.exec(ctx, tx, statement, group); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (r *relayer) changeGroup(ctx context.Context, group string, change func(*sql.Tx) error) error {
+	if err := r.store.withTurn(ctx, change); err != nil {
+		return fmt.Errorf("outbox: cannot store the group %q: %w", group, err)
+	}
+	return nil
+}
+
+// readTopics returns the patterns of each group's queue.
+func (s *store) readTopics(ctx context.Context, tx *sql.Tx) (map[int64][]string, error) {
+	topics := map[int64][]string{}
+	return topics, s.each(ctx, tx, `SELECT queue_id, pattern FROM {topics}`, nil, func(rows *sql.Rows) error {
+		var id int64
+		var pattern string
+		err := rows.Scan(&id, &pattern)
+		topics[id] = append(topics[id], pattern)
+		return err
+	})
+}

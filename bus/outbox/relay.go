@@ -1,0 +1,254 @@
+package outbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/warren/warren/bus/internal/relay"
+)
+
+// relayer is the relay of one process: a goroutine that works in rounds.
+//
+// On a durable bus it publishes the events and deletes them. On a bus in memory it
+// first replaces each by a delivery for each group, and deletes a delivery when its
+// group is done with it (forward.go). Relays share that work through leases (queue.go).
+type relayer struct {
+	store   *store
+	bus     relay.Bus
+	options Options
+	name    string
+	flights *flights
+	woken   chan struct{}
+
+	// running ends when the relay is to stop, and alive when it must.
+	running, alive context.Context
+	stop, abort    context.CancelFunc
+
+	mu       sync.Mutex
+	stopped  chan struct{} // nil until it has started
+	periodic map[string]*periodic
+
+	// The rest is the goroutine's own.
+	queues    map[string]*queue
+	sent      []int64   // events that a durable bus has, and that are yet to be deleted
+	activeAt  time.Time // when it last had work, or was woken
+	nextRound time.Time // at the latest, or zero
+	cleanAt   time.Time
+	warnedAt  time.Time // of a failure that lasts, or zero
+}
+
+const (
+	// database/sql does not tell of a commit. So for a while after anything has
+	// happened the relay looks often, with pauses of a quarter of the time since.
+	eagerFor                    = 2 * time.Second
+	shortestPause, longestPause = time.Millisecond, 50 * time.Millisecond
+
+	// roundTimeout ends a round whose connection has gone silent.
+	roundTimeout = time.Minute
+	// cleanInterval also passes before the first cleaning, so that the duplicates
+	// which a long stop has left are still recognised.
+	cleanInterval = 10 * time.Minute
+)
+
+func newRelayer(s *store, o Options) *relayer {
+	r := &relayer{store: s, options: o, name: rand.Text(), flights: newFlights(), woken: make(chan struct{}, 1), periodic: map[string]*periodic{}}
+	r.alive, r.abort = context.WithCancel(context.Background())
+	r.running, r.stop = context.WithCancel(r.alive)
+	return r
+}
+
+func (r *relayer) start() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped == nil && r.running.Err() == nil {
+		r.stopped = make(chan struct{})
+		go r.run(r.stopped)
+	}
+}
+
+// Stop implements [relay.Outbox]. It gives up the leases, so that no other relay has to wait.
+func (r *relayer) Stop(ctx context.Context) error {
+	defer r.abort()
+	defer context.AfterFunc(ctx, r.abort)()
+	r.mu.Lock()
+	r.stop()
+	stopped := r.stopped
+	r.mu.Unlock()
+	if stopped == nil {
+		return nil
+	}
+	select {
+	case <-stopped:
+	case <-ctx.Done(): // not every driver can be interrupted
+	}
+	err := r.flights.save(ctx, r.store)
+	if err == nil {
+		_, err = r.store.exec(ctx, r.store.db, `UPDATE {queues} SET holder = '', renewals = renewals + 1 WHERE holder = ?`, r.name)
+	}
+	if err != nil {
+		return fmt.Errorf("outbox: cannot store what is done, so some events may come again: %w", err)
+	}
+	return nil
+}
+
+func (r *relayer) wake() {
+	select {
+	case r.woken <- struct{}{}:
+	default:
+	}
+}
+
+// lookAgainBy brings the next round forward to t, unless that is zero.
+func (r *relayer) lookAgainBy(t time.Time) {
+	if !t.IsZero() && (r.nextRound.IsZero() || t.Before(r.nextRound)) {
+		r.nextRound = t
+	}
+}
+
+func (r *relayer) worked(q *queue, more bool) {
+	q.workedAt = time.Now()
+	r.activeAt = q.workedAt
+	if more {
+		r.lookAgainBy(q.workedAt)
+	}
+}
+
+func (r *relayer) run(stopped chan<- struct{}) {
+	defer close(stopped)
+	r.cleanAt = time.Now().Add(min(cleanInterval, r.options.Retention))
+	var backoff time.Duration
+	for r.running.Err() == nil {
+		r.nextRound = time.Time{}
+		ctx, cancel := context.WithTimeout(r.alive, roundTimeout)
+		err := r.round(ctx)
+		cancel()
+		r.report(err)
+		if err == nil {
+			backoff = 0
+			r.pause()
+			continue
+		}
+		backoff = min(max(2*backoff, 10*time.Millisecond), time.Second)
+		r.sleep(backoff, nil)
+	}
+}
+
+// pause always takes a moment, in which rows gather into batches.
+func (r *relayer) pause() {
+	wait := r.options.PollInterval
+	if idle := time.Since(r.activeAt); idle < eagerFor {
+		wait = min(wait, idle/4, longestPause)
+	}
+	r.lookAgainBy(time.Now().Add(wait))
+	r.sleep(shortestPause, nil)
+	if r.sleep(time.Until(r.nextRound), r.woken) {
+		r.activeAt = time.Now()
+	}
+}
+
+// sleep reports whether it was woken.
+func (r *relayer) sleep(d time.Duration, woken <-chan struct{}) bool {
+	select {
+	case <-woken:
+		return true
+	default:
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-woken:
+		return true
+	case <-timer.C:
+	case <-r.running.Done():
+	}
+	return false
+}
+
+// report logs a failure twice a minute while it lasts, and then its end.
+func (r *relayer) report(err error) {
+	switch {
+	case r.running.Err() != nil:
+	case err != nil && time.Since(r.warnedAt) >= 30*time.Second:
+		r.warnedAt = time.Now()
+		r.options.Logger.Warn("outbox: the relay has failed; trying again", "error", err)
+	case err == nil && !r.warnedAt.IsZero():
+		r.warnedAt = time.Time{}
+		r.options.Logger.Info("outbox: the relay works again")
+	}
+}
+
+// round does one batch of each kind of work. One that fails does not keep the others from being done.
+func (r *relayer) round(ctx context.Context) error {
+	saveErr := r.flights.save(ctx, r.store)
+	if !r.bus.Draining() {
+		r.publishPeriodic(ctx)
+	}
+	due, err := r.survey(ctx)
+	if err != nil {
+		return errors.Join(saveErr, err)
+	}
+	if r.queues[""] == nil {
+		return errors.New("the table of queues has lost its row with no name; the SQL from Schema puts it back")
+	}
+	failures := []error{saveErr}
+	subscribed, private := r.bus.Subscribed()
+	if !r.bus.Draining() {
+		failures = append(failures, r.passEvents(ctx, due, private), r.clean(ctx, subscribed))
+	}
+	for name, q := range r.queues {
+		if name != "" {
+			failures = append(failures, r.deliver(ctx, q, subscribed[name]))
+		}
+	}
+	for name, patterns := range subscribed {
+		if r.queues[name] == nil && !r.bus.Durable() { // another process has deleted it
+			failures = append(failures, r.DeclareGroup(ctx, name, patterns))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// passEvents passes on what has been committed, and what is due.
+func (r *relayer) passEvents(ctx context.Context, due time.Time, private bool) (err error) {
+	q, now := r.queues[""], time.Now()
+	if due.After(now) {
+		r.lookAgainBy(due)
+	} else if !due.IsZero() {
+		var found bool
+		if found, err = r.store.publishDue(ctx, now); found {
+			r.worked(q, true)
+		}
+	}
+	switch {
+	case r.bus.Durable():
+		return errors.Join(err, r.publish(ctx, q))
+	case q.newest > 0 && (len(r.queues) > 1 || private): // until somebody has ever subscribed, they wait
+		return errors.Join(err, r.fanOut(ctx, q))
+	}
+	return err
+}
+
+// clean deletes old entries of the inbox, and logs the groups that nobody serves.
+func (r *relayer) clean(ctx context.Context, subscribed map[string][]string) error {
+	now := time.Now()
+	if now.Before(r.cleanAt) {
+		r.lookAgainBy(r.cleanAt)
+		return nil
+	}
+	found, err := r.store.cleanInbox(ctx, now.Add(-r.options.Retention))
+	if found {
+		r.lookAgainBy(now)
+		return err
+	}
+	r.cleanAt = now.Add(min(cleanInterval, r.options.Retention))
+	for name, q := range r.queues {
+		if name != "" && q.newest > 0 && subscribed[name] == nil && now.Sub(q.seenSince) >= cleanInterval {
+			r.options.Logger.Warn("outbox: a group has events and no member; if it is no longer used, the bus's DeleteGroup removes it", "group", name)
+		}
+	}
+	return err
+}
