@@ -1,6 +1,8 @@
 package warren
 
 import (
+	"slices"
+
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
 )
@@ -30,9 +32,20 @@ func (f *Faults) injectInto(p *publication, from *Connection, confirmed bool) ou
 	if i == nil {
 		return outcome{}
 	}
+	size := int64(len(p.Body))
+	full := slices.DeleteFunc(slices.Clone(p.route.queues), func(q *Queue) bool { return !q.overflowsToDeadLetter(size) })
+	hold := func(late bool) {
+		for _, q := range full {
+			q.holdDeadLetters(late)
+		}
+	}
 	fault := (*i).Publishing(from, private.Publish[Delivery]{
 		Message: Delivery{message: p.pack()}, Queues: p.route.queueNames(), Routed: p.route.copies() > 0, Confirmed: confirmed,
+		Overflows: len(full) > 0, Finish: func() { hold(false) },
 	})
+	if fault.HoldDeadLetters {
+		hold(true)
+	}
 	if fault.Persist && !p.Has(message.Persistent) {
 		p.Flags |= message.Persistent
 		p.packed = nil
@@ -42,6 +55,21 @@ func (f *Faults) injectInto(p *publication, from *Connection, confirmed bool) ou
 		return outcome{err: errRefusedOnPurpose}
 	}
 	return outcome{withheld: fault.Withhold}
+}
+
+// overflowsToDeadLetter reports whether one more message of that size would make one.
+func (q *Queue) overflowsToDeadLetter(size int64) bool {
+	q.mu.Lock()
+	defer q.unlock()
+	q.collectLocked()
+	s := q.settings
+	return s.limited && s.deadLetterExchange != "" && s.overflow != RejectPublish && s.exceeds(q.ready.Len()+1, q.ready.BodyBytes()+size)
+}
+
+func (q *Queue) holdDeadLetters(late bool) {
+	q.mu.Lock()
+	defer q.unlock()
+	q.deadLettersLocked().late, q.hasDeferredWork = late, true
 }
 
 // injectLocked returns how a slot is to be settled after all, and false if that is put off.
@@ -58,15 +86,9 @@ func (u *unackedSet) injectLocked(i injector, slot int32, how settlement) (settl
 	if u.consumer != nil {
 		s.Consumer = u.consumer.tag
 	}
-	s.Finish = func() {
-		q.mu.Lock()
-		defer q.unlock()
-		if s.DeadLetters {
-			q.deadLetters.late, q.hasDeferredWork = false, true
-		} else if u.holds(held) {
-			u.settleLocked(slot, how) // the injector is asked again, and has no more to do
-			q.rebalanceLocked()
-		}
+	s.Finish = func() { u.finishRequeue(held, how) }
+	if s.DeadLetters {
+		s.Finish = func() { q.holdDeadLetters(false) }
 	}
 	var c *Connection
 	if u.channel != nil {
@@ -81,6 +103,16 @@ func (u *unackedSet) injectLocked(i injector, slot int32, how settlement) (settl
 		return how, false
 	}
 	return how, true
+}
+
+func (u *unackedSet) finishRequeue(held slotRef, how settlement) {
+	q := u.queue
+	q.mu.Lock()
+	defer q.unlock()
+	if u.holds(held) {
+		u.settleLocked(held.slot, how) // the injector is asked again, and has no more to do
+		q.rebalanceLocked()
+	}
 }
 
 func (x *Exchange) seed(key string, m Message, announce func(Delivery)) error {

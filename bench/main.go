@@ -37,6 +37,7 @@ func workloads() []workload {
 }
 
 func main() {
+	exploreIfAsked()
 	selected := flag.String("run", "", "run the workloads whose names match this `regexp`")
 	rounds := flag.Int("rounds", 5, "how many times each contender runs, in turn")
 	only := flag.String("only", "", "run just the contender of this `name`")

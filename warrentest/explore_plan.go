@@ -39,7 +39,7 @@ const (
 	LateConfirm Fault = "late_confirm_of"
 	// LateRequeue lets queue.declare, and other channels' methods, overtake a requeue.
 	LateRequeue Fault = "late_requeue_at"
-	// LateDeadLetter lets later methods overtake the dead letter of a rejection.
+	// LateDeadLetter lets later methods overtake the dead letter of a rejection, or of a full queue.
 	LateDeadLetter Fault = "late_dead_letter_at"
 )
 
@@ -60,8 +60,9 @@ const (
 
 // The steps that are not methods.
 const (
-	stepWait = "wait" // of the test, through the kit
-	stepAck  = "Ack"  // by a consumer on the Broker
+	stepWait     = "wait"     // of the test, through the kit
+	stepOverflow = "overflow" // of a queue, through the application's publish
+	stepAck      = "Ack"      // by a consumer on the Broker
 )
 
 // faultsAt returns what RabbitMQ could do at a method.

@@ -89,7 +89,9 @@ func (r *run) enterBubble(t *testing.T, done chan<- result) {
 	var ended result
 	defer func() { // synctest.Test leaves by Goexit if the test fails
 		if value := recover(); value != nil {
-			ended.problem += fmt.Sprintf("Goroutines were left a virtual minute after the test ended (%v). Stop them with t.Context().", value) + r.goroutines().describe()
+			if left := r.goroutines(); !left.areLeftByRecovery() {
+				ended.problem += fmt.Sprintf("Goroutines were left a virtual minute after the test ended (%v). Stop them with t.Context().", value) + left.describe()
+			}
 		}
 		done <- ended
 	}()

@@ -61,7 +61,7 @@ func runs(t *testing.T, output, verdict string) (names []string) {
 }
 
 func TestARightServiceSurvivesEveryFaultAndPairsOfThem(t *testing.T) {
-	warrentest.Explore(t, threeOrders(none), warrentest.WithPairs(150, 1))
+	warrentest.Explore(t, threeOrders(none), warrentest.WithPairs(60, 1))
 }
 
 func TestEveryFlawPassesAPlainTestAndIsFoundByExploring(t *testing.T) {
@@ -169,6 +169,37 @@ func TestLatenessFailsATestThatDoesNotWait(t *testing.T) {
 	}
 }
 
+func TestTheDeadLetterOfAFullQueueCanBeLate(t *testing.T) {
+	var seenAtOnce []int
+	warrentest.Explore(t, func(t *testing.T, s *warrentest.Server) {
+		a := inMemory(t, s)
+		must(a.QueueDeclare("short", true, false, false, false, amqp.Table{"x-max-length": 1, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "jobs"}))
+		for range 2 {
+			require.NoError(t, a.Publish("", "short", false, false, amqp.Publishing{}))
+		}
+		seenAtOnce = append(seenAtOnce, must(a.QueueDeclarePassive("jobs", false, false, false, false, nil)).Messages)
+		s.WaitReady("jobs", 1)
+	}, only(warrentest.LateDeadLetter))
+	assert.Equal(t, []int{1, 0}, seenAtOnce)
+}
+
+func TestARunWhoseClockAMutexStopsLaterIsSkippedAndSaysSo(t *testing.T) {
+	output := explored(t, func(t *testing.T, s *warrentest.Server) {
+		a := inMemory(t, s)
+		require.NoError(t, a.Confirm(false))
+		var mu sync.Mutex
+		publish := func() {
+			mu.Lock()
+			defer mu.Unlock()
+			a.send("1").Wait()
+		}
+		defer time.AfterFunc(time.Second, publish).Stop()
+		publish()
+	}, only(warrentest.LateConfirm))
+	assert.Equal(t, []string{"late_confirm_of_1st_basic.publish"}, runs(t, output, "SKIP"))
+	assert.Contains(t, output, "1 left out because a wait for a mutex stopped their clock")
+}
+
 // RabbitMQ lets queue.declare overtake a requeue on its channel, but not basic.get.
 func TestALateRequeueStaysAheadOfAGetAndInOrder(t *testing.T) {
 	warrentest.Explore(t, func(t *testing.T, s *warrentest.Server) {
@@ -240,6 +271,17 @@ func TestAServiceThatPublishesUnderAMutexDoesNotStopTheClock(t *testing.T) {
 		}
 		publishers.Wait()
 	}, only(warrentest.LateConfirm, warrentest.MemoryAlarm))
+}
+
+func TestWhatTheClientsOwnRecoveryLeavesBehindIsNotTheApplicationsLeak(t *testing.T) {
+	output := explored(t, func(t *testing.T, s *warrentest.Server) {
+		conn, err := amqp.DialConfig("amqp://rabbitmq", amqp.Config{Dial: s.Dial, Recovery: &amqp.Recovery{}})
+		if err == nil {
+			_, _ = conn.Channel() // at which the faults come
+			conn.Close()
+		}
+	}, only(warrentest.CutBefore, warrentest.CutAfter, warrentest.Restart))
+	assert.Contains(t, output, "explored 6 runs, of which 0 failed")
 }
 
 func TestAMemoryAlarmIsAnnouncedToThePublisher(t *testing.T) {

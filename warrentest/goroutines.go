@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	modulePath  = "github.com/warren/warren"
-	kitFunction = modulePath + "/warrentest."
+	modulePath     = "github.com/warren/warren"
+	kitFunction    = modulePath + "/warrentest."
+	clientFunction = "github.com/rabbitmq/amqp091-go."
 )
 
 // goroutine is one entry of a stack dump, which is the only way to learn what a
@@ -101,8 +102,18 @@ func (g goroutine) isHousekeeping() bool {
 	if createdBy("sync.(*WaitGroup).Go") {
 		return strings.Contains(g.stack, kitFunction) && !g.waitsForMutex()
 	}
-	libraries := []string{kitFunction, modulePath + ".", modulePath + "/amqpserver.", "testing/synctest.Test ", "github.com/rabbitmq/amqp091-go."}
+	libraries := []string{kitFunction, modulePath + ".", modulePath + "/amqpserver.", "testing/synctest.Test ", clientFunction}
 	return slices.ContainsFunc(libraries, createdBy) && !g.waitsForMutex()
+}
+
+// areLeftByRecovery reports whether all are amqp091-go's, for a connection with
+// Config.Recovery. They stay if that is closed just as it is lost, and no caller can end them.
+func (all goroutines) areLeftByRecovery() bool {
+	isWatcher := func(g goroutine) bool {
+		return strings.Contains(g.stack, ").watchConnection") || strings.Contains(g.stack, ").watchChannel")
+	}
+	isOthers := func(g goroutine) bool { return !strings.Contains(g.stack, "created by "+clientFunction) }
+	return slices.ContainsFunc(all, isWatcher) && !slices.ContainsFunc(all, isOthers)
 }
 
 // describe lists the goroutines, without the housekeeping unless there are no others.

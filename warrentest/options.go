@@ -56,6 +56,6 @@ func WithRelease(release string) Option { return func(c *config) { c.release = r
 
 // WithTimeout sets how long the waiting methods wait. The default is 10 seconds
 // or, in a synctest bubble, 48 virtual hours. If the application's timers make
-// those take seconds of real time, the default wait ends after 2 hours, unless
+// those take over about half a second of real time, the default wait ends after 2 hours, unless
 // a message still has a TTL or a delay to run out.
 func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }

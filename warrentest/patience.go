@@ -16,8 +16,9 @@ const (
 	longestPause = 10 * time.Minute
 	// A wait in a bubble ends early, though not before shortestWait, if the whole of it
 	// would take more than costlyWait of real time even at the best pace that was seen.
+	// Each connection is allowed as much again, for its heartbeats.
 	shortestWait = 2 * time.Hour
-	costlyWait   = 2 * time.Second
+	costlyWait   = 300 * time.Millisecond
 )
 
 func (s *Server) timeout() time.Duration {
@@ -61,7 +62,8 @@ func (p *patience) exhausted() string {
 	now := realTime()
 	cost := float64(max(now-p.realLap, 1)) / float64(lap)
 	p.lap, p.realLap, p.bestRealCost = time.Now(), now, min(cost, cmp.Or(p.bestRealCost, cost))
-	if waited < shortestWait || p.bestRealCost*float64(s.timeout()) < float64(costlyWait*slowdown()) || s.holdsTimedMessages() {
+	allowed := costlyWait * (1 + time.Duration(len(s.currentPeers()))*heartbeatSlowdown())
+	if waited < shortestWait || p.bestRealCost*float64(s.timeout()) < float64(allowed) || s.holdsTimedMessages() {
 		return ""
 	}
 	return fmt.Sprintf("%v (fast timers make virtual time slow here; WithTimeout waits longer)", waited.Round(time.Minute))
@@ -74,10 +76,10 @@ func realTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-// slowdown allows for the race detector.
-var slowdown = sync.OnceValue(func() time.Duration {
+// heartbeatSlowdown allows for the race detector.
+var heartbeatSlowdown = sync.OnceValue(func() time.Duration {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return 10
+		return 5
 	}
 	return 1
 })

@@ -152,6 +152,9 @@ func (s *Server) Use(t testing.TB) {
 	s.t, s.clients, s.complaints = t, nil, nil
 	t.Cleanup(func() {
 		<-lifted
+		if s.bubbled {
+			s.awaitRest() // so that an application which stops with the test closes before it is cut
+		}
 		s.reportOversights(t)
 		if t.Failed() {
 			s.awaitClients()

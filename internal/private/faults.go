@@ -32,13 +32,17 @@ type Publish[Delivery any] struct {
 	Queues    []string
 	Routed    bool // to a queue or a delaying exchange
 	Confirmed bool // somebody is to hear the outcome
+	Overflows bool // a queue is full, and will make a dead letter
+	// Finish lets go of the dead letters that a fault holds back.
+	Finish func()
 }
 
 // PublishFault is what to do to a publish. The zero value is nothing.
 type PublishFault struct {
-	Nack     bool
-	Withhold <-chan struct{} // the outcome waits until this is closed
-	Persist  bool            // the message outlives a restart, whatever its delivery mode
+	Nack            bool
+	Withhold        <-chan struct{} // the outcome waits until this is closed
+	Persist         bool            // the message outlives a restart, whatever its delivery mode
+	HoldDeadLetters bool            // of the queues that overflow, until Finish
 }
 
 // Settle is a delivery that is about to be settled.
