@@ -18,7 +18,7 @@ const deliveryCountHeader = "x-delivery-count"
 type Delivery struct {
 	message    *message.Packed
 	set        *unackedSet // nil if there is nothing to settle
-	generation uint64      // the set's or, once a channel hands it out, the delivery tag
+	generation uint64      // the set's or, once a channel hands it out, the delivery tag; with no set, the entry's sequence
 	place
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
 )
 
 // ReplayOptions configure [Queue.Replay]. The zero value gives the defaults.
@@ -30,7 +31,12 @@ type ReplayResult struct {
 // queue is missing or at its length limit. Messages that arrive meanwhile are not
 // looked at. Replays of one queue take turns. If ctx ends or the store fails, the
 // result says what was done until then.
-func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (result ReplayResult, err error) {
+func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (ReplayResult, error) {
+	return q.sift(ctx, private.Sifting[Delivery]{Select: orZero(options).Select})
+}
+
+// sift replays or discards the selected messages, and counts either as Replayed.
+func (q *Queue) sift(ctx context.Context, s private.Sifting[Delivery]) (result ReplayResult, err error) {
 	if q.stream != nil {
 		return result, q.notForStreams("replay")
 	}
@@ -48,22 +54,22 @@ func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (result Repl
 	}
 
 	q.lockBothEnds()
-	r := replay{queue: q, cursor: q.ready.Cursor(), selects: orZero(options).Select}
+	r := replay{queue: q, cursor: q.ready.Cursor(), Sifting: s}
 	q.mu.Unlock()
 	j := q.vhost.broker.journal
 	for more := true; more && err == nil; {
 		if err = cmp.Or(q.usable(), ctx.Err(), j.Err()); err == nil {
-			more = r.step()
+			more = r.step() && (s.Most == 0 || r.Replayed+r.Left < s.Most)
 		}
 	}
 	return r.ReplayResult, cmp.Or(err, j.Flush().Wait())
 }
 
 type replay struct {
+	private.Sifting[Delivery]
 	ReplayResult
 	queue   *Queue
 	cursor  *backlog.Cursor
-	selects func(Delivery) bool
 	refused map[string]error // by queue; it gets no later message, which would overtake
 }
 
@@ -87,7 +93,7 @@ func (r *replay) step() bool {
 			q.vhost.broker.moving.leave()
 		}
 	}()
-	if r.selects != nil && !r.selects(Delivery{message: e.Message, place: place{requeues: e.Requeues}}) {
+	if r.Select != nil && !r.Select(readOnly(e)) {
 		return true
 	}
 	if entered = q.vhost.broker.moving.enter(); !entered {
@@ -107,6 +113,8 @@ func (r *replay) finish(e backlog.Entry, sent bool) {
 	defer q.unlock()
 	q.deadLetters.tally(e, -1)
 	switch {
+	case sent && r.Discard:
+		q.discardLocked(e, ReasonPurged)
 	case sent:
 		q.counters.Acked++
 		q.retireLocked(e, true)
@@ -120,6 +128,9 @@ func (r *replay) finish(e backlog.Entry, sent bool) {
 }
 
 func (r *replay) send(letter *message.Packed) error {
+	if r.Discard {
+		return nil
+	}
 	v := r.queue.vhost
 	death, ok := lastDeath(letter.Properties())
 	if !ok {

@@ -178,17 +178,27 @@ func (all *observers) haveRoom(kind EventKind) bool {
 
 // observe records an event that is wanted, about p if that is not nil.
 func (v *VirtualHost) observe(e Event, p *message.Packed) {
-	e.Time, e.VirtualHost = time.Now(), v.name
-	if p != nil {
-		p = p.Detached()
-		e.Exchange, e.RoutingKey, e.Delivery.message = p.Exchange(), p.Key(), p
-	}
+	e.VirtualHost = v.name
+	e.setMessage(p)
 	for _, o := range v.broker.observers.current() {
-		if o.kinds&e.Kind != 0 && (o.selects == nil || o.selects(e)) {
-			own := e
-			own.Queues = slices.Clone(e.Queues) // its reader may change it at once
-			o.record(own)
+		if o.kinds&e.Kind == 0 || o.selects != nil && !o.selects(e) {
+			continue
 		}
+		if e.Time.IsZero() { // an event that nobody selects costs no clock and no copy
+			e.Time = time.Now()
+			if p != nil {
+				e.setMessage(p.Detached())
+			}
+		}
+		own := e
+		own.Queues = slices.Clone(e.Queues) // its reader may change it at once
+		o.record(own)
+	}
+}
+
+func (e *Event) setMessage(p *message.Packed) {
+	if p != nil {
+		e.Exchange, e.RoutingKey, e.Delivery.message = p.Exchange(), p.Key(), p
 	}
 }
 

@@ -227,6 +227,7 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 		o.err = cmp.Or(o.err, b.journal.Err())
 	}
 	if o.err != nil {
+		v.countRefusal()
 		v.discard(p.pack(), "", ReasonRefused)
 		return o
 	}
@@ -241,6 +242,9 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 	switch {
 	case r.full != nil:
 		o.err = &QueueFullError{Queues: r.full}
+		if r.accepted == 0 {
+			v.countRefusal()
+		}
 	case r.accepted > 0 && returned:
 		o.err = refusal(codeNoRoute, ErrUnroutable, "the message is delayed, and in no queue yet")
 	case r.accepted > 0:

@@ -284,7 +284,7 @@ func (q *Queue) unlockInto(later *workList) {
 	}
 	gone := q.gone.err() != nil
 	if gone {
-		q.vhost.broker.totals.add(&q.counters)
+		q.vhost.addToTotals(&q.counters)
 	}
 	work := deferredWork{queue: q, autoDelete: q.autoDeleteDue}
 	if s := q.stream; s != nil {

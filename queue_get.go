@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+
+	"github.com/warren/warren/internal/backlog"
 )
 
 // Get takes the next ready message, to be settled as any other, and reports
@@ -53,18 +55,49 @@ func (q *Queue) getsLocked() *unackedSet {
 
 // Peek returns up to n ready messages, the next to leave first, and disturbs
 // nothing. They can be read, but not settled.
-func (q *Queue) Peek(n int) ([]Delivery, error) {
+func (q *Queue) Peek(n int) ([]Delivery, error) { return q.peek(0, n) }
+
+func (q *Queue) peek(skip, n int) ([]Delivery, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if err := cmp.Or(q.gone.err(), checkNotNegative("n", n)); err != nil {
 		return nil, err
 	}
 	q.collectLocked()
+	if skip >= q.ready.Len() {
+		return nil, nil
+	}
 	var peeked []Delivery
-	for _, e := range q.ready.First(n) {
-		peeked = append(peeked, Delivery{message: e.Message, place: place{requeues: e.Requeues}})
+	for _, e := range q.ready.First(skip + min(n, q.ready.Len()-skip))[skip:] {
+		peeked = append(peeked, readOnly(e))
 	}
 	return peeked, nil
+}
+
+// find peeks at the ready message with that sequence number. Most are near the
+// front, so it looks at more and more of the queue.
+func (q *Queue) find(sequence uint64) (_ Delivery, found bool, _ error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err := q.gone.err(); err != nil {
+		return Delivery{}, false, err
+	}
+	q.collectLocked()
+	for n := 64; ; n *= 4 {
+		for _, e := range q.ready.First(n) {
+			if e.Sequence == sequence {
+				return readOnly(e), true, nil
+			}
+		}
+		if n >= q.ready.Len() {
+			return Delivery{}, false, nil
+		}
+	}
+}
+
+// readOnly shows a ready message, which cannot be settled.
+func readOnly(e backlog.Entry) Delivery {
+	return Delivery{message: e.Message, generation: e.Sequence, place: place{requeues: e.Requeues}}
 }
 
 // Next is Get that waits for a message, or returns the error of ctx. While it

@@ -26,6 +26,7 @@ type walk struct {
 	found     set[*Queue]
 	exchanges set[*Exchange] // after the origin, in order of visit
 	trie      trieWalk
+	trace     *routeTrace      // or nil
 	spare     []*Queue         // room for the results of Route
 	own       message.Contents // for Route, which has no publication
 }
@@ -59,16 +60,24 @@ func (w *walk) run(x *Exchange, c *message.Contents) error {
 }
 
 func (w *walk) addAlternate(x *Exchange) {
+	var alternate *Exchange
 	// In RabbitMQ the default exchange routes only what is sent straight to it.
 	if name := x.alternate.Load(); name != nil && *name != "" {
-		if alternate := x.vhost.exchanges.Get(*name); alternate != nil {
-			w.addExchange(alternate)
-		}
+		alternate = x.vhost.exchanges.Get(*name)
+	}
+	if alternate != nil {
+		w.addExchange(alternate)
+	}
+	if w.trace != nil {
+		w.trace.addUnmatched(x, alternate)
 	}
 }
 
 // add takes in one matching binding.
 func (w *walk) add(b *Binding) {
+	if w.trace != nil {
+		w.trace.add(b)
+	}
 	if b.queue != nil {
 		w.addQueue(b.queue)
 	} else {
@@ -78,6 +87,9 @@ func (w *walk) add(b *Binding) {
 
 // addAll takes in a set of matching bindings.
 func (w *walk) addAll(s *bindingSet) {
+	if w.trace != nil {
+		w.trace.addAll(s)
+	}
 	if q := s.onlyQueue.Load(); q != nil {
 		w.addQueue(q)
 		return

@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -23,6 +24,9 @@ type Totals struct {
 	QueueStats
 	// Published counts messages from publishers that some queue took, once each.
 	Published uint64
+	// Refused counts those that no queue took because of a length limit, a fault
+	// or a failing store.
+	Refused uint64
 	// Discards counts all that the broker dropped, in a queue or before any.
 	Discards map[Reason]uint64
 	// Memory is what counts towards the memory limit. Far below the limit it
@@ -121,23 +125,31 @@ func (b *Broker) Snapshot() Snapshot {
 
 // Totals returns just the sums of a [Snapshot], which is much cheaper.
 func (b *Broker) Totals() Totals {
-	var t Totals
-	for q := range b.queues {
+	t := b.totals.sum(b.queues)
+	t.Memory = b.memory.Used()
+	t.Blocked, _ = b.memory.Blocked()
+	return t
+}
+
+func (v *VirtualHost) sum() Totals { return v.totals.sum(slices.Values(v.Queues())) }
+
+// sum takes the queues that count towards these totals.
+func (all *totals) sum(queues iter.Seq[*Queue]) (t Totals) {
+	for q := range queues {
 		q.mu.Lock()
 		s := q.statsLocked()
-		b.totals.add(&q.counters)
+		q.vhost.addToTotals(&q.counters)
 		q.unlock()
 		t.Ready, t.Unacked, t.Consumers = t.Ready+s.Ready, t.Unacked+s.Unacked, t.Consumers+s.Consumers
 		t.DeadLetters, t.Bytes = t.DeadLetters+s.DeadLetters, t.Bytes+s.Bytes
 	}
-	t.Counters, t.Published = b.totals.read()
-	for reason := range b.totals.discarded {
-		if count := b.totals.discarded[reason].Load(); count > 0 {
+	t.Counters, t.Published = all.read()
+	t.Refused = all.refused.Load()
+	for reason := range all.discarded {
+		if count := all.discarded[reason].Load(); count > 0 {
 			insert(&t.Discards, Reason(reason), count)
 		}
 	}
-	t.Memory = b.memory.Used()
-	t.Blocked, _ = b.memory.Blocked()
 	return t
 }
 

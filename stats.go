@@ -97,11 +97,12 @@ func (q *Queue) statsLocked() QueueStats {
 	}
 }
 
-// totals are the broker's counts. Those of a queue are added only when somebody
+// totals are the counts of the broker, or of a virtual host. Those of a queue are added only when somebody
 // asks, or the queue goes, so that queues share no counter.
 type totals struct {
 	discarded [len(reasonNames)]atomic.Uint64
-	traffic   trafficCounters
+	refused   atomic.Uint64
+	traffic   trafficCounters // only the broker's are used
 
 	mu          sync.Mutex
 	counters    Counters
@@ -122,14 +123,25 @@ func (c *queueCounters) unsettled() int {
 	return int(c.Enqueued - c.Acked - c.DeadLettered - c.Discarded)
 }
 
-// add takes in what a queue has counted since the last time.
+// addToTotals takes in what a queue has counted since the last time.
+func (v *VirtualHost) addToTotals(c *queueCounters) {
+	v.totals.add(c)
+	v.broker.totals.add(c)
+	c.totalled, c.firstCopies, c.deliveries = c.Counters, 0, deliveryCounters{}
+}
+
 func (t *totals) add(c *queueCounters) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.counters.addChange(c.totalled, c.Counters)
 	t.firstCopies += c.firstCopies
 	t.deliveries.add(c.deliveries)
-	c.totalled, c.firstCopies, c.deliveries = c.Counters, 0, deliveryCounters{}
+}
+
+// countRefusal counts a publish that no queue took, though it was not unroutable.
+func (v *VirtualHost) countRefusal() {
+	v.totals.refused.Add(1)
+	v.broker.totals.refused.Add(1)
 }
 
 func (t *totals) read() (_ Counters, published uint64) {
@@ -140,6 +152,7 @@ func (t *totals) read() (_ Counters, published uint64) {
 
 // discard counts a message that the broker drops, from a queue or before any.
 func (v *VirtualHost) discard(p *message.Packed, queue string, reason Reason) {
+	v.totals.discarded[reason].Add(1)
 	v.broker.totals.discarded[reason].Add(1)
 	kind := EventDiscarded
 	if reason == ReasonUnroutable {

@@ -54,6 +54,8 @@ type VirtualHost struct {
 	policies  policySet
 	deferred  workList // for runDeferredWork
 	gone      tombstone
+
+	totals totals
 }
 
 var predeclared = [...]struct {

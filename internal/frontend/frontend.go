@@ -19,3 +19,8 @@ type WatchedSocket interface {
 	// Opened is called before the client is told.
 	Opened(*warren.Connection)
 }
+
+// Inspection has the hooks for the management page.
+var Inspection = private.RegisteredInspection.(private.Inspection[
+	warren.VirtualHost, warren.Exchange, warren.Queue, warren.Delivery, warren.Totals, warren.Event, warren.Observer, warren.BindingSpec,
+])
