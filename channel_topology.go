@@ -204,8 +204,11 @@ func (ch *Channel) bindingEnds(spec *BindingSpec) (source, to resource, err erro
 	name := lineBreaks.Replace(spec.Destination)
 	if spec.ToExchange {
 		to, err = ch.vhost.exchangeNamed(name), ch.gone.err()
-	} else if to, err = ch.queueNamed(name); name == "" {
-		spec.Key = cmp.Or(spec.Key, to.name)
+	} else {
+		to, err = ch.queueNamed(name)
+		if name == "" {
+			spec.Key = cmp.Or(spec.Key, to.name)
+		}
 	}
 	c := ch.connection
 	return source, to, cmp.Or(err, c.may(write, to), checkNotDefault(to.name), checkNotDefault(source.name), c.may(read, source), c.mayBindTopic(source.name, spec.Key))
