@@ -23,6 +23,7 @@ type uncommittedPublish struct {
 	route    route
 	cost     int64
 	optional bool
+	overAMQP bool
 }
 
 // checkRoutes objects if no queue has the name of one that a message was routed to.
@@ -65,7 +66,7 @@ func (ch *Channel) addToTransaction(p *publication, optional bool) error {
 	cost := p.costOnChannel(transactionMode)
 	ch.vhost.broker.memory.Take(cost)
 	ch.connection.uncommitted.Add(cost)
-	ch.tx.publishes = append(ch.tx.publishes, uncommittedPublish{p.pack(), p.route.clone(), cost, optional})
+	ch.tx.publishes = append(ch.tx.publishes, uncommittedPublish{p.pack(), p.route.clone(), cost, optional, p.overAMQP})
 	return nil
 }
 
@@ -83,7 +84,7 @@ func (ch *Channel) commit(stored uncommittedPublish, later *workList) outcome {
 	p.Contents, p.packed, p.route = stored.message.Unpack(), stored.message, stored.route
 	p.plan(ch.vhost.broker)
 	lost := stored.lost()
-	p.later = later
+	p.later, p.overAMQP = later, stored.overAMQP
 	o := p.send(ch.vhost, ch.connection, stored.optional, true)
 	p.later = nil
 	o.err = cmp.Or(lost, unlessLateReply(&p.Contents, o.err))

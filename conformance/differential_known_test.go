@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -45,7 +46,16 @@ var knownDifferences = []struct {
 		return len(ofQuorum) > 1 && e.onlyMessagesDiffer() &&
 			strings.Count(e.ours, `deliver "`+autoAckTag) > strings.Count(e.theirs, `deliver "`+autoAckTag)
 	}},
+	{"A message that is dead-lettered to a stream", func(e evidence) bool {
+		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {
+			isLetter := strings.Contains(ours, "x-death:") && strings.Contains(ours, "x-stream-offset:")
+			return ours == theirs || isLetter && streamedParts.ReplaceAllString(ours, "") == streamedParts.ReplaceAllString(theirs, "")
+		})
+	}},
 }
+
+// streamedParts are what RabbitMQ may change in a dead letter that it puts in a stream.
+var streamedParts = regexp.MustCompile(` (delivery-mode|expiration)="[^"]*"|\b(x-h|h|i):(\[\]uint8\(\[49\]\)|\[?"1"\]?) `)
 
 // evidence is a step at which the brokers differ, with what each said.
 type evidence struct {

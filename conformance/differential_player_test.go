@@ -38,6 +38,7 @@ type player struct {
 	channels map[place]*channelState
 	queues   map[string]int  // that may exist, and a connection that may look at each
 	quorum   map[string]bool // names that have been declared so
+	streams  map[string]bool // likewise
 	steps    int
 	heard    []heard // since the step began
 	missing  []string
@@ -68,7 +69,7 @@ type heard struct {
 
 func newPlayer(t *testing.T, url, prefix string) *player {
 	p := &player{t: t, url: url, prefix: prefix, channels: map[place]*channelState{}, queues: map[string]int{}, quorum: map[string]bool{}}
-	p.consumed = map[string]*declaredQueue{}
+	p.consumed, p.streams = map[string]*declaredQueue{}, map[string]bool{}
 	for connection := range connections {
 		p.connect(connection)
 	}
@@ -165,9 +166,12 @@ func (p *player) note(from place, m method) {
 	p.heard = append(p.heard, heard{from.String() + stream, fmt.Sprint(from, " ", text)})
 }
 
-// comparableCounts leaves out a quorum queue's consumers, which the brokers count
-// differently: see docs/rabbitmq.md.
+// comparableCounts leaves out a quorum queue's consumers and all of a stream's counts,
+// which the brokers count differently: see docs/rabbitmq.md.
 func (p *player) comparableCounts(declareOK []any) []any {
+	if p.streams[declareOK[0].(string)] {
+		return declareOK[:1]
+	}
 	if p.quorum[declareOK[0].(string)] {
 		return declareOK[:2]
 	}
@@ -239,8 +243,11 @@ func (p *player) send(s step) {
 		}
 		s.at.channel = 0
 	case frame.QueueDeclare:
-		if m.fields[3].(warren.Table)["x-queue-type"] == "quorum" {
+		switch m.fields[3].(warren.Table)["x-queue-type"] {
+		case "quorum":
 			p.quorum[m.fields[1].(string)] = true
+		case "stream":
+			p.streams[m.fields[1].(string)] = true
 		}
 	case frame.BasicRecover:
 		state.outstanding = nil

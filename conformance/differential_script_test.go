@@ -38,6 +38,7 @@ type author struct {
 	*rand.Rand
 	prefix                                     string
 	quorum, instant, sharedLimit, transactions bool              // features that are in the mix
+	stream                                     bool              // the last queue is one
 	overflowing                                bool              // a publish may cause a dead letter
 	mistakes                                   int               // in a hundred choices
 	usual                                      map[string]method // the declaration of each name
@@ -56,6 +57,7 @@ func script(seed uint64, prefix string) []step {
 	a.instant, a.sharedLimit = !a.quorum && a.chance(40), !a.quorum && a.chance(25)
 	a.transactions = !a.sharedLimit && a.chance(50)
 	a.overflowing = a.instant || a.chance(40)
+	a.stream = seed%5 == 0 && !a.sharedLimit
 	a.places = []place{{0, 1}, {1, 1}, {0, 2}, {1, 2}}[:1+a.IntN(4)]
 	a.at = a.places[0]
 	for _, name := range exchangeNames {
@@ -127,6 +129,8 @@ func (a *author) exchange() string {
 // overflowing script, what is published to this queue goes to no other.
 func (a *author) mortal() string { return a.prefix + queueNames[0] }
 
+func (a *author) isStream(queue string) bool { return a.stream && queue == a.prefix+queueNames[2] }
+
 func (a *author) key() string {
 	return oneOf(a, "a", "a", "a.b", "", "a..b", a.prefix+oneOf(a, queueNames...), a.prefix+oneOf(a, queueNames...))
 }
@@ -153,6 +157,15 @@ func (a *author) newQueue(name string) method {
 		}
 	}
 	flags := bits{false, a.chance(30), a.chance(8), a.chance(12)}
+	if a.isStream(name) {
+		args["x-queue-type"] = "stream"
+		set(20, "x-max-age", "1h", "7D")
+		set(20, "x-max-length-bytes", 1<<30)
+		if a.errs() {
+			args[oneOf(a, "x-max-length", "x-message-ttl", "x-overflow", "x-max-priority")] = a.oddValue()
+		}
+		return declareQueue(name, bits{false, !a.errs(), a.errs(), a.errs()}, args)
+	}
 	if a.quorum && a.chance(60) {
 		args["x-queue-type"], flags = "quorum", bits{false, !a.errs(), a.errs(), a.errs()}
 		set(50, "x-delivery-limit", 0, 1, int32(2), -1)
@@ -338,6 +351,9 @@ func (a *author) consume() {
 	if a.sharedLimit { // or else queues and channels would race for the room
 		a.at, queue = a.places[0], a.prefix+queueNames[1]
 	}
+	if a.isStream(queue) {
+		args["x-stream-offset"] = oneOf[any](a, "first", "first", "next", 0, int32(2))
+	}
 	if a.chance(30) {
 		args["x-priority"] = oneOf[any](a, int8(-1), 0, int32(5))
 	}
@@ -397,6 +413,11 @@ func (a *author) drain() {
 		a.add(closing(frame.ChannelClose))
 	}
 	for _, name := range queueNames {
+		if a.isStream(a.prefix + name) {
+			a.add(call(frame.BasicQos, uint32(0), uint16(1000), bits{false}))
+			a.add(call(frame.BasicConsume, reserved, a.prefix+name, name, bits{}, warren.Table{"x-stream-offset": "first"}))
+			continue
+		}
 		a.add(call(frame.BasicConsume, reserved, a.prefix+name, autoAckTag+name, bits{false, true}, warren.Table{}))
 	}
 }
