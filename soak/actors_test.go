@@ -32,6 +32,8 @@ func (w *world) declare() {
 		}
 		must(must(w.broker.DeclareQueue(name, &o)).Bind(must(w.broker.Exchange("amq.topic")), name, nil))
 	}
+	w.stream = must(w.broker.DeclareQueue("stream", &warren.QueueOptions{Durable: true, Type: warren.Stream, MaxAge: time.Second, MaxLengthBytes: memoryLimit / 32}))
+	must(w.stream.Bind(must(w.broker.Exchange("amq.topic")), "durable", nil))
 }
 
 func pick(r *rand.Rand) string { return queues[r.IntN(len(queues))] }
@@ -47,6 +49,18 @@ func (w *world) publish(ctx context.Context, r *rand.Rand) {
 	err := must(w.broker.Exchange("amq.topic")).Publish(ctx, pick(r), m)
 	assert.True(w, err == nil || errors.Is(err, warren.ErrMemoryLimit), err)
 	w.published("Go", m.MessageID, err == nil)
+}
+
+func (w *world) publishBatch(ctx context.Context, r *rand.Rand) {
+	messages := make([]warren.Message, r.IntN(100))
+	for i := range messages {
+		messages[i] = w.message(r)
+	}
+	n, err := must(w.broker.Exchange("amq.topic")).PublishBatch(ctx, pick(r), messages)
+	assert.True(w, err == nil || errors.Is(err, warren.ErrMemoryLimit), err)
+	for i, m := range messages {
+		w.published("batch", m.MessageID, i < n)
+	}
 }
 
 func (w *world) commit(ctx context.Context, r *rand.Rand) {
@@ -121,6 +135,36 @@ func (w *world) handle(ctx context.Context, r *rand.Rand) {
 		w.settled(d.Message().MessageID)
 		return nil
 	}, &warren.ConsumeOptions{Prefetch: 1 << r.IntN(11)})
+	assert.ErrorIs(w, err, ctx.Err())
+}
+
+func (w *world) handleBatches(ctx context.Context, r *rand.Rand) {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(r.IntN(30))*time.Millisecond)
+	defer cancel()
+	err := must(w.broker.Queue(pick(r))).HandleBatch(ctx, func(_ context.Context, batch []warren.Delivery) error {
+		for _, d := range batch {
+			if r.IntN(20) == 0 {
+				assert.NoError(w, d.Reject())
+			} else {
+				w.settled(d.Message().MessageID)
+			}
+		}
+		return nil
+	}, &warren.BatchOptions{Size: 1 << r.IntN(8), Wait: time.Millisecond})
+	assert.ErrorIs(w, err, ctx.Err())
+}
+
+// readStream follows a stream that has a copy of what goes to "durable".
+func (w *world) readStream(ctx context.Context, r *rand.Rand) {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(r.IntN(30))*time.Millisecond)
+	defer cancel()
+	last := int64(-1)
+	err := w.stream.Handle(ctx, func(_ context.Context, d warren.Delivery) error {
+		offset, _ := d.Offset()
+		assert.Greater(w, offset, last)
+		last = offset
+		return nil
+	}, &warren.ConsumeOptions{Start: warren.FromFirst(), Prefetch: 1 << r.IntN(6)})
 	assert.ErrorIs(w, err, ctx.Err())
 }
 

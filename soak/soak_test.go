@@ -30,7 +30,10 @@ var duration = flag.Duration("duration", 2*time.Second, "how long to soak")
 
 var quiet = slog.New(slog.DiscardHandler)
 
-const memoryLimit = 1 << 20
+const (
+	memoryLimit  = 1 << 20
+	mostOtherKiB = 12 << 10 // for the clients, the ledger and the buffers of connections
+)
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -38,6 +41,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type world struct {
 	*testing.T
 	broker     *warren.Broker
+	stream     *warren.Queue
 	amqp, http string
 	actors     uint64
 
@@ -55,9 +59,9 @@ func TestNothingIsLostAndNothingGrows(t *testing.T) {
 	var publishers, consumers sync.WaitGroup
 	defer consumers.Wait()
 	defer stopConsuming()
-	w.repeat(consuming, &consumers, w.handle, w.handle, w.consumeOverAMQP, w.consumeOverAMQP)
+	w.repeat(consuming, &consumers, w.handle, w.handle, w.handleBatches, w.readStream, w.consumeOverAMQP, w.consumeOverAMQP)
 	embedded, remote := w.openBuses()
-	w.repeat(publishing, &publishers, w.publish, w.publish, w.commit, w.publishOverAMQP, w.publishOverHTTP,
+	w.repeat(publishing, &publishers, w.publish, w.publish, w.publishBatch, w.commit, w.publishOverAMQP, w.publishOverHTTP,
 		w.emit("embedded bus", embedded), w.emit("remote bus", remote), w.churn, w.cut, w.look)
 
 	goroutines, heap := sample(*duration)
@@ -70,14 +74,15 @@ func TestNothingIsLostAndNothingGrows(t *testing.T) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		assert.Empty(t, w.owed, "accepted, and never handled")
-		assert.Equal(t, totals.Enqueued, totals.Acked+totals.DeadLettered+totals.Discarded, "left in queues")
+		assert.Equal(t, totals.Enqueued, totals.Acked-w.stream.Stats().Acked+totals.DeadLettered+totals.Discarded, "left in queues")
 		assert.Zero(t, totals.Bytes)
 	}, 2*time.Minute, 20*time.Millisecond)
 
 	totals := w.broker.Totals()
 	t.Logf("accepted %v\n%+v, discarded for %v\ngoroutines %v\nheap in KiB %v", w.accepted, totals.Counters, totals.Discards, goroutines, heap)
-	assert.Len(t, w.accepted, 6, "every interface has been used")
-	assert.LessOrEqual(t, totals.Memory, int64(memoryLimit/4), "only allowances are left")
+	assert.Len(t, w.accepted, 7, "every interface has been used")
+	assert.LessOrEqual(t, totals.Memory, int64(memoryLimit/4), "only what connections have reserved is left")
+	assert.LessOrEqual(t, slices.Max(heap), 3*memoryLimit>>10+mostOtherKiB, "the live heap")
 	assert.LessOrEqual(t, slices.Min(goroutines[len(goroutines)/2:]), slices.Max(goroutines[:len(goroutines)/4])+20)
 	assert.LessOrEqual(t, slices.Min(heap[len(heap)*3/4:]), slices.Max(heap[:len(heap)/4])+4<<10)
 }
