@@ -14,7 +14,6 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
-	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/rabbit"
 )
@@ -109,14 +108,6 @@ func (c *connection) serve() {
 	c.forgetAllIncoming()
 	c.logLoss(errors.Join(<-writerDone, err))
 	c.discardOutput()
-}
-
-// attach joins the connection to the session that the handshake has opened.
-func (c *connection) attach() {
-	frontend.Broker.Attach(c.session, c.notify)
-	if watched, ok := c.socket.(frontend.WatchedSocket); ok {
-		watched.Opened(c.session)
-	}
 }
 
 func (c *connection) markOpened() {

@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/version"
 )
@@ -80,7 +81,7 @@ func (c *connection) handshake() error {
 	if c.session, err = c.server.options.Connect(&options); err != nil {
 		return err
 	}
-	c.attach()
+	frontend.Broker.Attach(c.session, c.notify)
 	c.out.Method(0, frame.ConnectionOpenOK).Short("").End()
 	return c.socket.SetDeadline(time.Time{})
 }

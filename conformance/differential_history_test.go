@@ -14,6 +14,7 @@ type scriptHistory struct {
 	released          []held                    // what this step has settled or given back
 	settledStale      bool                      // a delivery was settled after another queue took its queue's name
 	hadGlobalPrefetch bool
+	releasedSeveral   bool // of quorum queues, in one step
 }
 
 type declaredQueue struct {
@@ -70,7 +71,12 @@ func (h *scriptHistory) noteDeleted(name string) {
 // noteReleased takes what the channels held before a step, and what they hold after it.
 func (h *scriptHistory) noteReleased(before, after []held) {
 	h.released = slices.DeleteFunc(before, func(d held) bool { return slices.Contains(after, d) })
+	h.releasedSeveral = h.releasedSeveral || h.releasedOfQuorum() > 1
 	for _, d := range h.released {
 		h.settledStale = h.settledStale || d.queue.deleted && h.queueNamed(d.queue.name) != nil
 	}
+}
+
+func (h *scriptHistory) releasedOfQuorum() int {
+	return len(slices.DeleteFunc(slices.Clone(h.released), func(d held) bool { return !d.queue.isQuorum() }))
 }

@@ -42,9 +42,14 @@ var knownDifferences = []struct {
 			slices.ContainsFunc(e.released, func(h held) bool { return h.queue.isQuorum() })
 	}},
 	{"A closing channel gives back several messages, and an auto-ack consumer is waiting", func(e evidence) bool {
-		ofQuorum := slices.DeleteFunc(slices.Clone(e.released), func(h held) bool { return !h.queue.isQuorum() })
-		return len(ofQuorum) > 1 && e.onlyMessagesDiffer() &&
+		return e.releasedOfQuorum() > 1 && e.onlyMessagesDiffer() &&
 			strings.Count(e.ours, `deliver "`+autoAckTag) > strings.Count(e.theirs, `deliver "`+autoAckTag)
+	}},
+	{"Which of several auto-ack consumers is next", func(e evidence) bool {
+		anonymous := func(said string) []string {
+			return slices.Sorted(strings.SplitSeq(autoAckDelivery.ReplaceAllString(said, ""), lineStart))
+		}
+		return e.releasedSeveral && slices.Equal(anonymous(e.ours), anonymous(e.theirs)) && !slices.Equal(consumersIn(e.ours), consumersIn(e.theirs))
 	}},
 	{"A message that is dead-lettered to a stream", func(e evidence) bool {
 		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {
@@ -53,6 +58,8 @@ var knownDifferences = []struct {
 		})
 	}},
 }
+
+var autoAckDelivery = regexp.MustCompile(`[AB]\d basic.deliver "` + autoAckTag + `\w+"`)
 
 // streamedParts are what RabbitMQ may change in a dead letter that it puts in a stream.
 var streamedParts = regexp.MustCompile(` (delivery-mode|expiration)="[^"]*"|\b(x-h|h|i):(\[\]uint8\(\[49\]\)|\[?"1"\]?) `)
