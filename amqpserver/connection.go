@@ -36,6 +36,7 @@ type connection struct {
 	label   string
 	ctx     context.Context // ends when the connection is lost or dropped
 	cancel  context.CancelFunc
+	ended   chan struct{}   // closed once it has given back all that it held
 	polling context.Context // has ended, so that Receive does not wait
 
 	// Set by the handshake.
@@ -67,7 +68,7 @@ type connection struct {
 }
 
 func newConnection(s *Server, socket net.Conn) *connection {
-	c := &connection{server: s, socket: socket, channels: map[uint16]*channel{}}
+	c := &connection{server: s, socket: socket, channels: map[uint16]*channel{}, ended: make(chan struct{})}
 	c.label = fmt.Sprintf("%v -> %v", socket.RemoteAddr(), socket.LocalAddr())
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	polling, end := context.WithCancel(context.Background())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"runtime"
 	"strings"
@@ -131,6 +132,9 @@ func (c *connection) ask(wanted frame.Method) (frame.Arguments, error) {
 
 func (c *connection) logIn(options *warren.ConnectOptions) error {
 	a, err := c.ask(frame.ConnectionStartOK)
+	if errors.Is(err, io.EOF) {
+		return errHungUp // as a health check does, which the log need not hear of
+	}
 	if err != nil {
 		return err
 	}

@@ -163,6 +163,7 @@ func (s *Server) add(socket net.Conn) *connection {
 }
 
 func (s *Server) run(c *connection) {
+	defer close(c.ended)
 	c.serve()
 	s.mu.Lock()
 	defer s.mu.Unlock()

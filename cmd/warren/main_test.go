@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 // execute runs a command line that ends by itself.
 func execute(t *testing.T, args ...string) (status int, stdout, stderr string) {
 	var out, log strings.Builder
-	status = run(t.Context(), args, &out, &log)
+	status = run(t.Context(), args, nil, &out, &log)
 	return status, out.String(), log.String()
 }
 
@@ -56,13 +56,16 @@ func TestTheDefaultsAreRabbitMQsPortsOnLoopback(t *testing.T) {
 
 func TestAWrongCommandLineGetsTheCauseAndTheUsage(t *testing.T) {
 	for line, cause := range map[string]string{
-		"":                  "no command",
-		"start":             `unknown command "start"`,
-		"--amqp :0 serve":   "flag provided but not defined: -amqp",
-		"serve --port 1":    "flag provided but not defined: -port",
-		"serve --amqp":      "flag needs an argument: -amqp",
-		"serve --release 4": `invalid value "4" for flag -release: the releases are 4.2 and 4.3`,
-		"serve defs.json":   `unexpected argument "defs.json"`,
+		"":                      "no command",
+		"start":                 `unknown command "start"`,
+		"--amqp :0 serve":       "flag provided but not defined: -amqp",
+		"serve --port 1":        "flag provided but not defined: -port",
+		"serve --amqp":          "flag needs an argument: -amqp",
+		"serve --release 4":     `invalid value "4" for flag -release: the releases are 4.2 and 4.3`,
+		"serve --amqps :0":      "--amqps needs --tls-cert and --tls-key",
+		"serve --tls-ca ca.pem": "--tls-cert, --tls-key and --tls-ca need --amqps",
+		"ping --data x":         "flag provided but not defined: -data",
+		"serve defs.json":       `unexpected argument "defs.json"`,
 	} {
 		status, stdout, stderr := execute(t, strings.Fields(line)...)
 		assert.Equal(t, 2, status, line)
@@ -79,6 +82,7 @@ func TestAFailureToStartPrintsNoURL(t *testing.T) {
 		taken.Addr().String():    {"--http", taken.Addr().String()},
 		"missing port":           {"--amqp", "127.0.0.1"},
 		"every address is empty": {"--amqp=", "--http="},
+		"absent.pem":             {"--amqps", anyPort, "--tls-cert", "absent.pem", "--tls-key", "absent.pem"},
 		"absent.json":            {"--definitions", "absent.json"},
 		"line 1, queues[0]":      {"--definitions", file(t, `{"queues": [{"name": 7}]}`)},
 	} {

@@ -2,13 +2,13 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
-	"sync/atomic"
+	"net/url"
 	"time"
 
 	"github.com/warren/warren"
@@ -17,10 +17,7 @@ import (
 	"github.com/warren/warren/boltstore"
 )
 
-const (
-	shutdownTimeout     = 5 * time.Second
-	mostHTTPConnections = 1024
-)
+const shutdownTimeout = 5 * time.Second
 
 // server is what amqpserver and net/http have in common.
 type server interface {
@@ -29,82 +26,47 @@ type server interface {
 	Close() error
 }
 
-// service is one way in.
-type service struct {
-	address string // or "", if it is off
-	url     string // a format for the address that it got
-	server
+// entrance is one open port.
+type entrance struct {
+	admin.Listener
+	scheme string
+	socket net.Listener
 }
 
-func serve(ctx context.Context, c config, stdout, stderr io.Writer) (err error) {
+func serve(ctx context.Context, c config, e environment, stdout, stderr io.Writer) (err error) {
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	options := warren.Options{Logger: logger, Release: c.release}
-	if c.data != "" {
-		if options.Store, err = boltstore.Open(c.data); err != nil {
-			return err
-		}
-	}
-	b, err := warren.Open(&options)
+	b, err := openBroker(c, logger)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
-	if err := importAll(b, c.definitions, stderr); err != nil {
+	if err := setUp(b, e, c.definitions, logger, stderr); err != nil {
 		return err
 	}
-	login := ""
-	if _, err := b.Authenticate(warren.Credentials{User: guest, Password: guest, Local: true}); err == nil {
-		login = "guest:guest@"
+	entrances, err := listen(c)
+	for _, in := range entrances {
+		defer in.socket.Close()
 	}
-	return runServices(ctx, stdout, []service{
-		{c.amqp, "amqp://" + login + "%s\n", amqpserver.New(b, nil)}, // some clients take a last slash for an empty vhost
-		{c.http, "http://%s/\n", newHTTPServer(ctx, admin.New(b, &admin.Options{LocalGuest: true}), mostHTTPConnections)},
-	})
-}
+	if err != nil {
+		return err
+	}
+	amqp, web, err := newServers(ctx, b, c, entrances)
+	if err != nil {
+		return err
+	}
+	defer stop(amqp)
+	defer stop(web)
 
-// newHTTPServer limits what comes before and between requests. The handler has
-// its own limits for bodies and answers.
-func newHTTPServer(ctx context.Context, handler http.Handler, mostConnections int64) *http.Server {
-	var open atomic.Int64
-	return &http.Server{
-		Handler:                      handler,
-		DisableGeneralOptionsHandler: true, // which would read a body with no deadline
-		MaxHeaderBytes:               64 << 10,
-		ReadHeaderTimeout:            10 * time.Second,
-		IdleTimeout:                  2 * time.Minute,
-		BaseContext:                  func(net.Listener) context.Context { return ctx }, // ends the live tails
-		ConnState: func(c net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				if open.Add(1) > mostConnections {
-					c.Close()
-				}
-			case http.StateClosed, http.StateHijacked:
-				open.Add(-1)
-			}
-		},
-	}
-}
-
-// runServices prints their URLs once all of them listen, and stops them when ctx ends.
-func runServices(ctx context.Context, stdout io.Writer, services []service) error {
-	failed := make(chan error, len(services))
-	urls := ""
-	for _, s := range services {
-		if s.address == "" {
-			continue
+	failed, urls := make(chan error, len(entrances)), ""
+	for _, in := range entrances {
+		s := amqp
+		if in.scheme == "http" {
+			s = web
 		}
-		l, err := net.Listen("tcp", s.address)
-		if err != nil {
-			return err
-		}
-		go func() { failed <- s.Serve(l) }()
-		defer s.stop()
-		urls += fmt.Sprintf(s.url, l.Addr())
+		go func() { failed <- s.Serve(in.socket) }()
+		urls += in.url(b, e.vhost) + "\n"
 	}
-	if urls == "" {
-		return errors.New("nothing to serve: every address is empty")
-	}
+	logger.Info("Server startup complete") // RabbitMQ's words, for which Testcontainers waits
 	fmt.Fprint(stdout, urls)
 	select {
 	case <-ctx.Done():
@@ -114,8 +76,79 @@ func runServices(ctx context.Context, stdout io.Writer, services []service) erro
 	}
 }
 
+func openBroker(c config, logger *slog.Logger) (_ *warren.Broker, err error) {
+	options := warren.Options{
+		Logger: logger, Release: c.release, MemoryLimit: c.memoryLimit, MaxBodySize: c.maxMessageSize, RemoteGuest: c.remoteGuest,
+	}
+	if c.data != "" {
+		if options.Store, err = boltstore.Open(c.data); err != nil {
+			return nil, err
+		}
+	}
+	return warren.Open(&options)
+}
+
+// listen returns the ports that it has opened even if another fails.
+func listen(c config) (all []entrance, err error) {
+	for _, wanted := range []struct{ scheme, protocol, address string }{
+		{"amqp", "amqp", c.amqp}, {"amqps", "amqp/ssl", c.amqps}, {"http", "http", c.http},
+	} {
+		if wanted.address == "" {
+			continue
+		}
+		socket, err := net.Listen("tcp", wanted.address)
+		if err != nil {
+			return all, err
+		}
+		all = append(all, entrance{admin.Listener{Protocol: wanted.protocol, Address: socket.Addr()}, wanted.scheme, socket})
+		if wanted.scheme == "amqps" {
+			config, err := c.tls.load()
+			if err != nil {
+				return all, err
+			}
+			in := &all[len(all)-1]
+			in.socket, in.Certificates = tls.NewListener(socket, config), presented(config)
+		}
+	}
+	if all == nil {
+		return nil, errors.New("nothing to serve: every address is empty")
+	}
+	return all, nil
+}
+
+func newServers(ctx context.Context, b *warren.Broker, c config, entrances []entrance) (amqp, web server, err error) {
+	r := &resetter{broker: b}
+	amqpOptions := amqpserver.Options{AckTimeout: c.consumerTimeout, Authenticate: r.authenticate, Connect: r.connect}
+	if c.commonNameLogin {
+		amqpOptions.CertificateUser = commonName
+	}
+	amqpServer, webOptions := amqpserver.New(b, &amqpOptions), admin.Options{LocalGuest: true}
+	for _, in := range entrances {
+		webOptions.Listeners = append(webOptions.Listeners, in.Listener)
+	}
+	if c.faults {
+		webOptions.Faults, err = &admin.Faults{Drop: amqpServer.Drop, Reset: r.reset}, r.remember()
+	}
+	return amqpServer, newHTTPServer(ctx, admin.New(b, &webOptions), mostHTTPConnections), err
+}
+
+// url has a login only if that is guest's, which is no secret.
+func (in entrance) url(b *warren.Broker, vhost string) string {
+	if in.scheme == "http" {
+		return fmt.Sprintf("http://%s/", in.Address)
+	}
+	login, path := "", "" // some clients take a last slash for an empty vhost
+	if canLogIn(b, guest, guest) {
+		login = "guest:guest@"
+	}
+	if _, err := b.VirtualHost(vhost); err == nil && vhost != warren.DefaultVirtualHost {
+		path = "/" + url.PathEscape(vhost)
+	}
+	return fmt.Sprintf("%s://%s%s%s", in.scheme, login, in.Address, path)
+}
+
 // stop gives clients a moment to leave, and then cuts them off.
-func (s service) stop() {
+func stop(s server) {
 	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
 	if s.Shutdown(ctx) != nil {

@@ -33,11 +33,15 @@ func (w writes) Write(p []byte) (int, error) {
 
 // start serves until stop is called, which returns the log, or the test ends.
 func start(t *testing.T, args ...string) (urls []string, stop func() string) {
+	return startIn(t, nil, args...)
+}
+
+func startIn(t *testing.T, environ []string, args ...string) (urls []string, stop func() string) {
 	ctx, cancel := context.WithCancel(t.Context())
 	stdout, log, status := make(writes, 1), new(strings.Builder), 0
 	go func() {
 		defer close(stdout)
-		status = run(ctx, onFreePorts(args...), stdout, log)
+		status = run(ctx, onFreePorts(args...), environ, stdout, log)
 	}()
 	stop = sync.OnceValue(func() string {
 		cancel()
@@ -78,15 +82,24 @@ func TestBothURLsLeadToOneBroker(t *testing.T) {
 
 	_, err := channel(t, urls[0]).QueueDeclare("jobs", true, false, false, false, nil)
 	require.NoError(t, err)
-	request, err := http.NewRequest(http.MethodGet, urls[1]+"api/queues", nil)
+	assert.Contains(t, call(t, urls[1], 200, "GET queues", ""), `"jobs"`)
+}
+
+// call sends a request such as "GET overview" as guest, and requires the status.
+func call(t *testing.T, url string, status int, line, body string) string {
+	t.Helper()
+	method, path, _ := strings.Cut(line, " ")
+	request, err := http.NewRequest(method, url+"api/"+path, strings.NewReader(body))
 	require.NoError(t, err)
 	request.SetBasicAuth("guest", "guest")
+	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	require.NoError(t, err)
 	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	answer, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
-	assert.Contains(t, string(body), `"jobs"`)
+	require.Equal(t, status, response.StatusCode, "%s: %s", line, answer)
+	return string(answer)
 }
 
 func TestAnEmptyAddressTurnsItsListenerOff(t *testing.T) {

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+)
+
+type tlsFiles struct{ certificate, key, authorities string }
+
+// load lets a client without a certificate go on to log in with a password.
+func (f tlsFiles) load() (*tls.Config, error) {
+	pair, err := tls.LoadX509KeyPair(f.certificate, f.key)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-cert %s with --tls-key %s: %w", f.certificate, f.key, err)
+	}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}}
+	if f.authorities == "" {
+		return config, nil
+	}
+	text, err := os.ReadFile(f.authorities)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-ca: %w", err)
+	}
+	config.ClientAuth, config.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
+	if !config.ClientCAs.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("--tls-ca: %s has no certificate in PEM", f.authorities)
+	}
+	return config, nil
+}
+
+// presented returns the server's certificate and its intermediates.
+func presented(config *tls.Config) (chain []*x509.Certificate) {
+	for _, raw := range config.Certificates[0].Certificate {
+		if certificate, err := x509.ParseCertificate(raw); err == nil {
+			chain = append(chain, certificate)
+		}
+	}
+	return chain
+}
+
+func commonName(c *x509.Certificate) string { return c.Subject.CommonName }
