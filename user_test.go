@@ -109,3 +109,15 @@ func TestUserIDMustBeTheLoginUnlessTheUserImpersonates(t *testing.T) {
 	assert.NoError(t, publishAs(trusted, "bob"))
 	assert.NoError(t, publishAs(must(connectAnn(t, b, warren.Permissions{Write: ".*"}, "impersonator").Channel(nil)), "bob"))
 }
+
+func TestAnExternalLoginNeedsAUserButNoPassword(t *testing.T) {
+	b := newBroker(t)
+	logIn := func(user string) error {
+		return onlyError(b.Authenticate(warren.Credentials{User: user, External: true}))
+	}
+	require.NoError(t, b.SetUser(warren.User{Name: "ann"}))
+	assert.NoError(t, logIn("ann"))
+	for _, refused := range []string{"bob", "", "guest"} {
+		assert.ErrorIs(t, logIn(refused), warren.ErrAccessRefused, refused)
+	}
+}

@@ -54,17 +54,15 @@ type messageStats struct {
 // describe returns figures with their rates, given what they were at the baseline.
 func (b baseline) describe(now, then figures) (depths, messageStats) {
 	d := depths{
-		now.messages, b.rate(now.messages - then.messages),
-		now.ready, b.rate(now.ready - then.ready),
-		now.unacked, b.rate(now.unacked - then.unacked),
+		now.messages, b.depth(now.messages, then.messages),
+		now.ready, b.depth(now.ready, then.ready),
+		now.unacked, b.depth(now.unacked, then.unacked),
 	}
-	// The counts of a queue that has just been deleted are zero.
-	counted := func(now, then int64) details { return b.rate(max(now-then, 0)) }
 	return d, messageStats{
-		now.published, counted(now.published, then.published),
-		now.delivered, counted(now.delivered, then.delivered),
-		now.acked, counted(now.acked, then.acked),
-		now.redelivered, counted(now.redelivered, then.redelivered),
+		now.published, b.count(now.published, then.published),
+		now.delivered, b.count(now.delivered, then.delivered),
+		now.acked, b.count(now.acked, then.acked),
+		now.redelivered, b.count(now.redelivered, then.redelivered),
 		now.deadLettered, now.discarded,
 	}
 }

@@ -40,7 +40,7 @@ type health struct {
 }
 
 func (c *call) overview() (any, error) {
-	release, hosts, since := c.release(), c.countedHosts(), c.sampler.baseline()
+	release, hosts, since := c.release(), c.countedHosts(), c.baseline()
 	o := overview{
 		ProductName: "Warren", ProductVersion: version.Warren(), RabbitMQVersion: release.Version, ManagementVersion: release.Version,
 		ClusterName: c.broker.ClusterName(), Node: node, RatesMode: ratesMode, DefaultQueueType: warren.Classic,

@@ -80,7 +80,7 @@ func (c *call) queues(yield func(string, *warren.QueueInfo) bool) {
 
 func (c *call) listQueues() (any, error) {
 	var all []*queue
-	since := c.sampler.baseline()
+	since := c.baseline()
 	for _, v := range c.virtualHosts() {
 		for _, handle := range v.Queues() {
 			info := handle.Info()
@@ -99,7 +99,7 @@ func (c *call) getQueue() (any, error) {
 		return nil, err
 	}
 	info := q.Info()
-	described := describeQueue(c.vhost.Name(), q, &info, c.sampler.baseline())
+	described := describeQueue(c.vhost.Name(), q, &info, c.baseline())
 	described.ConsumerDetails = orEmpty(describeConsumers(c.vhost.Name(), &info))
 	return described, nil
 }

@@ -80,24 +80,51 @@ func (s *sampler) tick() {
 	time.AfterFunc(sampleInterval, s.tick)
 }
 
-// baseline returns the sample that the rates of an answer are measured from.
+// baseline is the sample that the rates of an answer are measured from.
+type baseline struct {
+	sample
+	now     time.Time
+	seconds float64
+	// These say whether the depths and the counts are wanted with their samples.
+	depthSamples, countSamples bool
+}
+
 func (s *sampler) baseline() baseline {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	now := time.Now()
 	// Over a shorter time, the first few messages would look like a flood.
-	return baseline{s.older, max(time.Since(s.older.at), sampleInterval).Seconds()}
+	return baseline{sample: s.older, now: now, seconds: max(now.Sub(s.older.at), sampleInterval).Seconds()}
 }
 
-type baseline struct {
-	sample
-	seconds float64
+func (c *call) baseline() baseline {
+	b, query := c.sampler.baseline(), c.r.URL.Query()
+	b.depthSamples, b.countSamples = query.Has("lengths_age"), query.Has("msg_rates_age")
+	return b
 }
 
 // details is where RabbitMQ puts the rate of a figure, in a second.
 type details struct {
-	Rate float64 `json:"rate"`
+	Rate    float64   `json:"rate"`
+	Samples []reading `json:"samples,omitempty"` // the newest first
 }
 
-func (b baseline) rate(change int64) details {
-	return details{math.Round(float64(change)/b.seconds*1000) / 1000}
+type reading struct {
+	Value int64 `json:"sample"`
+	Time  int64 `json:"timestamp"`
+}
+
+func (b baseline) details(now, then int64, withSamples bool) details {
+	d := details{Rate: math.Round(float64(now-then)/b.seconds*1000) / 1000}
+	if withSamples {
+		d.Samples = []reading{{now, b.now.UnixMilli()}, {then, b.at.UnixMilli()}}
+	}
+	return d
+}
+
+func (b baseline) depth(now, then int64) details { return b.details(now, then, b.depthSamples) }
+
+// count allows for a queue that has just been deleted, whose counts are zero.
+func (b baseline) count(now, then int64) details {
+	return b.details(now, min(now, then), b.countSamples)
 }

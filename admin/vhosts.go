@@ -14,7 +14,7 @@ type virtualHost struct {
 }
 
 func (c *call) describeVirtualHosts() (all []virtualHost) {
-	since := c.sampler.baseline()
+	since := c.baseline()
 	for _, v := range c.countedHosts() {
 		described := virtualHost{VirtualHost: record.FromVirtualHost(v.Name(), v.Info().VirtualHostOptions), ClusterState: map[string]string{node: "running"}}
 		tracing := record.Bool(v.Tracing())

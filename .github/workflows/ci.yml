@@ -11,7 +11,9 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    container: golang:1.26-bookworm
+    container:
+      image: golang:1.26-bookworm
+      options: --cap-add SYS_ADMIN --cap-add NET_ADMIN # for the network namespace of .ci/isolated
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4

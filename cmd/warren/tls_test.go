@@ -58,7 +58,6 @@ func TestAVerifiedCertificateLogsItsUserIn(t *testing.T) {
 			return err
 		}
 		external, none := &amqp.ExternalAuth{}, &tls.Certificate{}
-		assert.ErrorIs(t, logIn(urls[1], ann, external), amqp.ErrCredentials, "there is no such user yet")
 		call(t, urls[2], 201, "PUT users/"+user, `{"tags": ""}`)
 		call(t, urls[2], 201, "PUT permissions/%2F/"+user, `{"configure": "", "write": "", "read": ""}`)
 
