@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -11,7 +13,10 @@ type tlsFiles struct{ certificate, key, authorities string }
 
 // load lets a client without a certificate go on to log in with a password.
 func (f tlsFiles) load() (*tls.Config, error) {
-	pair, err := tls.LoadX509KeyPair(f.certificate, f.key)
+	certificate, certificateErr := readPEM(f.certificate)
+	key, keyErr := readPEM(f.key)
+	pair, err := tls.X509KeyPair(certificate, key)
+	err = cmp.Or(certificateErr, keyErr, err)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert %s with --tls-key %s: %w", f.certificate, f.key, err)
 	}
@@ -19,7 +24,7 @@ func (f tlsFiles) load() (*tls.Config, error) {
 	if f.authorities == "" {
 		return config, nil
 	}
-	text, err := os.ReadFile(f.authorities)
+	text, err := readPEM(f.authorities)
 	if err != nil {
 		return nil, fmt.Errorf("--tls-ca: %w", err)
 	}
@@ -28,6 +33,12 @@ func (f tlsFiles) load() (*tls.Config, error) {
 		return nil, fmt.Errorf("--tls-ca: %s has no certificate in PEM", f.authorities)
 	}
 	return config, nil
+}
+
+// readPEM passes over the byte order mark that some editors write.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	return bytes.TrimPrefix(text, []byte("\uFEFF")), err
 }
 
 // presented returns the server's certificate and its intermediates.

@@ -40,7 +40,7 @@ func TestAVerifiedCertificateLogsItsUserIn(t *testing.T) {
 	key, err := x509.MarshalPKCS8PrivateKey(own.PrivateKey)
 	require.NoError(t, err)
 	inPEM := func(kind string, raw []byte) string {
-		return file(t, string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: raw})))
+		return file(t, "\uFEFF"+string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: raw})))
 	}
 	roots := x509.NewCertPool()
 	roots.AddCert(authority.Leaf)
