@@ -69,9 +69,9 @@ func (r *relayer) fanOut(ctx context.Context, q *queue) error {
 		if err != nil {
 			return err
 		}
-		for id, patterns := range topics {
-			if rows := matching(batch, patterns); len(rows) > 0 {
-				statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, %[1]s) SELECT %d, %[1]s %[3]s ORDER BY seq`, eventColumns, id, s.from("{events}", rows))
+		for group, patterns := range topics {
+			if rows := assign(batch, group.name, patterns); len(rows) > 0 {
+				statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, %[1]s) SELECT %d, %[1]s %[3]s ORDER BY seq`, eventColumns, group.id, s.from("{events}", rows))
 				if _, err := tx.ExecContext(ctx, s.expand(statement)); err != nil {
 					return err
 				}
@@ -90,10 +90,11 @@ func (r *relayer) fanOut(ctx context.Context, q *queue) error {
 	return err
 }
 
-func matching(batch []row, patterns []string) (rows []int64) {
-	for _, row := range batch {
-		if matchesAny(patterns, row.event.Key) {
-			rows = append(rows, row.seq)
+// assign returns the rows that are for a group, and names it in their events.
+func assign(batch []row, group string, patterns []string) (rows []int64) {
+	for i := range batch {
+		if e := &batch[i].event; matchesAny(patterns, e.Key) {
+			rows, e.Groups = append(rows, batch[i].seq), append(e.Groups, group)
 		}
 	}
 	return rows
@@ -114,7 +115,7 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	if len(patterns) == 0 || q.newest <= q.cursor && r.flights.count(q.name) == 0 {
 		return r.rest(ctx, q)
 	}
-	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor {
+	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor || r.bus.Draining() {
 		return err
 	}
 	// Measuring the group's queue, not what is in flight, lets events pass those that wait for a retry.

@@ -54,14 +54,19 @@ func (r *relayer) changeGroup(ctx context.Context, group string, change func(*sq
 	return nil
 }
 
-// readTopics returns the patterns of each group's queue.
-func (s *store) readTopics(ctx context.Context, tx *sql.Tx) (map[int64][]string, error) {
-	topics := map[int64][]string{}
-	return topics, s.each(ctx, tx, `SELECT queue_id, pattern FROM {topics}`, nil, func(rows *sql.Rows) error {
-		var id int64
+type storedGroup struct {
+	id   int64 // of its queue
+	name string
+}
+
+// readTopics returns the patterns of each group.
+func (s *store) readTopics(ctx context.Context, tx *sql.Tx) (map[storedGroup][]string, error) {
+	topics := map[storedGroup][]string{}
+	return topics, s.each(ctx, tx, `SELECT id, name, pattern FROM {topics} JOIN {queues} ON id = queue_id`, nil, func(rows *sql.Rows) error {
+		var g storedGroup
 		var pattern string
-		err := rows.Scan(&id, &pattern)
-		topics[id] = append(topics[id], pattern)
+		err := rows.Scan(&g.id, &g.name, &pattern)
+		topics[g] = append(topics[g], pattern)
 		return err
 	})
 }

@@ -123,13 +123,14 @@ func (r *relayer) run(stopped chan<- struct{}) {
 	var backoff time.Duration
 	for r.running.Err() == nil {
 		r.nextRound = time.Time{}
+		began := time.Now()
 		ctx, cancel := context.WithTimeout(r.alive, roundTimeout)
 		err := r.round(ctx)
 		cancel()
 		r.report(err)
 		if err == nil {
 			backoff = 0
-			r.pause()
+			r.pause(time.Since(began))
 			continue
 		}
 		backoff = min(max(2*backoff, 10*time.Millisecond), time.Second)
@@ -137,14 +138,23 @@ func (r *relayer) run(stopped chan<- struct{}) {
 	}
 }
 
-// pause always takes a moment, in which rows gather into batches.
-func (r *relayer) pause() {
+// pause follows a round that took that long. Unless there is a backlog, it is at
+// least twice as long even if the relay is woken. So rows gather into batches, and
+// the database has most of its time for the application.
+func (r *relayer) pause(took time.Duration) {
+	gather := min(max(2*took, shortestPause), longestPause)
+	if !r.nextRound.IsZero() {
+		gather = min(gather, time.Until(r.nextRound))
+	}
+	if gather <= 0 && r.store.dialect == SQLite {
+		gather = took // its other writers do not queue, but try again now and then
+	}
 	wait := r.options.PollInterval
 	if idle := time.Since(r.activeAt); idle < eagerFor {
 		wait = min(wait, idle/4, longestPause)
 	}
 	r.lookAgainBy(time.Now().Add(wait))
-	r.sleep(shortestPause, nil)
+	r.sleep(gather, nil)
 	if r.sleep(time.Until(r.nextRound), r.woken) {
 		r.activeAt = time.Now()
 	}

@@ -124,18 +124,41 @@ func (s *store) withTurn(ctx context.Context, f func(*sql.Tx) error) error {
 	return tx.Commit()
 }
 
-// from returns the clauses that choose those rows of a table. Their numbers are in
-// the text, which spares limits on arguments, and drivers' caches of prepared statements.
+// from returns the clauses that choose those rows of a table. Their numbers, which
+// ascend, are in the text. That spares limits on arguments, and drivers' caches of
+// prepared statements.
 func (s *store) from(table string, rows []int64) string {
-	var list []byte
-	for _, seq := range rows {
-		list = strconv.AppendInt(append(list, ','), seq, 10)
-	}
 	if s.dialect == MariaDB {
 		// With IN it scans a small table, and so waits for every transaction that has published.
-		return fmt.Sprintf(` FROM JSON_TABLE('[%s]', '$[*]' COLUMNS (wanted BIGINT PATH '$')) list STRAIGHT_JOIN %s FORCE INDEX (PRIMARY) ON seq = wanted`, list[1:], table)
+		return fmt.Sprintf(` FROM JSON_TABLE('[%s]', '$[*]' COLUMNS (wanted BIGINT PATH '$')) list STRAIGHT_JOIN %s FORCE INDEX (PRIMARY) ON seq = wanted`, commaList(rows), table)
 	}
-	return fmt.Sprintf(` FROM %s WHERE seq IN (%s)`, table, list[1:])
+	const shortestRange = 16
+	var conditions []string
+	var single []int64
+	for len(rows) > 0 {
+		n := 1
+		for n < len(rows) && rows[n] == rows[n-1]+1 {
+			n++
+		}
+		if n < shortestRange {
+			single = append(single, rows[:n]...)
+		} else {
+			conditions = append(conditions, fmt.Sprintf("seq BETWEEN %d AND %d", rows[0], rows[n-1]))
+		}
+		rows = rows[n:]
+	}
+	if len(single) > 0 {
+		conditions = append(conditions, "seq IN ("+commaList(single)+")")
+	}
+	return " FROM " + table + " WHERE " + strings.Join(conditions, " OR ")
+}
+
+func commaList(numbers []int64) string {
+	var list []byte
+	for _, n := range numbers {
+		list = strconv.AppendInt(append(list, ','), n, 10)
+	}
+	return string(list[1:])
 }
 
 // deleteRows does nothing if there are none.
