@@ -1,26 +1,28 @@
-// Eventbus is a small shop that answers at once and works in the background. A
-// sign-up sends a mail and an SMS. An order reserves stock and is charged, and if
-// the card is declined the stock is released again.
+// Eventbus is a small shop that answers at once and works in the background. An
+// order reserves stock and is invoiced. Unless it is paid within a day, the customer
+// gets a reminder. Each night there is a report. Everything is in one SQLite file, so
+// the shop can be killed at any moment, and carries on at its next start.
 //
-//	go run ./examples/eventbus
-//	curl localhost:8080/signup -d '{"email": "ada@example.com", "phone": "555-0100"}'
-//	curl localhost:8080/orders -d '{"id": "1", "item": "lamp", "card": "expired"}'
+//	go run -C examples/eventbus .
+//	curl localhost:8080/orders -d '{"id": "1", "item": "lamp", "email": "ada@example.com"}'
+//	curl localhost:8080/payments -d '{"order": "1"}'
 //
 // With -amqp URL, the same code runs on RabbitMQ.
 package main
 
 import (
 	"context"
-	"encoding/json"
+	"database/sql"
 	"errors"
 	"flag"
 	"log"
-	"net"
 	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
+
+	_ "modernc.org/sqlite"
 
 	"github.com/warren/warren/bus"
 	"github.com/warren/warren/bus/rabbitmq"
@@ -28,6 +30,7 @@ import (
 
 func main() {
 	address := flag.String("http", "127.0.0.1:8080", "the address to listen on")
+	file := flag.String("db", "shop.db", "the SQLite `file`")
 	url := flag.String("amqp", "", "the URL of a RabbitMQ; by default, events stay in this process")
 	flag.Parse()
 
@@ -35,61 +38,40 @@ func main() {
 	if *url != "" {
 		options.Transport = rabbitmq.New(*url, nil)
 	}
-	listener, err := net.Listen("tcp", *address)
-	if err != nil {
-		log.Fatal(err)
-	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	log.Print("listening on ", listener.Addr())
-	if err := run(ctx, listener, &options, log.Default()); err != nil {
+	if err := run(ctx, *address, *file, &options); err != nil {
 		log.Fatal(err)
 	}
 }
 
 // run serves until ctx ends.
-func run(ctx context.Context, listener net.Listener, options *bus.Options, out *log.Logger) error {
+func run(ctx context.Context, address, file string, options *bus.Options) error {
+	db, err := sql.Open("sqlite", file+"?_pragma=busy_timeout(10000)&_pragma=journal_mode(wal)&_txlock=immediate")
+	if err != nil {
+		return err
+	}
+	defer db.Close()
 	events, err := bus.Open(options)
 	if err != nil {
 		return err
 	}
-	mux := http.NewServeMux()
-	mux.Handle("POST /signup", publishing(events, SignedUp))
-	mux.Handle("POST /orders", publishing(events, OrderPlaced))
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-
-	// Subscribe before serving, or the first events would go to nobody. Wire lets no
-	// handler start on its backlog until all groups are there for what it publishes.
-	err = events.Wire(newShop(events, out).subscribe)
+	server := &http.Server{Addr: address, ReadHeaderTimeout: 10 * time.Second}
+	s, err := openShop(ctx, db, events, nil, log.Default())
 	if err == nil {
+		server.Handler = s.routes()
+		log.Print("listening on ", address)
 		failed := make(chan error, 1)
-		go func() { failed <- server.Serve(listener) }()
+		go func() { failed <- server.ListenAndServe() }()
 		select {
 		case err = <-failed:
 		case <-ctx.Done():
 		}
 	}
-	return errors.Join(err, shutDown(server, events))
-}
 
-func shutDown(server *http.Server, events *bus.Bus) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	serverErr := server.Shutdown(ctx) // first, since requests in flight still publish
 	_, busErr := events.Shutdown(ctx) // then the work that they have caused
-	return errors.Join(serverErr, busErr)
-}
-
-// publishing turns each request's body into an event.
-func publishing[T any](events *bus.Bus, topic bus.Topic[T]) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var event T
-		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<16)).Decode(&event); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-		} else if err := topic.Publish(r.Context(), events, event); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		} else {
-			w.WriteHeader(http.StatusAccepted)
-		}
-	}
+	return errors.Join(err, serverErr, busErr)
 }
