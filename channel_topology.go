@@ -85,7 +85,7 @@ func (ch *Channel) Queue(name string) (*Queue, error) {
 	if err := cmp.Or(ch.gone.err(), ch.connection.checkOwner(q)); err != nil {
 		return nil, err
 	}
-	q.touch()
+	q.touch(ch.connection)
 	ch.remember(q)
 	return q, nil
 }

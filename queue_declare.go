@@ -47,7 +47,7 @@ func (v *VirtualHost) declareQueue(name string, o QueueOptions, by *Connection) 
 		if err := q.checkEquivalent(spec); err != nil {
 			return nil, err
 		}
-		q.touch()
+		q.touch(by)
 		return q, nil
 	}
 	if err := cmp.Or(v.checkQueueLimitLocked(r.name), by.mayForward(r, spec.args, queuetype.DeadLetterExchange.Name), spec.check(r, v.broker.release, by)); err != nil {

@@ -128,7 +128,11 @@ func (q *Queue) expireLocked() {
 	q.dispatchLocked()
 }
 
-func (q *Queue) touch() {
+// touch notes a declaration by a connection or, if that is nil, through a handle.
+func (q *Queue) touch(by *Connection) {
+	if by != nil && q.traits.DeclareIsNoUse {
+		return
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.touchLocked()

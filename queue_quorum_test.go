@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -90,4 +91,15 @@ func TestAQuorumQueueGoesOverItsLimitBeforeItRefuses(t *testing.T) {
 	assert.ErrorIs(t, q.Publish(t.Context(), text("d")), warren.ErrQueueFull)
 	assert.Equal(t, []string{"a", "b", "c"}, takeAll(t, q))
 	assert.NoError(t, q.Publish(t.Context(), text("e")))
+}
+
+func TestAClientsDeclareDoesNotPutOffAQuorumQueuesExpiry(t *testing.T) {
+	inVirtualTime(t, warren.Options{}, func(t *testing.T, w workbench) {
+		ch, o := trustedChannel(w.Broker), &warren.QueueOptions{Type: warren.Quorum, Durable: true, Expires: time.Minute}
+		must(ch.DeclareQueue("q", o))
+		letPass(40 * time.Second)
+		must(ch.DeclareQueue("q", o))
+		letPass(20 * time.Second)
+		assert.ErrorIs(t, failureOf(w.Queue("q")), warren.ErrNotFound)
+	})
 }

@@ -110,11 +110,13 @@ func (q *Queue) shutStreamLocked() {
 	q.stream.retention = retention{}
 }
 
-// streamIsFullLocked keeps streams that a program has declared with no retention from
-// filling the broker, which would stop all its publishers for good.
+// streamIsFullLocked keeps streams that a program has declared from filling the broker,
+// which would stop all its publishers: those with no retention, and one whose
+// retention does not fit the memory.
 func (q *Queue) streamIsFullLocked() bool {
 	b := q.vhost.broker
-	full := q.declaredInGo && q.stream.unretained > 0 && b.unretained.Load() > b.memory.Limit()/2
+	tooLarge := q.stream.unretained > 0 && b.unretained.Load() > b.memory.Limit()/2 || q.ready.Bytes() > b.memory.Limit()/4*3
+	full := tooLarge && q.declaredInGo && q.storedAs == 0
 	if r := &q.stream.retention; full && !r.warned {
 		r.warned, r.toWarn, q.hasDeferredWork = true, true, true
 	}

@@ -185,3 +185,14 @@ func TestRandomUseOfAStream(t *testing.T) {
 		require.Zero(rt, w.Totals().Memory)
 	})
 }
+
+func TestAStreamWhoseRetentionDoesNotFitLeavesRoomForOthers(t *testing.T) {
+	for _, o := range []warren.QueueOptions{{MaxLengthBytes: 1 << 18}, {MaxAge: 24 * time.Hour}} {
+		inVirtualTime(t, warren.Options{MemoryLimit: 1 << 20}, func(t *testing.T, w workbench) {
+			s := w.stream(o)
+			fillUp(t, s, tiny)
+			assert.ErrorIs(t, s.Publish(t.Context(), tiny), warren.ErrQueueFull)
+			assert.Greater(t, fillUp(t, w.queue("other"), tiny), 100)
+		})
+	}
+}

@@ -30,6 +30,8 @@ type Traits struct {
 	// refuses until it is down to four fifths of it.
 	SoftLimit bool
 
+	// DeclareIsNoUse lets the queue expire though a client declares it again.
+	DeclareIsNoUse bool
 	// DropsFullConsumers takes a consumer out of the rotation as soon as it is
 	// full, where a classic queue finds that out at its next turn.
 	DropsFullConsumers bool
@@ -52,7 +54,7 @@ var (
 		Name: "quorum", PolicyTarget: "quorum_queues", bit: quorum, Replicated: true, NoRejectPublishDLX: true,
 
 		TwoPriorities: true, CountsDeliveries: true, KeepsTransient: true, SoftLimit: true,
-		DropsFullConsumers: true, RequeuesByConsumer: true, PreemptsActiveConsumer: true,
+		DeclareIsNoUse: true, DropsFullConsumers: true, RequeuesByConsumer: true, PreemptsActiveConsumer: true,
 		NoExclusiveConsumers: true, NoSharedPrefetch: true, NoConditionalDelete: true,
 	}
 )
