@@ -37,13 +37,13 @@ func (d Delivery) content() *message.Packed {
 }
 
 // Body returns a copy of the body.
-func (d Delivery) Body() []byte { return []byte(d.content().Body()) }
+func (d Delivery) Body() []byte { return []byte(d.BodyString()) }
 
 // BodyString returns the body without copying it. A small message shares up to
 // 16 KiB with its neighbours in the queue, and the result keeps all of that alive.
 // So clone one that is to be kept for long. The same goes for the Delivery itself,
 // and for the strings from Header, Exchange and RoutingKey.
-func (d Delivery) BodyString() string { return d.content().Body() }
+func (d Delivery) BodyString() string { return visibleBody(d.content().Body(), d.content().Flags) }
 
 // Headers returns a copy of the headers, or nil if there are none.
 func (d Delivery) Headers() Table {
@@ -58,7 +58,7 @@ func (d Delivery) Header(name string) (value any, ok bool) {
 
 // Message returns a copy of the body with all the properties.
 func (d Delivery) Message() Message {
-	return decodeMessage(property.List(strings.Clone(string(d.properties()))), d.content().Body())
+	return decodeMessage(property.List(strings.Clone(string(d.properties()))), d.BodyString())
 }
 
 // encodedProperties returns the properties as they stand in AMQP's content header.

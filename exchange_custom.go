@@ -92,7 +92,7 @@ func (r *customRouter) route(w *walk) {
 	for key := range w.keys {
 		keys = append(keys, strings.Clone(key))
 	}
-	m := decodeMessage(cloneText(w.contents.Properties), w.contents.Body)
+	m := decodeMessage(cloneText(w.contents.Properties), visibleBody(w.contents.Body, w.contents.Flags))
 
 	defer r.failures.catch(x.vhost.broker, x.resource(), x.routingType(), &w.err)
 	for _, b := range r.Route(x, keys, m, bindings) {

@@ -37,7 +37,11 @@ func (q *Queue) Publish(ctx context.Context, m Message) error {
 
 // publish goes to the queue if that is not nil, and otherwise by the key.
 func (x *Exchange) publish(ctx context.Context, to *Queue, key string, m *Message) error {
-	p := new(publication)
+	return new(publication).complete(ctx, x, to, key, m)
+}
+
+// complete publishes, and waits for the outcome.
+func (p *publication) complete(ctx context.Context, x *Exchange, to *Queue, key string, m *Message) error {
 	o := p.publish(ctx, x, to, key, m)
 	if p.walk != nil || p.scratch != nil {
 		p.free()
@@ -67,6 +71,7 @@ type publication struct {
 	packed   *message.Packed // made on demand
 	origin   origin
 	overAMQP bool
+	compact  bool      // see compact.go
 	later    *workList // takes the work that queues defer; if it is nil, they do that at once
 
 	source       *Exchange // or nil if the route is fixed

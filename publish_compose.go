@@ -24,6 +24,9 @@ func (p *publication) composePlain(x *Exchange, key string, m *Message) error {
 	if m.DeliveryMode == 0 {
 		p.Flags |= message.Persistent
 	}
+	if p.compact {
+		p.Flags |= message.Compact
+	}
 	return err
 }
 

@@ -43,7 +43,8 @@ func withBus(t *testing.T, test func(s site, events *bus.Bus, mended *atomic.Boo
 			require.NoError(t, paid.PublishWith(t.Context(), events, payment{i}, &bus.PublishOptions{ID: id}))
 		}
 		time.Sleep(7 * time.Second)
-		s := site{Broker: events.Broker(), t: t, handler: admin.New(events.Broker(), &admin.Options{Bus: events})}
+		handler := admin.New(events.Broker(), &admin.Options{Bus: events})
+		s := site{Broker: events.Broker(), t: t, handler: handler}
 		test(s.as("root", warren.Administrator, ".*"), events, &mended)
 	})
 }

@@ -59,7 +59,7 @@ func (s *session) findAside() error {
 	for _, pattern := range asidePatterns(all, g.name) {
 		g.aside[pattern] = time.Time{}
 	}
-	s.aside, s.planned = g.readableAsideLocked(), true
+	s.aside, s.planned, s.copying = g.readableAsideLocked(), true, true
 	return nil
 }
 

@@ -62,6 +62,11 @@ type Options struct {
 	// PublishMiddleware wraps each publish and call, and HandleMiddleware each
 	// attempt to handle one. The first is the outermost.
 	PublishMiddleware, HandleMiddleware []Middleware
+	// Topics give some topics or methods a codec or middleware of their own. The first
+	// that matches counts.
+	Topics []TopicOptions
+	// History, if it is set, retains some topics for groups that start later.
+	History *History
 	// ParkLimit is the most events that a group has parked. The default is 10,000.
 	// At the limit nothing is dropped: one more stays where it is until there is
 	// room, and that is logged.
@@ -78,12 +83,17 @@ type Bus struct {
 	transport Transport
 	inProcess bool // the transport is Embedded
 	idPrefix  string
-	checked   sync.Map // of reflect.Type to the codec's verdict
+	inboxName string
+	topics    topicTable
 	inbox     inbox
 	monitor   monitor
 	outbox    outboxReports
 	// alone is held while handling an event that may have killed a process.
 	alone chan struct{}
+	// With a history, unfinished counts the publishes that have started since awaitRouted
+	// last replaced it, and have not returned.
+	unfinished     atomic.Pointer[atomic.Int64]
+	awaitingRouted chan struct{}
 
 	// Handlers' contexts come from handling, which ends at the deadline of
 	// Shutdown. What is to be done about their results has until alive ends.
@@ -129,6 +139,16 @@ func Open(options *Options) (*Bus, error) {
 	if o.ParkLimit < 0 {
 		return nil, invalid("ParkLimit is negative: %d", o.ParkLimit)
 	}
+	for _, topic := range o.Topics {
+		if err := checkPattern(topic.Pattern); err != nil {
+			return nil, fmt.Errorf("bus: Options.Topics: %w", err)
+		}
+	}
+	if o.History != nil {
+		if err := o.History.check(); err != nil {
+			return nil, err
+		}
+	}
 	o.ParkLimit = cmp.Or(o.ParkLimit, 10_000)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	if o.Codec == nil {
@@ -143,11 +163,21 @@ func Open(options *Options) (*Bus, error) {
 	b := &Bus{
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
 		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
-		retries: map[string]uint64{},
+		awaitingRouted: make(chan struct{}, 1), retries: map[string]uint64{},
 	}
 	_, b.inProcess = o.Transport.(*embedded)
+	b.inboxName = "bus.replies." + b.idPrefix
+	compactLimit := 0
+	if b.inProcess && !b.transport.Durable() {
+		compactLimit = b.Broker().Options().MaxBodySize
+	}
+	b.topics = newTopicTable(&o, compactLimit)
 	b.alive, b.disconnect = context.WithCancel(context.Background())
 	b.handling, b.interrupt = context.WithCancel(b.alive)
+	if err := b.openHistory(); err != nil {
+		b.disconnect()
+		return nil, errors.Join(err, b.transport.Close())
+	}
 	return b, nil
 }
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/warren/warren"
@@ -21,7 +21,7 @@ const (
 	interruptedReply = "interrupted"
 )
 
-func (b *Bus) call(ctx context.Context, e *Event, contentType string) ([]byte, error) {
+func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delivery, error) {
 	headers, err := e.headerTable()
 	if err != nil {
 		return nil, err
@@ -41,9 +41,9 @@ func (b *Bus) call(ctx context.Context, e *Event, contentType string) ([]byte, e
 	headers[deadlineHeader] = int64(deadline.Sub(time.Unix(0, 0))) // unlike UnixNano, it does not wrap round
 
 	request := transport.Message{
-		ID: e.ID, ContentType: contentType, Headers: headers, Body: e.Body,
+		ID: e.ID, ContentType: out.contentType, Compact: out.buffer != nil, Headers: headers, Body: e.Body,
 		CorrelationID: b.newID(), // not e.ID, which middleware may set or use twice
-		ReplyTo:       b.inboxQueue().Name, Origin: b.originOf(ctx), Transient: true, AtMostOnce: true,
+		ReplyTo:       b.inboxName, Origin: b.originOf(ctx), Transient: true, AtMostOnce: true,
 	}
 	reply, err := b.exchange(ctx, request, func() error { return b.transport.Send(ctx, methodQueue(e.Key), request) })
 	if errors.Is(err, ErrNoServer) {
@@ -52,14 +52,14 @@ func (b *Bus) call(ctx context.Context, e *Event, contentType string) ([]byte, e
 	if err != nil {
 		return nil, fmt.Errorf("bus: calling %q: %w", e.Key, err)
 	}
-	if text, failed := reply.Headers[errorHeader].(string); failed {
-		return nil, &RemoteError{e.Key, text}
+	if _, failed := reply.Header(errorHeader); failed {
+		return nil, &RemoteError{e.Key, strings.Clone(header[string](reply, errorHeader)), Code(strings.Clone(header[string](reply, codeHeader)))}
 	}
-	return reply.Body, nil
+	return reply, nil
 }
 
 // exchange calls send once there is a queue for the reply, and waits for that.
-func (b *Bus) exchange(ctx context.Context, request transport.Message, send func() error) (reply transport.Message, err error) {
+func (b *Bus) exchange(ctx context.Context, request transport.Message, send func() error) (reply transport.Delivery, err error) {
 	replies, ready, lost := b.inbox.expect(b, request.CorrelationID)
 	defer b.inbox.forget(request.CorrelationID)
 	for err == nil {
@@ -67,14 +67,14 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 		case <-ready:
 			ready = nil
 			err = send()
-		case reply = <-replies:
-			switch reply.Type {
+		case answer := <-replies:
+			switch answer.kind {
 			case noServerReply:
 				err = ErrNoServer
 			case interruptedReply:
 				err = ErrInterrupted
 			}
-			return reply, err
+			return answer.delivery, err
 		case <-lost:
 			if len(replies) == 0 {
 				err = ErrInterrupted
@@ -96,35 +96,17 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 
 // callClosedServer lets a handler that Shutdown is waiting for use a server that
 // Shutdown has closed to everyone else.
-func (b *Bus) callClosedServer(ctx context.Context, method string, request transport.Message) (transport.Message, error) {
+func (b *Bus) callClosedServer(ctx context.Context, method string, request transport.Message) (transport.Delivery, error) {
 	b.mu.Lock()
 	s := b.servers[method]
 	b.mu.Unlock()
 	if s == nil {
-		return transport.Message{}, ErrNoServer
+		return nil, ErrNoServer
 	}
 	return b.exchange(ctx, request, func() error {
 		open := &Subscription{group: s.group, handling: b.handling}
-		j := &job{subscription: open, handler: &s.handlers[0], delivery: localRequest{request}, attempt: 1}
+		j := &job{subscription: open, handler: &s.handlers[0], topic: b.topics.forKey(method), delivery: newLocalDelivery(request), attempt: 1}
 		go j.answer()
 		return nil
 	})
-}
-
-// localRequest is a delivery that has been in no queue.
-type localRequest struct{ message transport.Message }
-
-func (r localRequest) RoutingKey() string    { return "" }
-func (r localRequest) Body() []byte          { return slices.Clone(r.message.Body) }
-func (r localRequest) BodySize() int         { return len(r.message.Body) }
-func (r localRequest) Headers() warren.Table { return r.message.Headers }
-func (r localRequest) Redelivered() bool     { return false }
-func (r localRequest) Ack() error            { return nil }
-func (r localRequest) Nack() error           { return nil }
-
-func (r localRequest) Message() transport.Message { return r.message }
-
-func (r localRequest) Header(name string) (any, bool) {
-	value, ok := r.message.Headers[name]
-	return value, ok
 }

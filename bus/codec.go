@@ -3,6 +3,11 @@ package bus
 import (
 	"fmt"
 	"reflect"
+	"sync"
+	"unsafe"
+
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/compact"
 )
 
 // Codec turns values into bodies and back. It gets pointers to them: a *T for a
@@ -16,64 +21,139 @@ type Codec interface {
 	Check(reflect.Type) error
 }
 
-func isRaw[T any]() bool {
-	_, raw := any((*T)(nil)).(*[]byte)
-	return raw
+// coder is a codec with what is known of the types that it has met.
+type coder struct {
+	codec  Codec
+	isJSON bool
+	types  sync.Map // of reflect.Type to *typeInfo
 }
 
-func checkType[T any](b *Bus) error {
-	if isRaw[T]() {
+type typeInfo struct {
+	refusal error
+	compact *compact.Codec // or nil
+}
+
+func newCoder(codec Codec) *coder {
+	_, isJSON := codec.(JSON)
+	return &coder{codec: codec, isJSON: isJSON}
+}
+
+func (e *coder) infoFor(t reflect.Type) *typeInfo {
+	if known, ok := e.types.Load(t); ok {
+		return known.(*typeInfo)
+	}
+	info := new(typeInfo)
+	if err := e.codec.Check(t); err != nil {
+		info.refusal = invalid("cannot encode %s: %v", t, err)
+	} else if e.isJSON {
+		info.compact = compact.For(t)
+	}
+	e.types.Store(t, info)
+	return info
+}
+
+func checkType[T any](e *coder) error {
+	if _, raw := any((*T)(nil)).(*[]byte); raw {
 		return nil
 	}
-	t := reflect.TypeFor[T]()
-	verdict, known := b.checked.Load(t)
-	if !known {
-		if err := b.options.Codec.Check(t); err != nil {
-			verdict = invalid("cannot encode %s: %v", t, err)
-		}
-		b.checked.Store(t, verdict)
-	}
-	err, _ := verdict.(error)
-	return err
+	return e.infoFor(reflect.TypeFor[T]()).refusal
 }
 
 // isCodecsPointer reports whether a T is itself what the codec gets. JSON gets a
 // pointer to it even so, which lets a nil one arrive as nil.
-func isCodecsPointer[T any](b *Bus) bool {
-	_, isJSON := b.options.Codec.(JSON)
-	return !isJSON && reflect.TypeFor[T]().Kind() == reflect.Pointer
+func isCodecsPointer[T any](e *coder) bool {
+	return !e.isJSON && reflect.TypeFor[T]().Kind() == reflect.Pointer
 }
 
-func encode[T any](b *Bus, value T) (body []byte, contentType string, err error) {
-	if raw, ok := any(&value).(*[]byte); ok {
-		return *raw, "", nil
+// encoded is a value on its way out.
+type encoded struct {
+	body        []byte
+	contentType string
+	// buffer is nil unless the body is a form of package compact, which stands for JSON.
+	buffer *[]byte
+}
+
+var compactBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// free is called once the transport has copied the body.
+func (e encoded) free() {
+	const largestKept = 64 << 10
+	if e.buffer != nil && cap(*e.buffer) <= largestKept {
+		compactBuffers.Put(e.buffer)
 	}
-	if err := checkType[T](b); err != nil {
-		return nil, "", err
+}
+
+func (e encoded) fill(m *transport.Message) {
+	m.Body, m.ContentType, m.Compact = e.body, e.contentType, e.buffer != nil
+}
+
+// encode uses the compact form if the topic allows it, and the value has one.
+func encode[T any](topic *topicSettings, value T) (encoded, error) {
+	if raw, ok := any(&value).(*[]byte); ok {
+		return encoded{body: *raw}, nil
+	}
+	e := topic.coder
+	info := e.infoFor(reflect.TypeFor[T]())
+	if info.refusal != nil {
+		return encoded{}, info.refusal
 	}
 	escaping := value // so that a []byte need not move to the heap
+	if info.compact != nil && topic.compactLimit > 0 {
+		buffer := compactBuffers.Get().(*[]byte)
+		form, ok := info.compact.Append((*buffer)[:0], unsafe.Pointer(&escaping), topic.compactLimit)
+		*buffer = form
+		out := encoded{form, JSON{}.ContentType(), buffer}
+		if ok {
+			return out, nil
+		}
+		out.free()
+	}
 	var pointer any = &escaping
-	if isCodecsPointer[T](b) {
+	if isCodecsPointer[T](e) {
 		pointer = escaping
 	}
-	if body, err = b.options.Codec.Marshal(pointer); err != nil {
-		return nil, "", invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
+	body, err := e.codec.Marshal(pointer)
+	if err != nil {
+		return encoded{}, invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
 	}
-	return body, b.options.Codec.ContentType(), nil
+	return encoded{body: body, contentType: e.codec.ContentType()}, nil
 }
 
-func decode[T any](b *Bus, body []byte) (value T, err error) {
+// payload is a value on its way in: a delivery's, or the body that middleware has passed on.
+type payload struct {
+	coder    *coder
+	delivery transport.Delivery // or nil
+	body     []byte
+}
+
+func (p *payload) bytes() []byte {
+	if p.delivery != nil {
+		return p.delivery.Body()
+	}
+	return p.body
+}
+
+func decode[T any](p payload) (value T, err error) {
 	if raw, ok := any(&value).(*[]byte); ok {
-		*raw = body
+		*raw = p.bytes()
 		return value, nil
 	}
-	escaping := new(T)
+	info, escaping := p.coder.infoFor(reflect.TypeFor[T]()), new(T)
+	if info.refusal != nil { // a pattern has matched a topic with a codec of its own
+		return value, Permanent(info.refusal)
+	}
+	if d, ok := p.delivery.(transport.Compacted); ok {
+		if form := d.CompactBody(); info.compact.Wrote(form) {
+			info.compact.Read(form, unsafe.Pointer(escaping))
+			return *escaping, nil
+		}
+	}
 	var pointer any = escaping
-	if isCodecsPointer[T](b) {
+	if isCodecsPointer[T](p.coder) {
 		reflect.ValueOf(escaping).Elem().Set(reflect.New(reflect.TypeFor[T]().Elem()))
 		pointer = *escaping
 	}
-	if err := b.options.Codec.Unmarshal(body, pointer); err != nil {
+	if err := p.coder.codec.Unmarshal(p.bytes(), pointer); err != nil {
 		return value, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
 	}
 	return *escaping, nil

@@ -12,8 +12,9 @@ import (
 // An event that kills the process cannot count its own attempts, and a broker's
 // count of deliveries includes the events that were only fetched with it. So before
 // the handler gets an event that has been delivered before, the attempt is recorded
-// as a message in a queue for that event alone. The queue is deleted when the job
-// ends in any orderly way, and so holds one message for each crash but the first.
+// as a message in a queue for that event alone. The message is taken back if the
+// attempt fails, and the queue is deleted when the job ends in any orderly way. So it
+// holds one message for each crash during the handler but the first.
 
 const (
 	// mostCrashes applies if Attempts is larger, as a crash costs more than a retry.
@@ -61,10 +62,22 @@ func (j *job) trySuspect() {
 			return
 		}
 	}
-	if !j.recorded {
-		j.recordAttempt()
-	}
+	j.recordAttempt()
 	j.try(time.Now().Add(s.options.Timeout))
+	if j.outcome != settled && j.outcome != interrupted {
+		j.withdrawAttempt()
+	}
+}
+
+// withdrawAttempt takes one record back, since a crash while the event waits is not its fault.
+func (j *job) withdrawAttempt() {
+	b := j.subscription.group.bus
+	ctx, cancel := context.WithTimeout(b.alive, recordTimeout)
+	defer cancel()
+	_ = b.transport.Browse(ctx, j.attemptsQueue().Name, func(d transport.Delivery) bool {
+		_ = d.Ack() // if either fails, one crash too many may be counted
+		return false
+	})
 }
 
 func (j *job) countCrashes() {

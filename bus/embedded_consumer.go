@@ -5,6 +5,8 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
@@ -59,7 +61,25 @@ func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.
 
 type embeddedDelivery struct{ warren.Delivery }
 
-func (d embeddedDelivery) BodySize() int { return len(d.BodyString()) }
+func (d embeddedDelivery) BodySize() int {
+	body, _ := compactHooks.Body(d.Delivery)
+	return len(body)
+}
+
+func (d embeddedDelivery) CompactBody() string {
+	if body, isCompact := compactHooks.Body(d.Delivery); isCompact {
+		return body
+	}
+	return ""
+}
+
+func (d embeddedDelivery) Envelope() (e transport.Envelope) {
+	properties := property.List(frontend.Broker.EncodedProperties(d.Delivery))
+	e.Type, _ = properties.Get(property.Type)
+	e.CorrelationID, _ = properties.Get(property.CorrelationID)
+	e.ReplyTo, _ = properties.Get(property.ReplyTo)
+	return e
+}
 
 func (d embeddedDelivery) Message() transport.Message {
 	m := d.Delivery.Message()

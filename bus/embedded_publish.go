@@ -30,26 +30,40 @@ func (t *embedded) Broadcast(ctx context.Context, m transport.Message) error {
 	return t.publish(ctx, t.notices, "", &m)
 }
 
-func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, m *transport.Message) error {
-	var out warren.Message // a literal would be built aside, and copied
+// fillMessage takes a pointer, since a literal would be built aside, and copied.
+func fillMessage(out *warren.Message, m *transport.Message) {
 	out.Body, out.Headers, out.MessageID, out.ContentType, out.Type = m.Body, m.Headers, m.ID, m.ContentType, m.Type
 	out.CorrelationID, out.ReplyTo, out.Timestamp, out.Delay = m.CorrelationID, m.ReplyTo, m.Time, m.Delay
 	out.DeliveryMode = warren.Persistent
 	if m.Transient {
 		out.DeliveryMode = warren.Transient
 	}
+}
+
+func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, m *transport.Message) error {
+	var out warren.Message
+	fillMessage(&out, m)
 	switch m.Origin {
 	case transport.Outside:
-		return x.Publish(ctx, key, out)
+		return publishTo(ctx, x, key, &out, m.Compact)
 	case transport.FollowUp:
-		if err := x.Publish(t.noWait, key, out); !errors.Is(err, warren.ErrMemoryLimit) {
+		if err := publishTo(t.noWait, x, key, &out, m.Compact); !errors.Is(err, warren.ErrMemoryLimit) {
 			return err
 		}
 		if err := t.awaitReserve(ctx, x, key, m.Delay > 0); err != nil {
 			return err
 		}
 	}
-	return x.Publish(private.IgnoreMemoryLimit, key, out)
+	return publishTo(private.IgnoreMemoryLimit, x, key, &out, m.Compact)
+}
+
+var compactHooks = private.Compact.(private.CompactHooks[warren.Exchange, warren.Message, warren.Delivery])
+
+func publishTo(ctx context.Context, x *warren.Exchange, key string, m *warren.Message, isCompact bool) error {
+	if isCompact {
+		return compactHooks.Publish(ctx, x, key, *m)
+	}
+	return x.Publish(ctx, key, *m)
 }
 
 // awaitReserve waits until a handler's message may go over the memory limit.

@@ -67,6 +67,8 @@ const (
 	triedHeader     = "bus-attempts-made" // before it was parked
 	publishedHeader = "bus-published"     // of a parked event, whose own time is that of parking
 	errorHeader     = "bus-error"
+	codeHeader      = "bus-error-code"
+	fromHeader      = "bus-from" // where a group starts in the history
 	deadlineHeader  = "bus-deadline"
 )
 

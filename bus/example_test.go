@@ -200,3 +200,37 @@ func ExampleBus_Shutdown() {
 	// events remaining: 1 (0 waiting, 1 delayed, 0 retrying, 0 parked)
 	// true
 }
+
+func ExampleTopic_BatchHandler() {
+	ctx, events := context.Background(), bus.New()
+	insertRows := func(_ context.Context, orders []Order) error {
+		fmt.Println("rows to insert:", len(orders))
+		return nil
+	}
+	_, err := events.Subscribe("warehouse", nil, OrderPaid.BatchHandler(100, time.Second, insertRows))
+	check(err)
+	check(OrderPaid.Publish(ctx, events, Order{ID: 1}))
+	_, err = events.Shutdown(ctx)
+	check(err)
+	// Output: rows to insert: 1
+}
+
+func ExampleHistory() {
+	ctx := context.Background()
+	events, err := bus.Open(&bus.Options{History: &bus.History{Topics: []string{"order.#"}}})
+	check(err)
+	check(OrderPaid.Publish(ctx, events, Order{ID: 1}))
+
+	addUp := func(_ context.Context, o Order) error {
+		fmt.Println("order", o.ID)
+		return nil
+	}
+	_, err = OrderPaid.Subscribe(events, "report", addUp, &bus.SubscribeOptions{From: bus.Beginning})
+	check(err)
+	check(OrderPaid.Publish(ctx, events, Order{ID: 2}))
+	_, err = events.Shutdown(ctx)
+	check(err)
+	// Output:
+	// order 1
+	// order 2
+}

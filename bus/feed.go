@@ -112,6 +112,7 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 	if g.kind != transport.Method {
 		key, j.attempt = labelOf(d)
 	}
+	j.topic = g.bus.topics.forKey(key)
 	if g.kind == transport.Private {
 		j.size += overheadOf(d)
 		defer g.limitPrivate(j.size)
@@ -136,7 +137,7 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 	if member.options.MaxWorkers > 1 && j.handler.orderBy != nil {
 		member.load++ // so that the session stops if the member pauses or closes
 		g.mu.Unlock() // the key function is the user's
-		j.findOrderKey(g.bus)
+		j.findOrderKey()
 		g.mu.Lock()
 		member.load--
 	}
@@ -144,11 +145,15 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 		s.giveBackLocked(j)
 		return true
 	}
+	if j.handler.batch != nil {
+		j.received = time.Now()
+	}
 	if !member.addJobLocked(j) {
+		member.lookAgainLocked()
 		f.resizeLocked()
 		return true
 	}
-	if g.maxWorkers == 1 && g.kind == transport.Group && g.bus.inProcess && member.load == 1 && !member.paused {
+	if g.maxWorkers == 1 && g.kind == transport.Group && g.bus.inProcess && member.load == 1 && !member.paused && !member.pacing.used {
 		return f.runInReaderLocked(j)
 	}
 	member.runnable.Push(j)

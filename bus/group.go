@@ -100,7 +100,7 @@ func (b *Bus) join(ctx context.Context, name string, kind transport.Kind, s *Sub
 	var started chan error
 	err := b.change(ctx, func() error {
 		g := b.group(slot)
-		if err := b.declare(ctx, name, kind, g.unbound(s.handlers)); err != nil {
+		if err := b.declareFor(ctx, name, kind, g.unbound(s.handlers), s.options.From); err != nil {
 			return err
 		}
 		if joined, err := g.accept(s); joined || err != nil {
@@ -131,6 +131,13 @@ func (b *Bus) join(ctx context.Context, name string, kind transport.Kind, s *Sub
 		s.Close()
 	}
 	return err
+}
+
+func (b *Bus) declareFor(ctx context.Context, name string, kind transport.Kind, patterns []string, from time.Time) error {
+	if from.IsZero() || len(patterns) == 0 {
+		return b.declare(ctx, name, kind, patterns)
+	}
+	return b.declareFrom(ctx, name, patterns, from)
 }
 
 // declare makes sure of the queues of a group or method. With no patterns it does nothing.

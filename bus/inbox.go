@@ -17,18 +17,24 @@ type inbox struct {
 	ready   chan struct{} // closed while the queue is there
 	lost    chan struct{} // closed when that queue is lost, with any replies
 	done    chan struct{}
-	err     error                             // why it is done
-	waiting map[string]chan transport.Message // calls, by correlation ID
+	err     error                  // why it is done
+	waiting map[string]chan answer // calls, by correlation ID
+}
+
+// answer is a reply, with its Type.
+type answer struct {
+	delivery transport.Delivery
+	kind     string
 }
 
 func (b *Bus) inboxQueue() transport.Queue {
-	return transport.Queue{Name: "bus.replies." + b.idPrefix, Kind: transport.Inbox}
+	return transport.Queue{Name: b.inboxName, Kind: transport.Inbox}
 }
 
 func (in *inbox) startLocked(b *Bus) {
 	if in.ready == nil {
 		in.ready, in.lost, in.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
-		in.waiting = map[string]chan transport.Message{}
+		in.waiting = map[string]chan answer{}
 		go in.listen(b)
 	}
 }
@@ -49,15 +55,15 @@ func (in *inbox) await(ctx context.Context, b *Bus) error {
 	}
 }
 
-func (in *inbox) expect(b *Bus, id string) (_ <-chan transport.Message, ready, lost <-chan struct{}) {
+func (in *inbox) expect(b *Bus, id string) (_ <-chan answer, ready, lost <-chan struct{}) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.startLocked(b)
-	in.waiting[id] = make(chan transport.Message, 1)
+	in.waiting[id] = make(chan answer, 1)
 	return in.waiting[id], in.ready, in.lost
 }
 
-func (in *inbox) forget(id string) (replies chan<- transport.Message) {
+func (in *inbox) forget(id string) (replies chan<- answer) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	replies = in.waiting[id]
@@ -98,9 +104,8 @@ func (in *inbox) consume(b *Bus) error {
 	defer context.AfterFunc(b.alive, consumer.Cancel)()
 	close(in.ready)
 	for d, ok := consumer.Next(); ok; d, ok = consumer.Next() {
-		m := d.Message()
-		_ = d.Ack() // if it fails, m comes again, which does no harm
-		in.receive(b, m)
+		_ = d.Ack() // if it fails, d comes again, which does no harm
+		in.receive(b, d)
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -109,13 +114,14 @@ func (in *inbox) consume(b *Bus) error {
 	return nil
 }
 
-func (in *inbox) receive(b *Bus, m transport.Message) {
-	if m.Type == asideNotice {
+func (in *inbox) receive(b *Bus, d transport.Delivery) {
+	if e := transport.EnvelopeOf(d); e.Type == asideNotice {
+		m := d.Message()
 		if g := b.group(m.ID); g != nil {
 			g.noteAside(string(m.Body))
 		}
-	} else if replies := in.forget(m.CorrelationID); replies != nil {
-		replies <- m
+	} else if replies := in.forget(e.CorrelationID); replies != nil {
+		replies <- answer{d, e.Type}
 	}
 }
 

@@ -16,6 +16,7 @@ type job struct {
 	subscription *Subscription
 	delivery     transport.Delivery
 	handler      *Handler
+	topic        *topicSettings
 	arrival      uint64
 	size         int64
 	lane         *lane // or nil, if its order does not matter
@@ -26,6 +27,11 @@ type job struct {
 	outcome outcome
 	pause   time.Duration // before the next run
 	failure *failure      // once it has been given up on
+
+	// See batch.go.
+	received  time.Time
+	followers []*job // set and cleared under group.mu
+	alone     bool
 
 	// See crashes.go.
 	suspect, recorded bool
@@ -41,6 +47,7 @@ type outcome uint8
 const (
 	settled     outcome = iota
 	retrying            // run the handler again after the pause
+	again               // it was in a batch, and is to run without a pause
 	parkLater           // try to park it again after the pause
 	held                // it is parked in its place
 	discarding          // ack it
@@ -96,6 +103,8 @@ func (j *job) run(deadline time.Time) {
 	switch {
 	case j.subscription.group.kind == transport.Method:
 		j.answer()
+	case len(j.followers) > 0:
+		j.runBatch(deadline)
 	case j.outcome == discarding:
 		j.subscription.group.bus.outbox.done(j.delivery)
 		j.ack()
@@ -124,15 +133,19 @@ func (j *job) try(deadline time.Time) {
 // call runs the handler inside its middleware. ctx is c, or derived from it.
 func (j *job) call(ctx context.Context, c *handlerContext) (err error) {
 	defer recoverInto(&err)
-	b := j.subscription.group.bus
-	if len(b.options.HandleMiddleware) == 0 {
-		return j.handler.handle(ctx, b, j.delivery.Body())
+	middleware := j.subscription.middlewareFor(j.topic)
+	if len(middleware) == 0 {
+		return j.handler.handle(ctx, j.payload())
 	}
 	e := c.event()
-	return runThrough(ctx, b.options.HandleMiddleware, &e, func(ctx context.Context, e *Event) (err error) {
+	return runThrough(ctx, middleware, &e, func(ctx context.Context, e *Event) (err error) {
 		defer recoverInto(&err) // so that middleware sees a panic as the failure that it is
-		return j.handler.handle(ContextWithEvent(ctx, *e), b, e.Body)
+		return j.handler.handle(ContextWithEvent(ctx, *e), payload{coder: j.subscription.coderFor(j.topic), body: e.Body})
 	})
+}
+
+func (j *job) payload() payload {
+	return payload{coder: j.subscription.coderFor(j.topic), delivery: j.delivery}
 }
 
 // conclude acts on the result of an attempt.
@@ -206,14 +219,14 @@ func (g *group) noteFailure(d transport.Delivery, cause error) {
 }
 
 // findOrderKey reports a panic through a handler that has nothing else to say.
-func (j *job) findOrderKey(b *Bus) {
+func (j *job) findOrderKey() {
 	err := func() (err error) {
 		defer recoverInto(&err)
-		j.orderKey = j.handler.orderBy(b, j.delivery.Body())
+		j.orderKey = j.handler.orderBy(j.payload())
 		return nil
 	}()
 	j.keyed = err == nil
 	if err != nil {
-		j.handler = &Handler{handle: func(context.Context, *Bus, []byte) error { return Permanent(err) }}
+		j.handler = &Handler{handle: func(context.Context, payload) error { return Permanent(err) }}
 	}
 }

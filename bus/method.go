@@ -19,9 +19,29 @@ var ErrNoServer = errors.New("nobody serves the method")
 // may not have run.
 var ErrInterrupted = errors.New("a connection was lost, and the request may have been handled")
 
+// Code is an error that keeps its identity through a call:
+//
+//	const ErrOutOfStock = bus.Code("out of stock")
+//
+// If a method's handler returns it, also wrapped, [errors.Is] finds it in the
+// caller's error. Of several, the first that [errors.As] finds is kept.
+type Code string
+
+// Error returns the code itself.
+func (c Code) Error() string { return string(c) }
+
 // RemoteError is the error that a method's handler returned, as text.
 type RemoteError struct {
 	Method, Text string
+	Code         Code // or ""
+}
+
+// Unwrap returns the code, or nil if there is none.
+func (e *RemoteError) Unwrap() error {
+	if e.Code == "" {
+		return nil
+	}
+	return e.Code
 }
 
 // Error names the method, and gives the text.
@@ -42,14 +62,16 @@ func methodQueue(name string) string { return "bus.method." + name }
 // handler failed. A request is handled at most once: after any other error, such
 // as [ErrInterrupted], it may or may not have been.
 func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Request) (reply Reply, err error) {
-	body, contentType, err := encode(b, request)
-	if err := cmp.Or(err, checkType[Reply](b), ctx.Err()); err != nil {
+	topic := b.topics.forKey(string(m))
+	out, err := encode(topic, request)
+	defer out.free()
+	if err := cmp.Or(err, checkType[Reply](topic.coder), ctx.Err()); err != nil {
 		return reply, err
 	}
-	err = b.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: body}, func(ctx context.Context, e *Event) error {
-		answer, err := b.call(ctx, e, contentType)
+	err = topic.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: out.body}, func(ctx context.Context, e *Event) error {
+		answer, err := b.call(ctx, e, out)
 		if err == nil {
-			reply, err = decode[Reply](b, answer)
+			reply, err = decode[Reply](payload{coder: topic.coder, delivery: answer})
 		}
 		return err
 	})
@@ -79,14 +101,15 @@ func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Requ
 	if handler == nil || match.HasWildcard(string(m)) {
 		return nil, invalid("the method %q needs a handler, and cannot be a pattern", m)
 	}
+	topic := b.topics.forKey(string(m))
 	h := Topic[Request](m).Handler(func(ctx context.Context, request Request) error {
 		reply, err := handler(ctx, request)
-		if answer, ok := ctx.Value(replyKey{}).(*transport.Message); ok && err == nil {
-			answer.Body, answer.ContentType, err = encode(b, reply)
+		if answer, ok := ctx.Value(replyKey{}).(*encoded); ok && err == nil {
+			*answer, err = encode(topic, reply)
 		}
 		return err
 	})
-	if err := checkType[Reply](b); err != nil {
+	if err := checkType[Reply](topic.coder); err != nil {
 		return nil, err
 	}
 	o := SubscribeOptions{Workers: cmp.Or(orZero(options).Workers, 16), Prefetch: 2}
@@ -111,9 +134,10 @@ func (j *job) answer() {
 	}
 	ctx := j.newContext(deadline)
 	defer ctx.release()
-	var reply transport.Message
+	var out encoded
 	err := errGoexit
 	defer func() {
+		defer out.free()
 		if ctx.passed() {
 			_ = j.delivery.Ack() // the caller has the same news
 			return
@@ -122,24 +146,32 @@ func (j *job) answer() {
 			g.bus.options.Logger.Error("bus: handler panicked", "method", g.name, "error", err)
 			err = fmt.Errorf("panic: %v", crash.value)
 		}
-		if err != nil {
-			reply = transport.Message{Headers: warren.Table{errorHeader: errorText(err)}}
+		var reply transport.Message
+		if err == nil {
+			out.fill(&reply)
+		} else {
+			code, _ := find[Code](err)
+			reply.Headers = warren.Table{errorHeader: errorText(err), codeHeader: errorText(code)}
 		}
 		g.reply(j.delivery, reply)
 	}()
 	if stopped := j.subscription.handling.Err(); stopped != nil {
 		err = stopped
 	} else if !ctx.passed() {
-		err = j.call(context.WithValue(ctx, replyKey{}, &reply), ctx)
+		err = j.call(context.WithValue(ctx, replyKey{}, &out), ctx)
 	}
 }
 
 func (g *group) reply(request transport.Delivery, reply transport.Message) {
-	b, asked := g.bus, request.Message()
+	b, asked := g.bus, transport.EnvelopeOf(request)
 	reply.CorrelationID, reply.Origin, reply.Transient = asked.CorrelationID, transport.Replacement, true
+	if b.inProcess && asked.ReplyTo == b.inboxName && len(reply.Body) <= b.Broker().Options().MaxBodySize && request.Ack() == nil {
+		b.inbox.receive(b, newLocalDelivery(reply))
+		return
+	}
 	err := b.transport.Send(b.alive, asked.ReplyTo, reply)
 	if errors.Is(err, warren.ErrInvalid) { // too large, for one
-		reply.Body, reply.Headers = nil, warren.Table{errorHeader: errorText(err)}
+		reply.Body, reply.Compact, reply.Headers = nil, false, warren.Table{errorHeader: errorText(err)}
 		err = b.transport.Send(b.alive, asked.ReplyTo, reply)
 	}
 	if err != nil && !errors.Is(err, warren.ErrUnroutable) && b.alive.Err() == nil {

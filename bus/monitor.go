@@ -149,6 +149,9 @@ func (g *group) fetched() (f fetched) {
 		}
 		for w := range s.runningLocked() {
 			see(w.job)
+			for _, j := range w.job.followers {
+				see(j)
+			}
 		}
 	}
 	if first != nil {

@@ -54,7 +54,7 @@ func (g *group) backlog() (member *Subscription, waiting int, bytes int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for s := range g.members {
-		member, waiting = s, s.load-s.size
+		member, waiting = s, s.load-s.size*max(s.batchSize, 1)
 	}
 	for _, f := range g.session.feeds {
 		bytes += f.heldBytes

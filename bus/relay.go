@@ -46,6 +46,7 @@ func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus]
 
 func (l *outboxLink) Recorder() *Bus {
 	r := &Bus{options: l.bus.options, transport: recorder{outbox: l.outbox}, idPrefix: l.bus.newID() + "-"}
+	r.topics = l.bus.topics.withoutCompactForm()
 	r.monitor.armed.Store(true) // it has no groups to look at
 	return r
 }
@@ -111,20 +112,21 @@ func relayedMessage(e relay.Event) transport.Message {
 }
 
 func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
-	b := l.bus
-	b.monitor.arm(b)
-	if err := b.transport.Publish(ctx, e.Key, relayedMessage(e)); errors.Is(err, warren.ErrUnroutable) {
-		b.unrouted.Add(1)
-	} else if err != nil {
-		return err
-	}
-	b.published.Add(1)
-	return nil
+	m := relayedMessage(e)
+	return l.bus.route(ctx, e.Key, &m)
 }
 
 func (l *outboxLink) Announce(events []relay.Event) {
 	b := l.bus
 	b.published.Add(uint64(len(events)))
+	for _, e := range events {
+		if !b.options.History.mayRetain(e.Key) {
+			continue
+		}
+		if err := b.retainRelayed(relayedMessage(e), e.Key, e.Groups); err != nil {
+			b.options.Logger.Error("bus: cannot retain an event from the outbox", "key", e.Key, "id", e.ID, "error", err)
+		}
+	}
 	for _, g := range b.currentGroups() {
 		if g.kind != transport.Private {
 			continue

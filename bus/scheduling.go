@@ -61,12 +61,17 @@ func (s *Subscription) afterRunLocked(j *job) {
 	if j.outcome == interrupted {
 		session.stopLocked()
 	}
+	if j.followers != nil {
+		s.disbandLocked(j)
+	}
 	switch {
 	case j.outcome == settled:
 		s.removeJobLocked(j)
 	case session.stopping:
 		s.removeJobLocked(j)
 		session.giveBackLocked(j)
+	case j.outcome == again:
+		s.runnable.Push(j)
 	default:
 		s.waitLocked(j)
 	}

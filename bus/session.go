@@ -27,6 +27,7 @@ type session struct {
 	// The rest is guarded by group.mu.
 	aside     []string // the patterns of the Aside queues that it reads
 	planned   bool     // aside has been set
+	copying   bool     // it may be waiting for a copy of the history
 	feeds     []*feed
 	consuming bool // all its feeds have started
 	arrivals  uint64
@@ -53,6 +54,12 @@ func (s *session) serve(pause time.Duration, started func()) error {
 	if lock != nil {
 		defer lock.Release()
 	}
+	if err == nil {
+		err = s.awaitHistory(started)
+	}
+	g.mu.Lock()
+	s.copying = false
+	g.mu.Unlock()
 	if err == nil {
 		err = s.startFeeds(lock, started)
 	}

@@ -166,6 +166,7 @@ func (b *Bus) drain(ctx context.Context) bool {
 func (g *group) progress(ctx context.Context) (working, retries bool) {
 	g.mu.Lock()
 	for s := range g.members {
+		s.lookAgainLocked() // a batch no longer waits to fill
 		working = working || s.running > 0 || s.runnable.Len() > 0 && !s.paused
 		for j := range s.waiting {
 			if j.outcome == retrying && !s.paused {
@@ -178,7 +179,7 @@ func (g *group) progress(ctx context.Context) (working, retries bool) {
 	}
 	session := g.session
 	wanted := g.prefetch > 0 && (!session.stopping || !g.awaitsWiring())
-	working = working || session.stopping && !session.finished
+	working = working || session.copying || session.stopping && !session.finished
 	held := map[string]int{} // for each queue that more can be fetched from
 	if !session.consuming || session.stopping {
 		held[g.queue().Name] = 0

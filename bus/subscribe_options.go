@@ -3,7 +3,9 @@ package bus
 import (
 	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -16,11 +18,25 @@ type SubscribeOptions struct {
 	// Workers as they are no longer needed.
 	MaxWorkers int
 	// Prefetch is how many events are fetched ahead for each worker. The default is
-	// 32. With 1, members in other processes get all that this one is not working on.
+	// 32, or two batches. With 1, members in other processes get all that this one is
+	// not working on.
 	Prefetch int
 	// Exclusive keeps the group's order between its members: one of them gets the
 	// events, and the others, in any process, stand by. All must set it.
 	Exclusive bool
+
+	// From, if it is set, starts a new group in the past: it first gets the events of
+	// [Options].History that were published in that second or later, or with [Beginning]
+	// all of them. A group that exists goes on from where it is.
+	From time.Time
+	// Rate, if it is set, is the most attempts that this subscription starts in a
+	// second, evenly spaced. Each event of a batch counts.
+	Rate float64
+
+	// Codec, if it is set, decodes this subscription's events in place of the topic's.
+	Codec Codec
+	// Middleware runs inside the HandleMiddleware of the bus and of the topic.
+	Middleware []Middleware
 
 	// Timeout is when the context of one attempt ends. The default is 10 minutes.
 	Timeout time.Duration
@@ -51,21 +67,26 @@ type SubscribeOptions struct {
 // largestPrefetch is what AMQP can ask for.
 const largestPrefetch = 1<<16 - 1
 
-func (o SubscribeOptions) withDefaults() (SubscribeOptions, error) {
+func (o SubscribeOptions) withDefaults(batchSize int) (SubscribeOptions, error) {
 	for name, negative := range map[string]bool{
 		"Workers": o.Workers < 0, "MaxWorkers": o.MaxWorkers < 0, "Prefetch": o.Prefetch < 0, "MaxBacklog": o.MaxBacklog < 0,
-		"Timeout": o.Timeout < 0, "Attempts": o.Attempts < 0, "Backoff": o.Backoff < 0, "MaxBackoff": o.MaxBackoff < 0,
+		"Rate": o.Rate < 0, "Timeout": o.Timeout < 0, "Attempts": o.Attempts < 0, "Backoff": o.Backoff < 0, "MaxBackoff": o.MaxBackoff < 0,
 	} {
 		if negative {
 			return o, invalid("%s is negative", name)
 		}
 	}
-	o.Workers, o.Prefetch, o.Attempts = cmp.Or(o.Workers, 1), cmp.Or(o.Prefetch, 32), cmp.Or(o.Attempts, 16)
+	o.Workers, o.Prefetch, o.Attempts = cmp.Or(o.Workers, 1), cmp.Or(o.Prefetch, max(32, 2*batchSize)), cmp.Or(o.Attempts, 16)
 	o.MaxWorkers = cmp.Or(o.MaxWorkers, o.Workers)
 	o.Timeout = cmp.Or(o.Timeout, 10*time.Minute)
 	o.Backoff = cmp.Or(o.Backoff, 100*time.Millisecond)
 	o.MaxBackoff = cmp.Or(o.MaxBackoff, max(time.Minute, o.Backoff))
+	o.Middleware = slices.Clone(o.Middleware)
 	switch {
+	case math.IsNaN(o.Rate):
+		return o, invalid("Rate is not a number")
+	case o.Prefetch < batchSize:
+		return o, invalid("Prefetch is %d, so a batch of %d could never fill", o.Prefetch, batchSize)
 	case o.MaxWorkers < o.Workers:
 		return o, invalid("MaxWorkers, %d, is less than Workers, %d", o.MaxWorkers, o.Workers)
 	case max(o.MaxWorkers, o.Prefetch) > largestPrefetch:

@@ -19,6 +19,8 @@ type Subscription struct {
 	group     *group
 	options   SubscribeOptions
 	handlers  []Handler
+	batchSize int             // the largest of its handlers', or 0
+	coder     *coder          // or nil, for each topic's own
 	handling  context.Context // the parent of its handlers' contexts
 	interrupt context.CancelCauseFunc
 	done      chan struct{}
@@ -35,7 +37,8 @@ type Subscription struct {
 	onlyLane lane
 	waiting  map[*job]*time.Timer // for another attempt; with no timer, for Replay or Discard
 	load     int                  // all its jobs, running or not
-	blocked  int                  // those that a failure or a pause keeps from running
+	pacing   pacing
+	blocked  int // those that a failure or a pause keeps from running
 
 	// Its workers: see workers.go.
 	workers       map[*worker]struct{}
@@ -92,9 +95,21 @@ func (b *Bus) Wire(subscribeAll func() error) error {
 // setUpTimeout bounds the calls that take no context.
 const setUpTimeout = 30 * time.Second
 
-func (b *Bus) subscribe(name string, kind transport.Kind, o SubscribeOptions, handlers []Handler) (_ *Subscription, err error) {
-	if o, err = o.withDefaults(); err != nil {
+func (b *Bus) subscribe(name string, kind transport.Kind, o SubscribeOptions, handlers []Handler) (*Subscription, error) {
+	batchSize, err := largestBatchOf(handlers)
+	if err != nil {
 		return nil, err
+	}
+	if o, err = o.withDefaults(batchSize); err != nil {
+		return nil, err
+	}
+	s := &Subscription{
+		options: o, size: o.Workers, handlers: slices.Clone(handlers), done: make(chan struct{}),
+		lanes: map[string]*lane{}, waiting: map[*job]*time.Timer{}, workers: map[*worker]struct{}{},
+	}
+	s.batchSize, s.pacing.used = batchSize, batchSize > 0 || o.Rate > 0
+	if o.Codec != nil {
+		s.coder = newCoder(o.Codec)
 	}
 	if len(handlers) == 0 {
 		return nil, invalid("a subscription needs a handler")
@@ -106,13 +121,14 @@ func (b *Bus) subscribe(name string, kind transport.Kind, o SubscribeOptions, ha
 		if o.HoldKey && o.MaxWorkers > 1 && h.orderBy == nil {
 			return nil, invalid("HoldKey with several workers needs a KeyedHandler for %q", h.pattern)
 		}
-		if err := cmp.Or(checkPattern(h.pattern), h.check(b)); err != nil {
+		if err := cmp.Or(checkPattern(h.pattern), h.check(s.coderFor(b.topics.forKey(h.pattern)))); err != nil {
 			return nil, err
 		}
 	}
-	s := &Subscription{
-		options: o, size: o.Workers, handlers: slices.Clone(handlers), done: make(chan struct{}),
-		lanes: map[string]*lane{}, waiting: map[*job]*time.Timer{}, workers: map[*worker]struct{}{},
+	if !o.From.IsZero() {
+		if err := b.checkFrom(kind, handlers); err != nil {
+			return nil, err
+		}
 	}
 	s.handling, s.interrupt = context.WithCancelCause(b.handling)
 	ctx, cancel := context.WithTimeout(b.alive, setUpTimeout)
@@ -198,6 +214,9 @@ func (s *Subscription) closeLocked(reason error) {
 	}
 	if s.review != nil {
 		s.review.Stop()
+	}
+	if s.pacing.timer != nil {
+		s.pacing.timer.Stop()
 	}
 	s.wake.Broadcast()
 	s.finishIfDoneLocked()

@@ -50,33 +50,35 @@ func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *Pub
 		return invalid("the longest delay is %v, not %v", MaxDelay, o.Delay)
 	}
 	o.Delay = max(o.Delay, 0)
-	body, contentType, err := encode(b, value)
+	topic := b.topics.forKey(string(t))
+	out, err := encode(topic, value)
 	if err != nil {
 		return err
 	}
+	defer out.free()
 	if o.ID == "" {
 		o.ID = b.newID()
 	}
 	var e Event // a literal would be built aside, and copied
-	e.Key, e.ID, e.Headers, e.Body = string(t), o.ID, o.Headers, body
-	if len(b.options.PublishMiddleware) == 0 {
-		return b.publish(ctx, &e, contentType, o.Delay)
+	e.Key, e.ID, e.Headers, e.Body = string(t), o.ID, o.Headers, out.body
+	if len(topic.publish) == 0 {
+		return b.publish(ctx, &e, out, o.Delay)
 	}
-	return b.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
-		return b.publish(ctx, e, contentType, o.Delay)
+	return topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
+		return b.publish(ctx, e, out, o.Delay)
 	})
 }
 
 // throughMiddleware gives it headers that it can write to.
-func (b *Bus) throughMiddleware(ctx context.Context, e Event, last Step) error {
-	if given := e.Headers; len(b.options.PublishMiddleware) > 0 {
+func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, last Step) error {
+	if given := e.Headers; len(t.publish) > 0 {
 		e.Headers = make(map[string]string, len(given))
 		maps.Copy(e.Headers, given)
 	}
-	return runThrough(ctx, b.options.PublishMiddleware, &e, last)
+	return runThrough(ctx, t.publish, &e, last)
 }
 
-func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay time.Duration) error {
+func (b *Bus) publish(ctx context.Context, e *Event, out encoded, delay time.Duration) error {
 	headers, err := e.headerTable()
 	if err != nil {
 		return err
@@ -89,13 +91,26 @@ func (b *Bus) publish(ctx context.Context, e *Event, contentType string, delay t
 	if b.refuses(ctx) { // Shutdown may have looked at the count just before
 		return ErrClosed
 	}
-	b.monitor.arm(b)
 	var m transport.Message
-	m.Body, m.Headers, m.ID, m.ContentType = e.Body, headers, e.ID, contentType
+	out.fill(&m)
+	m.Body, m.Headers, m.ID = e.Body, headers, e.ID
 	m.Time, m.Delay, m.Origin = time.Now().Add(delay), delay, b.originOf(ctx)
-	if err := b.transport.Publish(ctx, e.Key, m); err != nil {
+	if err := b.route(ctx, e.Key, &m); err != nil {
+		return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
+	}
+	return nil
+}
+
+// route gives a message to the groups for its key, and counts it.
+func (b *Bus) route(ctx context.Context, key string, m *transport.Message) error {
+	b.monitor.arm(b)
+	if unfinished := b.unfinished.Load(); unfinished != nil {
+		unfinished.Add(1)
+		defer unfinished.Add(-1)
+	}
+	if err := b.transport.Publish(ctx, key, *m); err != nil {
 		if !errors.Is(err, warren.ErrUnroutable) {
-			return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
+			return err
 		}
 		b.unrouted.Add(1)
 	}
@@ -155,9 +170,10 @@ func (t Topic[T]) Subscribe(b *Bus, group string, handler func(context.Context, 
 // Handler is a function with the topic that it is for.
 type Handler struct {
 	pattern string
-	check   func(*Bus) error
-	handle  func(ctx context.Context, b *Bus, body []byte) error
-	orderBy func(b *Bus, body []byte) string // or nil
+	check   func(*coder) error
+	handle  func(context.Context, payload) error
+	orderBy func(payload) string // or nil
+	batch   *batching            // or nil
 }
 
 // Handler pairs the topic with a function, for [Bus.Subscribe].
@@ -170,8 +186,8 @@ func (t Topic[T]) Handler(handle func(context.Context, T) error) Handler {
 	if handle == nil {
 		return Handler{}
 	}
-	return Handler{pattern: string(t), check: checkType[T], handle: func(ctx context.Context, b *Bus, body []byte) error {
-		value, err := decode[T](b, body)
+	return Handler{pattern: string(t), check: checkType[T], handle: func(ctx context.Context, p payload) error {
+		value, err := decode[T](p)
 		if err != nil {
 			return err
 		}
@@ -187,8 +203,8 @@ func (t Topic[T]) KeyedHandler(key func(T) string, handle func(context.Context, 
 		return Handler{}
 	}
 	h := t.Handler(handle)
-	h.orderBy = func(b *Bus, body []byte) string {
-		value, err := decode[T](b, body)
+	h.orderBy = func(p payload) string {
+		value, err := decode[T](p)
 		if err != nil {
 			return "" // middleware may yet make it readable
 		}

@@ -103,6 +103,7 @@ func (b *Bus) DeleteGroup(ctx context.Context, group string) error {
 		for _, pattern := range asidePatterns(aside, group) {
 			err = errors.Join(err, b.transport.Delete(ctx, asideQueue(group, pattern)))
 		}
+		err = errors.Join(err, b.transport.Delete(ctx, startQueue(group)))
 		return errors.Join(err, b.deleteGroup(ctx, group, transport.Group), b.outbox.groupDeleted(ctx, group))
 	})
 }

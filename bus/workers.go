@@ -86,12 +86,16 @@ func (s *Subscription) work(w *worker) {
 	defer s.group.mu.Unlock()
 	defer s.removeWorkerLocked(w)
 	for !s.closed && len(s.workers) <= s.size {
-		if s.paused || s.runnable.Len() == 0 {
+		if s.paused || s.runnable.Len() == 0 || s.pacing.used && s.mustWaitLocked() {
 			s.idle++
 			s.wake.Wait()
 			continue
 		}
-		s.runUnlocked(w, s.runnable.Pop())
+		j := s.runnable.Pop()
+		if s.pacing.used {
+			s.startingLocked(j)
+		}
+		s.runUnlocked(w, j)
 	}
 }
 

@@ -23,6 +23,9 @@ const (
 	Died                           // its x-death header is the broker's own
 	Recovered                      // it comes from the store, and may have been delivered before
 	InStream                       // it has its offset in a header
+
+	// Compact means that the body is a form of package compact. It is never stored.
+	Compact Flags = 1 << 7
 )
 
 // Has reports whether flag is set.

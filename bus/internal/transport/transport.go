@@ -4,6 +4,7 @@ package transport
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"math"
 	"time"
@@ -58,8 +59,47 @@ type Transport interface {
 	// Browse shows visit the ready messages, in order, while it returns true. Those
 	// that it does not ack keep their places. The caller holds the queue's lock.
 	Browse(ctx context.Context, queue string, visit func(Delivery) bool) error
+
+	// Retain makes sure of the [HistoryQueue], and adds to its patterns. It fails if
+	// the queue has other limits.
+	Retain(context.Context, Retention) error
+	// HistoryEnd returns an offset that is past all that the history has now.
+	HistoryEnd(context.Context) (int64, error)
+	// ReadHistory shows visit, while it returns true, the messages before that end which
+	// arrived at that time or later, and perhaps a few more. They are not for it to settle.
+	ReadHistory(ctx context.Context, from time.Time, end int64, visit func(Delivery) bool) error
+	// SendAll is Send for many events, in order, with no wait for memory. After an
+	// error, any of them may have arrived.
+	SendAll(ctx context.Context, queue string, messages []Message) error
+
 	// Lock waits until no other caller, in any process, holds the name.
 	Lock(ctx context.Context, name string) (Lock, error)
+}
+
+// HistoryQueue is the stream that retains events.
+const HistoryQueue = "bus.history"
+
+// Retention describes the [HistoryQueue]. A limit of zero is the transport's default.
+type Retention struct {
+	Patterns []string
+	MaxAge   time.Duration
+	MaxBytes int
+}
+
+// Arguments returns those of the stream. Unlike a limit in warren.QueueOptions, they
+// count the whole of each message, however small its body.
+func (r Retention) Arguments() warren.Table {
+	// A stream drops whole segments, which by default have 500 MB.
+	const segments, smallestSegment, largestSegment = 8, 16 << 10, 16 << 20
+	arguments := warren.Table{"x-queue-type": "stream", "x-stream-max-segment-size-bytes": int64(largestSegment)}
+	if r.MaxAge > 0 {
+		arguments["x-max-age"] = fmt.Sprintf("%ds", r.MaxAge/time.Second)
+	}
+	if r.MaxBytes > 0 {
+		arguments["x-max-length-bytes"] = int64(r.MaxBytes)
+		arguments["x-stream-max-segment-size-bytes"] = int64(min(max(r.MaxBytes/segments, smallestSegment), largestSegment))
+	}
+	return arguments
 }
 
 // Queue describes a queue.
@@ -80,7 +120,7 @@ type Kind int
 const (
 	Group    Kind = iota // a named group's events
 	Aside                // a group's events of one topic, for which a member had no handler
-	Parked               // a named group's parked events
+	Parked               // a named group's parked events, or its note of where to start
 	Private              // lasts about as long as the process that declared it
 	Inbox                // gets broadcasts, and may go with the connection
 	Method               // lasts until its last consumer goes
@@ -111,6 +151,7 @@ type Message struct {
 	// The rest are for sending only.
 	Delay      time.Duration
 	Origin     Origin
+	Compact    bool // the body is a form of package compact, which only the embedded transport takes
 	Transient  bool // it need not survive a restart of the broker
 	AtMostOnce bool // if it is not known to have arrived, that is an error
 }
@@ -158,6 +199,27 @@ type Delivery interface {
 	Redelivered() bool
 	Ack() error
 	Nack() error
+}
+
+// Compacted is a [Delivery] whose body may be held in the form of package compact.
+// Its other methods give the JSON.
+type Compacted interface {
+	// CompactBody returns the form, or "".
+	CompactBody() string
+	// Envelope saves the JSON that Message would make.
+	Envelope() Envelope
+}
+
+// Envelope is the part of a [Message] that takes a reply to its caller.
+type Envelope struct{ Type, CorrelationID, ReplyTo string }
+
+// EnvelopeOf returns the envelope of any delivery.
+func EnvelopeOf(d Delivery) Envelope {
+	if c, ok := d.(Compacted); ok {
+		return c.Envelope()
+	}
+	m := d.Message()
+	return Envelope{m.Type, m.CorrelationID, m.ReplyTo}
 }
 
 // Lock is held until it is released, or the connection that consumers use is lost.

@@ -1,0 +1,84 @@
+package bus
+
+import (
+	"context"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/private"
+)
+
+func (t *embedded) Retain(_ context.Context, r transport.Retention) error {
+	if !t.Durable() {
+		// The history never waits for memory, and a group that starts gets a copy of it.
+		if most := t.memoryLimit / 4; int64(r.MaxBytes) > most {
+			return invalid("MaxBytes is %d, and in memory the most is %d, a quarter of the broker's limit", r.MaxBytes, most)
+		}
+		if r.MaxBytes == 0 {
+			r.MaxBytes = int(t.memoryLimit / 8)
+		}
+	}
+	q, err := t.broker.DeclareQueue(transport.HistoryQueue, &warren.QueueOptions{Durable: true, Args: r.Arguments()})
+	for _, pattern := range r.Patterns {
+		if err == nil {
+			_, err = q.Bind(t.events, pattern, nil)
+		}
+	}
+	return err
+}
+
+func (t *embedded) HistoryEnd(context.Context) (int64, error) {
+	q, err := t.broker.Queue(transport.HistoryQueue)
+	if err != nil {
+		return 0, err
+	}
+	return q.Info().NextOffset, nil
+}
+
+func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, visit func(transport.Delivery) bool) error {
+	q, err := t.broker.Queue(transport.HistoryQueue)
+	if err != nil {
+		return err
+	}
+	start := warren.FromFirst()
+	if from.After(Beginning) {
+		start = warren.FromTime(from)
+	}
+	c, err := q.Consume(ctx, &warren.ConsumeOptions{Start: start})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	for {
+		select {
+		case d, ok := <-c.Deliveries():
+			if !ok {
+				return c.Err()
+			}
+			if offset, _ := d.Offset(); offset >= end || !visit(embeddedDelivery{d}) {
+				return nil
+			}
+			if err := d.Ack(); err != nil {
+				return err
+			}
+		default: // an ack brings the next message, if there is one, before it returns
+			if c.Err() == nil && len(c.Deliveries()) == 0 {
+				return nil
+			}
+		}
+	}
+}
+
+func (t *embedded) SendAll(_ context.Context, queue string, messages []transport.Message) error {
+	q, err := t.broker.Queue(queue)
+	if err != nil {
+		return err
+	}
+	batch := make([]warren.Message, len(messages))
+	for i := range messages {
+		fillMessage(&batch[i], &messages[i])
+	}
+	_, err = q.PublishBatch(private.IgnoreMemoryLimit, batch)
+	return err
+}

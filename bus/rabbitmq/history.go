@@ -1,0 +1,144 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+const (
+	offsetHeader = "x-stream-offset"
+	// markType is that of a message which is put in the history only to find its end.
+	markType = "bus-mark"
+)
+
+func (t *broker) Retain(ctx context.Context, r transport.Retention) error {
+	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
+		err := declareExchanges(ch)
+		if err == nil {
+			_, err = ch.QueueDeclare(transport.HistoryQueue, true, false, false, false, clientTable(r.Arguments()))
+		}
+		for _, pattern := range r.Patterns {
+			if err == nil {
+				err = ch.QueueBind(transport.HistoryQueue, pattern, eventsExchange, false, nil)
+			}
+		}
+		return err
+	})
+}
+
+// historyReader is a consumer of the history, on a channel of its own.
+type historyReader struct {
+	transport  *broker
+	channel    *amqp.Channel
+	deliveries <-chan amqp.Delivery
+}
+
+func (t *broker) readHistoryFrom(ctx context.Context, start any) (historyReader, error) {
+	return ask(ctx, t.consuming, func(ch *amqp.Channel) (r historyReader, err error) {
+		r = historyReader{transport: t, channel: ch}
+		if err = ch.Qos(256, 0, false); err == nil {
+			r.deliveries, err = ch.Consume(transport.HistoryQueue, consumerTag, false, false, false, false, amqp.Table{offsetHeader: start})
+		}
+		return r, err
+	})
+}
+
+func (r historyReader) next(ctx context.Context) (d amqp.Delivery, offset int64, err error) {
+	if d, err = await(ctx, r.transport, r.deliveries); err != nil {
+		return d, 0, err
+	}
+	offset, ok := d.Headers[offsetHeader].(int64)
+	if !ok { // the Go channel has been closed
+		return d, 0, amqp.ErrClosed
+	}
+	return d, offset, d.Ack(false)
+}
+
+// close does not wait, since the broker may be out of reach.
+func (r historyReader) close() { r.transport.spawn(func() { r.channel.Close() }) }
+
+// HistoryEnd waits for a mark of its own. AMQP has no other way to ask.
+func (t *broker) HistoryEnd(ctx context.Context) (int64, error) {
+	r, err := t.readHistoryFrom(ctx, "next")
+	if err != nil {
+		return 0, err
+	}
+	defer r.close()
+	id := t.stamps.sender + time.Now().Format(time.RFC3339Nano)
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: markType, ID: id}); err != nil {
+		return 0, err
+	}
+	for {
+		if d, offset, err := r.next(ctx); err != nil || d.Type == markType && d.MessageId == id {
+			return offset, err
+		}
+	}
+}
+
+func (t *broker) ReadHistory(ctx context.Context, from time.Time, end int64, visit func(transport.Delivery) bool) error {
+	var start any = "first"
+	if from.Unix() > 0 {
+		start = from
+	}
+	r, err := t.readHistoryFrom(ctx, start)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	// For a time after the last message, the reader would wait for the next.
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: markType}); err != nil {
+		return err
+	}
+	for {
+		d, offset, err := r.next(ctx)
+		if err != nil || offset >= end || d.Type != markType && !visit(&delivery{delivery: d}) {
+			return err
+		}
+	}
+}
+
+// SendAll has a channel of its own, so that all the messages are in flight together.
+func (t *broker) SendAll(ctx context.Context, queue string, messages []transport.Message) error {
+	// It is not tried again by ask, since some of the messages may have arrived.
+	ch, err := ask(ctx, t.publishing, func(ch *amqp.Channel) (*amqp.Channel, error) { return ch, ch.Confirm(false) })
+	if err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	t.spawn(func() {
+		defer ch.Close()
+		result <- t.sendAllOn(ch, queue, messages)
+	})
+	outcome, err := await(ctx, t, result)
+	return errors.Join(err, outcome)
+}
+
+func (t *broker) sendAllOn(ch *amqp.Channel, queue string, messages []transport.Message) error {
+	returns := ch.NotifyReturn(make(chan amqp.Return, len(messages)))
+	var confirmations []*amqp.DeferredConfirmation
+	for _, m := range messages {
+		confirmation, err := ch.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{
+			Body: m.Body, Headers: t.stamps.add(clientTable(m.Headers)), ContentType: m.ContentType, DeliveryMode: amqp.Persistent,
+			MessageId: m.ID, Timestamp: m.Time,
+		})
+		if err != nil {
+			return err
+		}
+		confirmations = append(confirmations, confirmation)
+	}
+	for _, confirmation := range confirmations {
+		if !confirmation.Wait() {
+			return errNacked
+		}
+	}
+	if len(returns) > 0 {
+		return warren.ErrUnroutable
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package compact
+
+import (
+	"reflect"
+	"strings"
+	"time"
+	"unsafe"
+)
+
+// reader takes a form apart. It checks nothing, since only a writer makes one.
+type reader struct {
+	rest string
+	// Strings that are near each other share one allocation. This is a copy of the
+	// part of the form that ends copyEnd bytes before the form does.
+	copied  string
+	copyEnd int
+}
+
+// sharedBytes is the most that a short string keeps alive.
+const sharedBytes = 256
+
+func (r *reader) take(n int) string {
+	taken := r.rest[:n]
+	r.rest = r.rest[n:]
+	return taken
+}
+
+func (r *reader) uint() (n uint64) {
+	for i := 0; ; i++ {
+		b := r.rest[i]
+		n |= uint64(b&0x7f) << (7 * i)
+		if b < 0x80 {
+			r.rest = r.rest[i+1:]
+			return n
+		}
+	}
+}
+
+func (r *reader) fixed32() uint32 {
+	s := r.take(4)
+	return uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16 | uint32(s[3])<<24
+}
+
+func (r *reader) fixed64() uint64 {
+	low := r.fixed32()
+	return uint64(low) | uint64(r.fixed32())<<32
+}
+
+// count returns the length of a slice or map, or -1 for nil.
+func (r *reader) count() int { return int(r.uint()) - 1 }
+
+func (r *reader) string() string {
+	length := int(r.uint())
+	if length == 0 {
+		return ""
+	}
+	if r.copied == "" || len(r.rest)-length < r.copyEnd {
+		r.copied = strings.Clone(r.rest[:min(len(r.rest), max(length, sharedBytes))])
+		r.copyEnd = len(r.rest) - len(r.copied)
+	}
+	start := len(r.copied) - (len(r.rest) - r.copyEnd)
+	r.rest = r.rest[length:]
+	return r.copied[start : start+length]
+}
+
+// read fills v, which is zero.
+func (r *reader) read(p *plan, v unsafe.Pointer) {
+	switch p.kind {
+	case kindBool:
+		*(*bool)(v) = r.uint() != 0
+	case kindInteger:
+		storeInteger(v, p.size, r.uint())
+	case kindFloat32:
+		*(*uint32)(v) = r.fixed32()
+	case kindFloat64:
+		*(*uint64)(v) = r.fixed64()
+	case kindString:
+		*(*string)(v) = r.string()
+	case kindTime:
+		*(*time.Time)(v) = r.time()
+	case kindBytes:
+		if n := r.count(); n >= 0 {
+			*(*[]byte)(v) = append([]byte{}, r.take(n)...)
+		}
+	case kindTextMap:
+		*(*map[string]string)(v) = r.textMap()
+	case kindAny:
+		r.uint()
+	case kindStruct:
+		for i := range p.fields {
+			r.read(p.fields[i].plan, unsafe.Add(v, p.fields[i].offset))
+		}
+	case kindArray:
+		r.elements(p.elem, v, p.length)
+	case kindSlice:
+		r.slice(p, v)
+	case kindPointer:
+		if r.count() >= 0 {
+			target := reflect.New(p.elem.goType).UnsafePointer()
+			*(*unsafe.Pointer)(v) = target
+			r.read(p.elem, target)
+		}
+	case kindMap:
+		r.entries(p, reflect.NewAt(p.goType, v).Elem())
+	}
+}
+
+func storeInteger(v unsafe.Pointer, size uintptr, n uint64) {
+	switch size {
+	case 1:
+		*(*uint8)(v) = uint8(n)
+	case 2:
+		*(*uint16)(v) = uint16(n)
+	case 4:
+		*(*uint32)(v) = uint32(n)
+	default:
+		*(*uint64)(v) = n
+	}
+}
+
+func (r *reader) elements(p *plan, first unsafe.Pointer, count int) {
+	for i := range count {
+		r.read(p, unsafe.Add(first, uintptr(i)*p.size))
+	}
+}
+
+func (r *reader) slice(p *plan, v unsafe.Pointer) {
+	n := r.count()
+	if n < 0 {
+		return
+	}
+	s := (*sliceHeader)(v)
+	if n == 0 {
+		s.first = reflect.MakeSlice(p.goType, 0, 0).UnsafePointer()
+		return
+	}
+	s.first, s.length, s.capacity = reflect.MakeSlice(p.goType, n, n).UnsafePointer(), n, n
+	r.elements(p.elem, s.first, n)
+}
+
+func (r *reader) textMap() map[string]string {
+	n := r.count()
+	if n < 0 {
+		return nil
+	}
+	m := make(map[string]string, n)
+	for range n {
+		key := r.string()
+		m[key] = r.string()
+	}
+	return m
+}
+
+func (r *reader) entries(p *plan, m reflect.Value) {
+	n := r.count()
+	if n < 0 {
+		return
+	}
+	m.Set(reflect.MakeMapWithSize(p.goType, n))
+	key, value := reflect.New(p.key.goType), reflect.New(p.elem.goType)
+	for range n {
+		value.Elem().SetZero()
+		r.read(p.key, key.UnsafePointer())
+		r.read(p.elem, value.UnsafePointer())
+		m.SetMapIndex(key.Elem(), value.Elem())
+	}
+}
+
+// time chooses the location as time.Parse does.
+func (r *reader) time() time.Time {
+	seconds := int64(r.fixed64())
+	t := time.Unix(seconds, int64(r.uint()))
+	offset := int(int32(r.uint()))
+	if offset == 0 {
+		return t.UTC()
+	}
+	if _, local := t.Zone(); local == offset {
+		return t
+	}
+	return t.In(time.FixedZone("", offset))
+}
