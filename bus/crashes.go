@@ -84,6 +84,9 @@ func (j *job) countCrashes() {
 	b := j.subscription.group.bus
 	ctx, cancel := context.WithTimeout(b.alive, recordTimeout)
 	defer cancel()
+	if j.countCrashesInRow(ctx) {
+		return
+	}
 	queue := j.attemptsQueue()
 	if b.transport.Declare(ctx, queue) != nil {
 		return // recordAttempt will say so
@@ -99,6 +102,9 @@ func (j *job) recordAttempt() {
 	ctx, cancel := context.WithTimeout(g.bus.alive, recordTimeout)
 	defer cancel()
 	j.recorded = true
+	if j.recordInRow(ctx, max(j.crashes, 1)) {
+		return
+	}
 	if err := g.bus.transport.Send(ctx, j.attemptsQueue().Name, transport.Message{Origin: transport.Replacement}); err != nil {
 		g.warn(&g.troubles, "bus: cannot record an attempt, so a crash would not count against the event", "error", err)
 	}
@@ -110,6 +116,8 @@ func (j *job) eraseAttempts() {
 		b := j.feed.session.group.bus
 		ctx, cancel := context.WithTimeout(b.alive, recordTimeout)
 		defer cancel()
-		_ = b.transport.Delete(ctx, j.attemptsQueue()) // failing that, it expires
+		if !j.recordInRow(ctx, 0) {
+			_ = b.transport.Delete(ctx, j.attemptsQueue()) // failing that, it expires
+		}
 	}
 }

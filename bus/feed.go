@@ -122,7 +122,7 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 	defer g.mu.Unlock()
 	s.arrivals++
 	j.arrival = s.arrivals
-	j.suspect = f.suspectsLocked(redelivered)
+	j.suspect = f.suspectsLocked(redelivered) || g.bus.outbox.suspects(d)
 	if !s.stopping {
 		j.subscription = g.routes.choose(key, !g.exclusive)
 	}

@@ -69,6 +69,37 @@ func (r *outboxReports) leaves(d transport.Delivery) bool {
 	return l != nil
 }
 
+func (r *outboxReports) suspects(d transport.Delivery) bool {
+	l, row := r.rowOf(d)
+	return l != nil && l.outbox.Suspects(row)
+}
+
+// countCrashesInRow and recordInRow do for an event that has a row what crashes.go
+// does with a queue. They report whether it has one.
+func (j *job) countCrashesInRow(ctx context.Context) bool {
+	l, row := j.feed.session.group.bus.outbox.rowOf(j.delivery)
+	if l == nil {
+		return false
+	}
+	if recorded, _ := l.outbox.Attempts(ctx, row); recorded > 0 { // recordInRow tells of trouble
+		j.crashes = recorded + 1
+		j.attempt += j.crashes
+	}
+	return true
+}
+
+func (j *job) recordInRow(ctx context.Context, attempts int) bool {
+	g := j.feed.session.group
+	l, row := g.bus.outbox.rowOf(j.delivery)
+	if l == nil {
+		return false
+	}
+	if err := l.outbox.SetAttempts(ctx, row, attempts); err != nil {
+		g.warn(&g.troubles, "bus: cannot record an attempt in the outbox, so crashes may be miscounted", "error", err)
+	}
+	return true
+}
+
 // kept returns how many of the events in memory also have a row.
 func (r *outboxReports) kept() int {
 	if l := r.Load(); l != nil {

@@ -13,34 +13,39 @@ import (
 // It also keeps what has become of them, until the relay has stored that.
 type flights struct {
 	mu       sync.Mutex
-	groups   map[int64]string // by row
-	counts   map[string]int   // by group
+	rows     map[int64]flight
+	counts   map[string]int // by group
 	done     map[int64]struct{}
 	failures map[int64]*relay.Failure // nil for one that has been replayed
 }
 
+type flight struct {
+	group   string
+	suspect bool // see crashes.go
+}
+
 func newFlights() *flights {
-	return &flights{groups: map[int64]string{}, counts: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
+	return &flights{rows: map[int64]flight{}, counts: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
 }
 
 // add reports false if the row is in flight already, or is done.
-func (f *flights) add(row int64, group string) bool {
+func (f *flights) add(row int64, of flight) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if _, done := f.done[row]; done || f.groups[row] != "" {
+	if _, done := f.done[row]; done || f.rows[row].group != "" {
 		return false
 	}
-	f.groups[row] = group
-	f.counts[group]++
+	f.rows[row] = of
+	f.counts[of.group]++
 	return true
 }
 
 func (f *flights) remove(row int64, done bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if group := f.groups[row]; group != "" {
-		delete(f.groups, row)
-		f.counts[group]--
+	if of, ok := f.rows[row]; ok {
+		delete(f.rows, row)
+		f.counts[of.group]--
 	}
 	if done {
 		f.done[row] = struct{}{}
@@ -50,7 +55,7 @@ func (f *flights) remove(row int64, done bool) {
 func (f *flights) forget(group string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.groups, func(_ int64, of string) bool { return of == group })
+	maps.DeleteFunc(f.rows, func(_ int64, of flight) bool { return of.group == group })
 	delete(f.counts, group)
 }
 
@@ -81,7 +86,7 @@ func (r *relayer) SetFailure(row int64, failure *relay.Failure) {
 func (r *relayer) InFlight() int {
 	r.flights.mu.Lock()
 	defer r.flights.mu.Unlock()
-	return len(r.flights.groups)
+	return len(r.flights.rows)
 }
 
 // save stores what has become of the deliveries. What it cannot, it keeps.

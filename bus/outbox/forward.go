@@ -130,7 +130,8 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 		if r.bus.Draining() {
 			break
 		}
-		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, q.name) {
+		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, flight{q.name, q.suspects > 0}) {
+			q.suspects--
 			if err := r.bus.Deliver(noWait, q.name, row.seq, row.event, row.failure); err != nil {
 				r.Left(row.seq)
 				return fmt.Errorf("cannot pass the event %q to the group %q: %w", row.event.ID, q.name, err)

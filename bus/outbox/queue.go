@@ -27,6 +27,7 @@ type queue struct {
 	cursor   int64    // deliveries up to here have been looked at
 	patterns []string // with which they were
 	fetched  int      // in the last batch
+	suspects int      // how many of the next deliveries are: see crashes.go
 }
 
 type lease struct {
@@ -86,6 +87,9 @@ func (r *relayer) hold(ctx context.Context, q *queue) (bool, error) {
 	won, err := r.store.exec(ctx, r.store.db, `UPDATE {queues} SET holder = ?, renewals = ?, lease = ? WHERE id = ? AND renewals = ?`,
 		next.holder, next.renewals, int64(next.length), q.id, q.lease.renewals)
 	if won {
+		if q.lease.holder != "" && !own {
+			q.suspects = mostSuspects
+		}
 		q.lease, q.seenSince = next, now
 		r.lookAgainBy(r.renewalOf(q))
 	}

@@ -44,6 +44,12 @@ type Outbox interface {
 	// InFlight counts the rows that have been delivered, and are neither done nor left.
 	InFlight() int
 
+	// Suspects reports whether the event may have killed a process. Attempts at such
+	// an event are counted in its row, so that those which end in a crash are known.
+	Suspects(row int64) bool
+	Attempts(ctx context.Context, row int64) (int, error)
+	SetAttempts(ctx context.Context, row int64, attempts int) error
+
 	// Stop is called at the end of Shutdown.
 	Stop(ctx context.Context) error
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -37,6 +38,7 @@ type victim struct {
 	Database database
 	Broker   string // a URL, or "" for a bus in memory
 	Writer   int    // 0 places none
+	Poisoned bool   // billing the second order ends the process
 }
 
 type order struct{ Writer, N int }
@@ -46,6 +48,8 @@ const (
 	billed = bus.Topic[order]("order.billed")
 	due    = bus.Topic[order]("order.due")
 )
+
+const createEffects = "CREATE TABLE effects (step VARCHAR(20), writer INTEGER, n INTEGER, place INTEGER)"
 
 func check(err error) {
 	if err != nil {
@@ -74,6 +78,9 @@ func runUntilKilled(settings string) {
 
 	subscribe := func(topic bus.Topic[order], group string, options *bus.SubscribeOptions, next bus.Topic[order]) {
 		_, err := topic.Subscribe(events, group, outbox.Once(box, func(ctx context.Context, tx *sql.Tx, o order) error {
+			if v.Poisoned && group == "billing" && o.N == 1 {
+				os.Exit(1)
+			}
 			_, err := tx.ExecContext(ctx, fmt.Sprintf(`INSERT INTO effects SELECT '%s', %d, %d, COUNT(*) FROM effects WHERE step = '%[1]s' AND writer = %[2]d`, group, o.Writer, o.N))
 			if err == nil && next != "" {
 				err = outbox.Publish(ctx, box, tx, next, o)
@@ -161,19 +168,19 @@ func TestSIGKILLAtRandomMomentsLosesNothingAndRepeatsNoEffect(t *testing.T) {
 
 func killAtRandom(w *world, broker string) {
 	exec(w.T, w.db, "CREATE TABLE orders (writer INTEGER, n INTEGER, PRIMARY KEY (writer, n))")
-	exec(w.T, w.db, "CREATE TABLE effects (step VARCHAR(20), writer INTEGER, n INTEGER, place INTEGER)")
+	exec(w.T, w.db, createEffects)
 	random := rand.New(rand.NewPCG(*seed, 0))
-	running := []func(){victim{w.database, broker, 1}.start(w), victim{w.database, broker, 2}.start(w)}
+	running := []func(){victim{Database: w.database, Broker: broker, Writer: 1}.start(w), victim{Database: w.database, Broker: broker, Writer: 2}.start(w)}
 	for i := 0; i < 2**kills || w.count("SELECT COUNT(*) FROM orders") < 50; i++ {
 		time.Sleep(time.Duration(random.IntN(250)) * time.Millisecond)
 		running[i%2]()
-		running[i%2] = victim{w.database, broker, i%2 + 1}.start(w)
+		running[i%2] = victim{Database: w.database, Broker: broker, Writer: i%2 + 1}.start(w)
 	}
 	running[0]()
 	running[1]()
 	w.Logf("%d orders, %d effects before the last start", w.count("SELECT COUNT(*) FROM orders"), w.count("SELECT COUNT(*) FROM effects"))
 
-	kill := victim{w.database, broker, 0}.start(w)
+	kill := victim{Database: w.database, Broker: broker, Writer: 0}.start(w)
 	w.await("all effects", func() bool {
 		return w.count(`SELECT (SELECT COUNT(*) FROM outbox_events) + (SELECT COUNT(*) FROM outbox_deliveries) + (SELECT COUNT(*) FROM outbox_scheduled)`) == 0 &&
 			w.count("SELECT (SELECT COUNT(*) FROM effects) - 4 * (SELECT COUNT(*) FROM orders)") >= 0
@@ -182,4 +189,40 @@ func killAtRandom(w *world, broker string) {
 	assert.Zero(w, w.count("SELECT COUNT(*) FROM (SELECT 1 AS one FROM effects GROUP BY step, writer, n HAVING COUNT(*) > 1) twice"), "effects that happened twice")
 	assert.Zero(w, w.count("SELECT COUNT(*) FROM effects e WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.writer = e.writer AND o.n = e.n)"), "effects without an order")
 	assert.Zero(w, w.count("SELECT COUNT(*) FROM effects WHERE step = 'billing' AND place <> n"), "bills out of order")
+}
+
+func TestAnEventThatKillsTheProcessIsParked(t *testing.T) {
+	onEach(t, func(w *world) {
+		exec(w.T, w.db, createEffects)
+		p := w.newProcess()
+		w.commit(func(tx *sql.Tx) (err error) {
+			for n := range 3 {
+				err = errors.Join(err, outbox.Publish(w.Context(), p.box, tx, placed, order{N: n}))
+			}
+			return err
+		})
+		settings, err := json.Marshal(victim{Database: w.database, Poisoned: true})
+		require.NoError(w, err)
+		ctx, stop := context.WithCancel(w.Context())
+		crashes := make(chan int)
+		go func() {
+			count := -1
+			for ; ctx.Err() == nil; count++ {
+				cmd := osexec.CommandContext(ctx, os.Args[0])
+				cmd.Env = append(os.Environ(), victimVariable+"="+string(settings))
+				_ = cmd.Run() // it never ends well
+			}
+			crashes <- count
+		}()
+		defer func() {
+			stop()
+			assert.GreaterOrEqual(w, <-crashes, 5)
+		}()
+		w.await("the other orders, and parking", func() bool {
+			b := p.backlog()
+			return b.Unsent+len(b.Waiting) == 0 && b.Parked["billing"] == 1
+		})
+		assert.Equal(w, map[string]int{"billing": 1}, p.backlog().Parked)
+		assert.Equal(w, 3+2+2, w.count("SELECT COUNT(*) FROM effects"))
+	})
 }
