@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -51,7 +52,17 @@ func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.
 		return err
 	}
 	defer c.requeueAll()
-	return c.each(ctx, largestPrefetch, visit)
+	err = c.each(ctx, largestPrefetch, visit)
+	if !hasCode(err, amqp.NotFound) {
+		return err
+	}
+	if marked, failure := t.isMarked(ctx, queue); !marked {
+		return cmp.Or(failure, err)
+	}
+	if err := t.declareLasting(ctx, queue, delayQueue(0)); err != nil { // so that it is said once
+		return err
+	}
+	return fmt.Errorf("%s: %w", queue, errQueueGone)
 }
 
 // startLock is held to look at a queue's first message, and to start a consumer on

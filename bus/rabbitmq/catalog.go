@@ -87,7 +87,7 @@ func (t *broker) updateCatalog(ctx context.Context, change func(catalog) bool) e
 		lock.Release()
 		switch {
 		case hasCode(err, amqp.NotFound):
-			if err := t.declareQueue(ctx, catalogQueue, false, quorumArguments("")); err != nil {
+			if err := t.declareLasting(ctx, catalogQueue, delayQueue(0)); err != nil {
 				return err
 			}
 		case held && !errors.Is(err, bus.ErrInterrupted):

@@ -53,12 +53,13 @@ func nextWait(delay time.Duration) (n int, wait time.Duration) {
 }
 
 // declareDelayQueue sends what a policy takes out of a queue to the first, from
-// where it is delayed anew.
+// where it is delayed anew. For the first itself, see expired.go.
 func (t *broker) declareDelayQueue(ctx context.Context, n int) error {
+	deadLetters := delayQueue(0)
 	if n == 0 {
-		return t.declareQueue(ctx, delayQueue(0), false, quorumArguments(""))
+		deadLetters = expiredStream
 	}
-	return t.declareQueue(ctx, delayQueue(n), false, quorumArguments(delayQueue(0)))
+	return t.declareLasting(ctx, delayQueue(n), deadLetters)
 }
 
 func (t *broker) publishAt(ctx context.Context, due time.Time, exchange, key string, m transport.Message) error {
@@ -91,24 +92,30 @@ type relay struct {
 func (t *broker) startRelay() *relay {
 	r := &relay{transport: t}
 	r.ctx, r.stop = context.WithCancel(t.alive)
-	for n := range delayQueues {
+	start := func(f func()) {
 		r.running.Add(1)
 		t.spawn(func() {
 			defer r.running.Done()
-			r.run(n)
+			f()
 		})
 	}
+	for n := range delayQueues {
+		start(func() { r.run(delayQueue(n), func() error { return r.consume(n) }) })
+	}
+	start(func() { r.run(expiredStream, r.restoreExpired) })
+	start(func() { (&keeper{transport: t, gone: map[string]bool{}}).run(r.ctx) })
 	return r
 }
 
-func (r *relay) run(n int) {
+// run calls consume again whenever it returns.
+func (r *relay) run(queue string, consume func() error) {
 	t := r.transport
 	for pause := shortestPause; r.ctx.Err() == nil; {
-		err := r.consume(n)
+		err := consume()
 		if err == nil || r.ctx.Err() != nil {
 			pause = shortestPause
 		} else if pause = min(2*pause, time.Minute); pause > time.Second {
-			t.logger.Warn("bus: cannot consume delayed events; trying again", "queue", delayQueue(n), "error", err)
+			t.logger.Warn("bus: cannot consume delayed events; trying again", "queue", queue, "error", err)
 		}
 		_ = t.pause(r.ctx, pause) // the loop ends with the context
 	}
@@ -140,23 +147,37 @@ func (r *relay) consume(n int) error {
 	return nil
 }
 
-// moveOn holds d until its wait in queue n is over. If ctx ends first, d stays unsettled.
-func (r *relay) moveOn(ctx context.Context, n int, d transport.Delivery) {
-	t, m := r.transport, d.Message()
-	due, _ := m.Headers[dueHeader].(int64)
-	leave, _ := m.Headers[leaveHeader].(int64)
-	exchange, _ := m.Headers[exchangeHeader].(string)
-	key, _ := m.Headers[keyHeader].(string)
-	m.Headers = maps.Clone(m.Headers)
-	maps.DeleteFunc(m.Headers, func(name string, _ any) bool {
+// delayed is a message that is on its way to its destination.
+type delayed struct {
+	transport.Message
+	due, leave    time.Time
+	exchange, key string
+}
+
+func delayedOf(m transport.Message) delayed {
+	headers := warren.Table{}
+	maps.Copy(headers, m.Headers)
+	m.Headers = headers
+	routeBack(m)
+	due, _ := headers[dueHeader].(int64)
+	leave, _ := headers[leaveHeader].(int64)
+	exchange, _ := headers[exchangeHeader].(string)
+	key, _ := headers[keyHeader].(string)
+	maps.DeleteFunc(headers, func(name string, _ any) bool {
 		return strings.HasPrefix(name, "bus-delay-") || strings.HasPrefix(name, "x-")
 	})
-	wait := time.Until(time.Unix(0, leave))
+	return delayed{m, time.Unix(0, due), time.Unix(0, leave), exchange, key}
+}
+
+// moveOn holds d until its wait in queue n is over. If ctx ends first, d stays unsettled.
+func (r *relay) moveOn(ctx context.Context, n int, d transport.Delivery) {
+	t, m := r.transport, delayedOf(d.Message())
+	wait := time.Until(m.leave)
 	if n == 0 { // it may be here early, and must not hold up the others
 		wait = min(wait, shortestWait)
 	}
 	for t.pause(ctx, wait) == nil && ctx.Err() == nil {
-		if r.publish(ctx, time.Unix(0, due), exchange, key, m) == nil {
+		if r.publish(ctx, m) == nil {
 			_ = d.Ack() // if it fails, d comes again: at least once
 			return
 		}
@@ -165,19 +186,23 @@ func (r *relay) moveOn(ctx context.Context, n int, d transport.Delivery) {
 }
 
 // publish sends m to its next queue or, if it is due, to its destination.
-func (r *relay) publish(ctx context.Context, due time.Time, exchange, key string, m transport.Message) (err error) {
+func (r *relay) publish(ctx context.Context, m delayed) (err error) {
 	t := r.transport
-	if time.Now().Before(due) {
-		err = t.publishAt(ctx, due, exchange, key, m)
-		r.warn(ctx, key, err)
+	if time.Now().Before(m.due) {
+		err = t.publishAt(ctx, m.due, m.exchange, m.key, m.Message)
+		r.warn(ctx, m.key, err)
 		return err
 	}
-	err = t.publish(ctx, exchange, key, m)
+	if m.exchange == "" && (m.key == catalogQueue || strings.HasPrefix(m.key, parkedPrefix)) {
+		err = t.putBack(ctx, m.key, m.Message)
+	} else {
+		err = t.publish(ctx, m.exchange, m.key, m.Message)
+	}
 	if err == nil || errors.Is(err, warren.ErrUnroutable) { // nobody has subscribed, or the group has been deleted
 		return nil
 	}
-	r.warn(ctx, key, err)
-	return t.publishAt(ctx, time.Now().Add(refusedWait), exchange, key, m) // so that it holds up no other
+	r.warn(ctx, m.key, err)
+	return t.publishAt(ctx, time.Now().Add(refusedWait), m.exchange, m.key, m.Message) // so that it holds up no other
 }
 
 // warn logs at most one error in each refusedWait. err may be nil.

@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -16,6 +17,8 @@ import (
 const (
 	eventsExchange  = "bus.events"
 	noticesExchange = "bus.notices"
+
+	groupPrefix, parkedPrefix = "bus.group.", "bus.parked."
 )
 
 // privateExpiry is how long a private queue outlives its consumer. So it survives
@@ -30,21 +33,20 @@ func declareExchanges(ch *amqp.Channel) error {
 }
 
 // quorumArguments make a queue that drops nothing. What a policy's limits take out
-// of it goes to deadLetters, unless that is "".
+// of it goes to deadLetters.
 func quorumArguments(deadLetters string) amqp.Table {
-	arguments := amqp.Table{
+	return amqp.Table{
 		"x-queue-type": "quorum",
 		"x-overflow":   "reject-publish",
 		// With no limit at all, RabbitMQ 4.2 would requeue a message at the back.
 		"x-delivery-limit": int64(math.MaxInt32),
 		// A delivery is held through its retries or its delay, past the usual 30 minutes.
 		"x-consumer-timeout": (12 * bus.MaxDelay).Milliseconds(),
+
+		"x-dead-letter-exchange":    "",
+		"x-dead-letter-routing-key": deadLetters,
+		"x-dead-letter-strategy":    "at-least-once",
 	}
-	if deadLetters != "" {
-		arguments["x-dead-letter-exchange"], arguments["x-dead-letter-routing-key"] = "", deadLetters
-		arguments["x-dead-letter-strategy"] = "at-least-once"
-	}
-	return arguments
 }
 
 // declareQueue leaves a queue that exists as it is, so a classic one stays in use.
@@ -111,7 +113,7 @@ func (t *broker) Declare(ctx context.Context, q transport.Queue) (err error) {
 	case transport.Private:
 		err = t.declarePrivate(ctx, q)
 	default:
-		err = t.declareQueue(ctx, q.Name, false, quorumArguments(q.DeadLetters))
+		err = t.declareLasting(ctx, q.Name, cmp.Or(q.DeadLetters, delayQueue(0)))
 	}
 	if err == nil && isListed(q.Kind) {
 		err = t.updateCatalog(ctx, func(c catalog) bool { return c.add(q) })
@@ -148,6 +150,11 @@ func (t *broker) Unbind(ctx context.Context, queue, pattern string) error {
 }
 
 func (t *broker) Delete(ctx context.Context, q transport.Queue) error {
+	if q.Kind.Lasting() {
+		if err := t.unmark(ctx, q.Name); err != nil {
+			return err
+		}
+	}
 	err := t.deleteQueue(ctx, t.actualName(q.Name))
 	t.replaced.Delete(q.Name)
 	if err != nil || !isListed(q.Kind) {
