@@ -193,7 +193,7 @@ func (r *relay) publish(ctx context.Context, m delayed) (err error) {
 		r.warn(ctx, m.key, err)
 		return err
 	}
-	if m.exchange == "" && (m.key == catalogQueue || strings.HasPrefix(m.key, parkedPrefix)) {
+	if m.exchange == "" && !strings.HasPrefix(m.key, groupPrefix) {
 		err = t.putBack(ctx, m.key, m.Message)
 	} else {
 		err = t.publish(ctx, m.exchange, m.key, m.Message)

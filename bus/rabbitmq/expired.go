@@ -23,7 +23,6 @@ import (
 const (
 	expiredStream    = "bus.expired"
 	checkpointHeader = "bus-restored-before" // an offset
-	offsetHeader     = "x-stream-offset"
 	// restoreBatch is the most messages that a crash can have put back twice.
 	restoreBatch = 256
 
@@ -44,9 +43,10 @@ func routeBack(m transport.Message) {
 		queue, _ := death["queue"].(string)
 		keys, _ := death["routing-keys"].([]any)
 		switch {
-		case queue == catalogQueue || strings.HasPrefix(queue, parkedPrefix):
+		case queue == delayQueue(0):
+		case !strings.HasPrefix(queue, groupPrefix) && !strings.HasPrefix(queue, asidePrefix):
 			m.Headers[keyHeader] = queue
-		case queue != delayQueue(0) && len(keys) > 0: // this death parked it
+		case len(keys) > 0: // this death parked it
 			m.Headers[reasonHeader] = death["reason"]
 			if m.Headers[eventHeader] == nil {
 				m.Headers[eventHeader] = keys[0]
@@ -55,7 +55,7 @@ func routeBack(m transport.Message) {
 	}
 }
 
-// putBack sends m to a parked queue or the catalog, which may have expired as well.
+// putBack sends m to the queue in which it has expired, and which may have gone since.
 func (t *broker) putBack(ctx context.Context, queue string, m transport.Message) error {
 	if group, parked := strings.CutPrefix(queue, parkedPrefix); parked {
 		reason, _ := m.Headers[reasonHeader].(string)
@@ -77,50 +77,32 @@ func (t *broker) putBack(ctx context.Context, queue string, m transport.Message)
 	return t.publish(ctx, "", queue, m)
 }
 
-// streamReader reads the stream of expired messages.
-type streamReader struct {
-	transport  *broker
-	channel    *amqp.Channel
-	deliveries <-chan amqp.Delivery
-	// What has been read leaves these offsets to put back, but for the last.
+// expiredReader follows the stream of expired messages.
+type expiredReader struct {
+	streamReader
+	// By what it has read, the offsets from restored up to end are still to be put back.
 	restored, end int64
 }
 
-func (t *broker) readExpired(ctx context.Context, from int64) (*streamReader, error) {
-	return ask(ctx, t.consuming, func(ch *amqp.Channel) (*streamReader, error) {
-		if err := ch.Qos(restoreBatch, 0, false); err != nil {
-			return nil, err
-		}
-		deliveries, err := ch.Consume(expiredStream, consumerTag, false, false, false, false, amqp.Table{offsetHeader: from})
-		return &streamReader{transport: t, channel: ch, deliveries: deliveries}, err
-	})
-}
-
-// next waits for a message or a checkpoint.
-func (r *streamReader) next(ctx context.Context) (d amqp.Delivery, err error) {
-	if d, err = await(ctx, r.transport, r.deliveries); err != nil {
-		return d, err
-	}
-	if d.Acknowledger == nil {
-		return d, amqp.ErrClosed
-	}
-	if offset, isCheckpoint := d.Headers[checkpointHeader].(int64); isCheckpoint {
-		r.restored = max(r.restored, offset)
-	} else {
-		offset, _ = d.Headers[offsetHeader].(int64)
+// advance waits for a message or a checkpoint.
+func (r *expiredReader) advance(ctx context.Context) (amqp.Delivery, error) {
+	d, offset, err := r.next(ctx)
+	if before, isCheckpoint := d.Headers[checkpointHeader].(int64); isCheckpoint {
+		r.restored = max(r.restored, before)
+	} else if err == nil {
 		r.end = offset + 1
 	}
-	return d, d.Ack(false)
+	return d, err
 }
 
 // awaitExpired returns once the stream seems to end with messages to put back.
-func (r *streamReader) awaitExpired(ctx context.Context) error {
+func (r *expiredReader) awaitExpired(ctx context.Context) error {
 	for {
 		patience, cancel := ctx, context.CancelFunc(func() {})
 		if r.restored < r.end {
 			patience, cancel = context.WithTimeout(ctx, shortestWait)
 		}
-		_, err := r.next(patience)
+		_, err := r.advance(patience)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) {
 			return nil
@@ -132,11 +114,11 @@ func (r *streamReader) awaitExpired(ctx context.Context) error {
 }
 
 // checkpoint appends one and reads up to it, and so knows of all earlier ones.
-func (r *streamReader) checkpoint(ctx context.Context) error {
+func (r *expiredReader) checkpoint(ctx context.Context) error {
 	m := transport.Message{ID: rand.Text(), Headers: warren.Table{checkpointHeader: r.restored}}
 	err := r.transport.publish(ctx, "", expiredStream, m)
 	for d := (amqp.Delivery{}); err == nil && d.MessageId != m.ID; {
-		d, err = r.next(ctx)
+		d, err = r.advance(ctx)
 	}
 	return err
 }
@@ -147,11 +129,12 @@ func (r *relay) restoreExpired() error {
 	if err := t.declareQueue(r.ctx, expiredStream, false, amqp.Table{"x-queue-type": "stream"}); err != nil {
 		return err
 	}
-	reader, err := t.readExpired(r.ctx, 0)
+	stream, err := t.readStream(r.ctx, expiredStream, "first")
 	if err != nil {
 		return err
 	}
-	defer reader.channel.Close()
+	defer stream.close()
+	reader := &expiredReader{streamReader: stream}
 	for err == nil {
 		if err = reader.awaitExpired(r.ctx); err == nil {
 			err = r.restoreInTurn(reader)
@@ -163,7 +146,7 @@ func (r *relay) restoreExpired() error {
 	return err
 }
 
-func (r *relay) restoreInTurn(reader *streamReader) error {
+func (r *relay) restoreInTurn(reader *expiredReader) error {
 	lock, err := r.transport.Lock(r.ctx, expiredStream)
 	if err != nil {
 		return err
@@ -178,13 +161,13 @@ func (r *relay) restoreInTurn(reader *streamReader) error {
 
 // restoreFrom puts a batch back, and returns the offset that it has got to.
 func (r *relay) restoreFrom(offset, end int64) (int64, error) {
-	batch, err := r.transport.readExpired(r.ctx, offset)
+	batch, err := r.transport.readStream(r.ctx, expiredStream, offset)
 	if err != nil {
 		return offset, err
 	}
-	defer batch.channel.Close()
+	defer batch.close()
 	for left := restoreBatch; left > 0 && offset < end; {
-		d, err := batch.next(r.ctx)
+		d, at, err := batch.next(r.ctx)
 		if err == nil && d.Headers[checkpointHeader] == nil {
 			err = r.publish(r.ctx, delayedOf(messageOf(&d)))
 			left--
@@ -192,7 +175,7 @@ func (r *relay) restoreFrom(offset, end int64) (int64, error) {
 		if err != nil {
 			return offset, err
 		}
-		offset = max(offset, batch.end)
+		offset = at + 1
 	}
 	return offset, nil
 }

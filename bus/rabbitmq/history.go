@@ -11,11 +11,8 @@ import (
 	"github.com/warren/warren/bus/internal/transport"
 )
 
-const (
-	offsetHeader = "x-stream-offset"
-	// markType is that of a message which is put in the history only to find its end.
-	markType = "bus-mark"
-)
+// markType is that of a message which is put in the history only to find its end.
+const markType = "bus-mark"
 
 func (t *broker) Retain(ctx context.Context, r transport.Retention) error {
 	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
@@ -32,40 +29,9 @@ func (t *broker) Retain(ctx context.Context, r transport.Retention) error {
 	})
 }
 
-// historyReader is a consumer of the history, on a channel of its own.
-type historyReader struct {
-	transport  *broker
-	channel    *amqp.Channel
-	deliveries <-chan amqp.Delivery
-}
-
-func (t *broker) readHistoryFrom(ctx context.Context, start any) (historyReader, error) {
-	return ask(ctx, t.consuming, func(ch *amqp.Channel) (r historyReader, err error) {
-		r = historyReader{transport: t, channel: ch}
-		if err = ch.Qos(256, 0, false); err == nil {
-			r.deliveries, err = ch.Consume(transport.HistoryQueue, consumerTag, false, false, false, false, amqp.Table{offsetHeader: start})
-		}
-		return r, err
-	})
-}
-
-func (r historyReader) next(ctx context.Context) (d amqp.Delivery, offset int64, err error) {
-	if d, err = await(ctx, r.transport, r.deliveries); err != nil {
-		return d, 0, err
-	}
-	offset, ok := d.Headers[offsetHeader].(int64)
-	if !ok { // the Go channel has been closed
-		return d, 0, amqp.ErrClosed
-	}
-	return d, offset, d.Ack(false)
-}
-
-// close does not wait, since the broker may be out of reach.
-func (r historyReader) close() { r.transport.spawn(func() { r.channel.Close() }) }
-
 // HistoryEnd waits for a mark of its own. AMQP has no other way to ask.
 func (t *broker) HistoryEnd(ctx context.Context) (int64, error) {
-	r, err := t.readHistoryFrom(ctx, "next")
+	r, err := t.readStream(ctx, transport.HistoryQueue, "next")
 	if err != nil {
 		return 0, err
 	}
@@ -86,7 +52,7 @@ func (t *broker) ReadHistory(ctx context.Context, from time.Time, end int64, vis
 	if from.Unix() > 0 {
 		start = from
 	}
-	r, err := t.readHistoryFrom(ctx, start)
+	r, err := t.readStream(ctx, transport.HistoryQueue, start)
 	if err != nil {
 		return err
 	}

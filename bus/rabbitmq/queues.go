@@ -18,7 +18,7 @@ const (
 	eventsExchange  = "bus.events"
 	noticesExchange = "bus.notices"
 
-	groupPrefix, parkedPrefix = "bus.group.", "bus.parked."
+	groupPrefix, asidePrefix, parkedPrefix = "bus.group.", "bus.aside.", "bus.parked."
 )
 
 // privateExpiry is how long a private queue outlives its consumer. So it survives
