@@ -85,6 +85,7 @@ type Bus struct {
 	idPrefix  string
 	inboxName string
 	topics    topicTable
+	clock     quickClock
 	inbox     inbox
 	monitor   monitor
 	outbox    outboxReports

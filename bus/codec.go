@@ -97,10 +97,9 @@ func encode[T any](topic *topicSettings, value T) (encoded, error) {
 	if info.refusal != nil {
 		return encoded{}, info.refusal
 	}
-	escaping := value // so that a []byte need not move to the heap
 	if info.compact != nil && topic.compactLimit > 0 {
 		buffer := compactBuffers.Get().(*[]byte)
-		form, ok := info.compact.Append((*buffer)[:0], unsafe.Pointer(&escaping), topic.compactLimit)
+		form, ok := info.compact.Append((*buffer)[:0], unsafe.Pointer(&value), topic.compactLimit)
 		*buffer = form
 		out := encoded{form, JSON{}.ContentType(), buffer}
 		if ok {
@@ -108,6 +107,7 @@ func encode[T any](topic *topicSettings, value T) (encoded, error) {
 		}
 		out.free()
 	}
+	escaping := value // so that the paths above need not move it to the heap
 	var pointer any = &escaping
 	if isCodecsPointer[T](e) {
 		pointer = escaping
@@ -138,16 +138,17 @@ func decode[T any](p payload) (value T, err error) {
 		*raw = p.bytes()
 		return value, nil
 	}
-	info, escaping := p.coder.infoFor(reflect.TypeFor[T]()), new(T)
+	info := p.coder.infoFor(reflect.TypeFor[T]())
 	if info.refusal != nil { // a pattern has matched a topic with a codec of its own
 		return value, Permanent(info.refusal)
 	}
 	if d, ok := p.delivery.(transport.Compacted); ok {
 		if form := d.CompactBody(); info.compact.Wrote(form) {
-			info.compact.Read(form, unsafe.Pointer(escaping))
-			return *escaping, nil
+			info.compact.Read(form, unsafe.Pointer(&value))
+			return value, nil
 		}
 	}
+	escaping := new(T)
 	var pointer any = escaping
 	if isCodecsPointer[T](p.coder) {
 		reflect.ValueOf(escaping).Elem().Set(reflect.New(reflect.TypeFor[T]().Elem()))

@@ -11,6 +11,7 @@ type feed struct {
 	session  *session
 	queue    transport.Queue
 	consumer transport.Consumer
+	spare    *job // or nil; the reader's, and zero
 
 	// The rest is guarded by group.mu.
 	streaming bool // and not cancelled
@@ -107,7 +108,12 @@ func (f *feed) read() {
 // is still the feed's reader.
 func (f *feed) receive(d transport.Delivery) (reading bool) {
 	s, g := f.session, f.session.group
-	j := &job{feed: f, delivery: d, attempt: 1, size: int64(d.BodySize())}
+	j := f.spare
+	f.spare = nil
+	if j == nil {
+		j = new(job)
+	}
+	j.feed, j.delivery, j.attempt, j.size = f, d, 1, int64(d.BodySize())
 	key, redelivered := g.name, d.Redelivered()
 	if g.kind != transport.Method {
 		key, j.attempt = labelOf(d)
@@ -171,6 +177,9 @@ func (f *feed) runInReaderLocked(j *job) (reading bool) {
 		reading = f.readerJob == j
 		if reading && returned {
 			f.readerJob = nil
+			if j.outcome == settled {
+				*j, f.spare = job{}, j
+			}
 		} else if reading { // the handler has ended this goroutine
 			f.replaceReaderLocked()
 		}

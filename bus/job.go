@@ -36,8 +36,6 @@ type job struct {
 	// See crashes.go.
 	suspect, recorded bool
 	crashes           int
-
-	firstContext handlerContext // which saves an allocation
 }
 
 // outcome is what a job's last run has left to do. Settling can fail only if the
@@ -59,11 +57,13 @@ type failure struct {
 	time time.Time
 }
 
-// handlerContext builds the Event only for a handler that asks for it.
+// handlerContext builds the Event only for a handler that asks for it. A handler
+// may keep it, so it does not point to the job, which is used again.
 type handlerContext struct {
 	lazyDeadline
-	job     *job
-	attempt int
+	group    *group
+	delivery transport.Delivery
+	attempt  int
 }
 
 // busKey finds the bus whose handler a context is from.
@@ -72,7 +72,7 @@ type busKey struct{}
 func (c *handlerContext) Value(key any) any {
 	switch key {
 	case busKey{}:
-		return c.job.subscription.group.bus
+		return c.group.bus
 	case eventKey{}:
 		return c.event()
 	}
@@ -80,8 +80,8 @@ func (c *handlerContext) Value(key any) any {
 }
 
 func (c *handlerContext) event() Event {
-	g := c.job.subscription.group
-	e := eventOf(c.job.delivery, g.name, c.attempt)
+	g := c.group
+	e := eventOf(c.delivery, g.name, c.attempt)
 	if g.kind == transport.Method {
 		e.Key, e.Group = g.name, ""
 	}
@@ -90,11 +90,8 @@ func (c *handlerContext) event() Event {
 
 // newContext returns a context that the caller must release.
 func (j *job) newContext(deadline time.Time) *handlerContext {
-	c := &j.firstContext
-	if c.job != nil { // an earlier attempt may have kept it
-		c = new(handlerContext)
-	}
-	c.job, c.attempt, c.ctx, c.deadline = j, j.attempt, j.subscription.handling, deadline
+	c := new(handlerContext)
+	c.group, c.delivery, c.attempt, c.ctx, c.deadline = j.subscription.group, j.delivery, j.attempt, j.subscription.handling, deadline
 	return c
 }
 

@@ -101,7 +101,7 @@ func (r *reader) read(p *plan, v unsafe.Pointer) {
 			r.read(p.elem, target)
 		}
 	case kindMap:
-		r.entries(p, reflect.NewAt(p.goType, v).Elem())
+		*(*unsafe.Pointer)(v) = r.entries(p)
 	}
 }
 
@@ -129,13 +129,9 @@ func (r *reader) slice(p *plan, v unsafe.Pointer) {
 	if n < 0 {
 		return
 	}
-	s := (*sliceHeader)(v)
-	if n == 0 {
-		s.first = reflect.MakeSlice(p.goType, 0, 0).UnsafePointer()
-		return
-	}
-	s.first, s.length, s.capacity = reflect.MakeSlice(p.goType, n, n).UnsafePointer(), n, n
-	r.elements(p.elem, s.first, n)
+	first := reflect.MakeSlice(p.goType, n, n).UnsafePointer()
+	*(*sliceHeader)(v) = sliceHeader{first, n, n}
+	r.elements(p.elem, first, n)
 }
 
 func (r *reader) textMap() map[string]string {
@@ -151,12 +147,13 @@ func (r *reader) textMap() map[string]string {
 	return m
 }
 
-func (r *reader) entries(p *plan, m reflect.Value) {
+// entries returns a map as it stands in memory.
+func (r *reader) entries(p *plan) unsafe.Pointer {
 	n := r.count()
 	if n < 0 {
-		return
+		return nil
 	}
-	m.Set(reflect.MakeMapWithSize(p.goType, n))
+	m := reflect.MakeMapWithSize(p.goType, n)
 	key, value := reflect.New(p.key.goType), reflect.New(p.elem.goType)
 	for range n {
 		value.Elem().SetZero()
@@ -164,6 +161,7 @@ func (r *reader) entries(p *plan, m reflect.Value) {
 		r.read(p.elem, value.UnsafePointer())
 		m.SetMapIndex(key.Elem(), value.Elem())
 	}
+	return m.UnsafePointer()
 }
 
 // time chooses the location as time.Parse does.

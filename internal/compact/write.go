@@ -87,9 +87,15 @@ func (w *writer) write(p *plan, v unsafe.Pointer, depth int) bool {
 		// JSON writes null for a pointer to nil, and that comes back as no pointer.
 		return target == nil || !isNull(p.elem, target) && w.elements(p.elem, target, 1, depth+1)
 	case kindMap:
-		return w.entries(p, reflect.NewAt(p.goType, v).Elem(), depth+1)
+		return w.entries(p, loadMap(p, v), depth+1)
 	}
 	return true
+}
+
+// loadMap does not show v to reflection, which would move the caller's value to the heap.
+func loadMap(p *plan, v unsafe.Pointer) reflect.Value {
+	copied := *(*unsafe.Pointer)(v)
+	return reflect.NewAt(p.goType, unsafe.Pointer(&copied)).Elem()
 }
 
 func loadInteger(v unsafe.Pointer, size uintptr) uint64 {
@@ -124,8 +130,10 @@ func isEmptyList(p *plan, v unsafe.Pointer) bool {
 	switch p.kind {
 	case kindBytes, kindSlice:
 		return (*sliceHeader)(v).length == 0
-	case kindMap, kindTextMap:
-		return reflect.NewAt(p.goType, v).Elem().Len() == 0
+	case kindTextMap:
+		return len(*(*map[string]string)(v)) == 0
+	case kindMap:
+		return loadMap(p, v).Len() == 0
 	default:
 		return false
 	}
