@@ -59,6 +59,8 @@ func mustBeWhole(whole bool) {
 	}
 }
 
+func checkOrder(o order) { mustBeWhole(o == anOrder) }
+
 func busWorkloads() (all []workload) {
 	isBasket := func(want basket) func(basket) bool {
 		return func(b basket) bool {

@@ -79,16 +79,16 @@ type Options struct {
 // Bus carries events from publishers to subscribers. It is safe for concurrent
 // use, also from its own handlers.
 type Bus struct {
-	options   Options
-	transport Transport
-	inProcess bool // the transport is Embedded
-	idPrefix  string
-	inboxName string
-	topics    topicTable
-	clock     quickClock
-	inbox     inbox
-	monitor   monitor
-	outbox    outboxReports
+	options     Options
+	transport   Transport
+	inProcess   bool // the transport is Embedded
+	idPrefix    string
+	maxBodySize int // of an embedded broker
+	inboxName   string
+	topics      topicTable
+	inbox       inbox
+	monitor     monitor
+	outbox      outboxReports
 	// alone is held while handling an event that may have killed a process.
 	alone chan struct{}
 	// With a history, unfinished counts the publishes that have started since awaitRouted
@@ -118,6 +118,7 @@ type Bus struct {
 	mu       sync.Mutex
 	groups   map[string]*group
 	known    map[string]bool          // the groups whose events Shutdown counts
+	serving  map[string][]*group      // by method
 	retries  map[string]uint64        // by named group
 	private  []string                 // groups that Shutdown has ended, and is to delete
 	servers  map[string]*Subscription // by method, those that Shutdown has closed
@@ -164,13 +165,16 @@ func Open(options *Options) (*Bus, error) {
 	b := &Bus{
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
 		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
-		awaitingRouted: make(chan struct{}, 1), retries: map[string]uint64{},
+		awaitingRouted: make(chan struct{}, 1), retries: map[string]uint64{}, serving: map[string][]*group{},
 	}
 	_, b.inProcess = o.Transport.(*embedded)
 	b.inboxName = "bus.replies." + b.idPrefix
+	if b.inProcess {
+		b.maxBodySize = b.Broker().Options().MaxBodySize
+	}
 	compactLimit := 0
-	if b.inProcess && !b.transport.Durable() {
-		compactLimit = b.Broker().Options().MaxBodySize
+	if !b.transport.Durable() {
+		compactLimit = b.maxBodySize
 	}
 	b.topics = newTopicTable(&o, compactLimit)
 	b.alive, b.disconnect = context.WithCancel(context.Background())

@@ -29,15 +29,19 @@ func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delive
 	if b.refuses(ctx) {
 		return nil, ErrClosed
 	}
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultCallTimeout)
-		defer cancel()
+	var timeout <-chan time.Time
+	sending := ctx
+	deadline, bounded := ctx.Deadline()
+	if !bounded { // context.WithTimeout would be a fifth of a call in the process
+		deadline = time.Now().Add(defaultCallTimeout)
+		lazy, timer := &lazyDeadline{ctx: ctx, deadline: deadline}, time.NewTimer(defaultCallTimeout)
+		defer lazy.release()
+		defer timer.Stop()
+		sending, timeout = lazy, timer.C
 	}
 	if headers == nil {
 		headers = warren.Table{}
 	}
-	deadline, _ := ctx.Deadline()
 	headers[deadlineHeader] = int64(deadline.Sub(time.Unix(0, 0))) // unlike UnixNano, it does not wrap round
 
 	request := transport.Message{
@@ -45,9 +49,14 @@ func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delive
 		CorrelationID: b.newID(), // not e.ID, which middleware may set or use twice
 		ReplyTo:       b.inboxName, Origin: b.originOf(ctx), Transient: true, AtMostOnce: true,
 	}
-	reply, err := b.exchange(ctx, request, func() error { return b.transport.Send(ctx, methodQueue(e.Key), request) })
+	reply, err := b.exchange(ctx, timeout, request.CorrelationID, func() error {
+		if b.handOver(e.Key, &request) {
+			return nil
+		}
+		return b.transport.Send(sending, methodQueue(e.Key), request)
+	})
 	if errors.Is(err, ErrNoServer) {
-		reply, err = b.callClosedServer(ctx, e.Key, request)
+		reply, err = b.callClosedServer(ctx, timeout, e.Key, request)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bus: calling %q: %w", e.Key, err)
@@ -59,9 +68,14 @@ func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delive
 }
 
 // exchange calls send once there is a queue for the reply, and waits for that.
-func (b *Bus) exchange(ctx context.Context, request transport.Message, send func() error) (reply transport.Delivery, err error) {
-	replies, ready, lost := b.inbox.expect(b, request.CorrelationID)
-	defer b.inbox.forget(request.CorrelationID)
+func (b *Bus) exchange(ctx context.Context, timeout <-chan time.Time, id string, send func() error) (reply transport.Delivery, err error) {
+	replies, ready, lost := b.inbox.expect(b, id)
+	defer b.inbox.forget(id)
+	select {
+	case <-ready: // as it nearly always is, which saves a round of the wider select
+		ready, err = nil, send()
+	default:
+	}
 	for err == nil {
 		select {
 		case <-ready:
@@ -81,6 +95,8 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 			}
 		case <-b.inbox.done:
 			err = ErrClosed
+		case <-timeout:
+			err = context.DeadlineExceeded
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -96,14 +112,14 @@ func (b *Bus) exchange(ctx context.Context, request transport.Message, send func
 
 // callClosedServer lets a handler that Shutdown is waiting for use a server that
 // Shutdown has closed to everyone else.
-func (b *Bus) callClosedServer(ctx context.Context, method string, request transport.Message) (transport.Delivery, error) {
+func (b *Bus) callClosedServer(ctx context.Context, timeout <-chan time.Time, method string, request transport.Message) (transport.Delivery, error) {
 	b.mu.Lock()
 	s := b.servers[method]
 	b.mu.Unlock()
 	if s == nil {
 		return nil, ErrNoServer
 	}
-	return b.exchange(ctx, request, func() error {
+	return b.exchange(ctx, timeout, request.CorrelationID, func() error {
 		open := &Subscription{group: s.group, handling: b.handling}
 		j := &job{subscription: open, handler: &s.handlers[0], topic: b.topics.forKey(method), delivery: newLocalDelivery(request), attempt: 1}
 		go j.answer()

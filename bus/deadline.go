@@ -41,7 +41,7 @@ func (c *lazyDeadline) started() context.Context {
 	return c.ctx
 }
 
-func (c *lazyDeadline) passed() bool { return !time.Now().Before(c.deadline) }
+func (c *lazyDeadline) passed() bool { return time.Until(c.deadline) <= 0 }
 
 // release cancels the context.
 func (c *lazyDeadline) release() {

@@ -113,6 +113,9 @@ func (b *Bus) join(ctx context.Context, name string, kind transport.Kind, s *Sub
 		}
 		b.mu.Lock()
 		b.groups[slot] = g
+		if kind == transport.Method {
+			b.serving[name] = append(b.serving[name], g)
+		}
 		b.mu.Unlock()
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -299,5 +302,9 @@ func (g *group) nextSession() *session {
 	g.bus.mu.Lock()
 	defer g.bus.mu.Unlock()
 	delete(g.bus.groups, g.slot)
+	g.bus.serving[g.name] = slices.DeleteFunc(g.bus.serving[g.name], func(other *group) bool { return other == g })
+	if len(g.bus.serving[g.name]) == 0 {
+		delete(g.bus.serving, g.name)
+	}
 	return nil
 }

@@ -68,14 +68,24 @@ func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Reques
 	if err := cmp.Or(err, checkType[Reply](topic.coder), ctx.Err()); err != nil {
 		return reply, err
 	}
-	err = topic.throughMiddleware(ctx, Event{Key: string(m), ID: b.newID(), Body: out.body}, func(ctx context.Context, e *Event) error {
-		answer, err := b.call(ctx, e, out)
-		if err == nil {
-			reply, err = decode[Reply](payload{coder: topic.coder, delivery: answer})
-		}
+	e := Event{Key: string(m), ID: b.newID(), Body: out.body}
+	if len(topic.publish) == 0 {
+		return callAndDecode[Reply](ctx, b, topic, &e, out)
+	}
+	var last Reply
+	err = topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) (err error) {
+		last, err = callAndDecode[Reply](ctx, b, topic, e, out)
 		return err
 	})
-	return reply, err
+	return last, err
+}
+
+func callAndDecode[Reply any](ctx context.Context, b *Bus, topic *topicSettings, e *Event, out encoded) (reply Reply, err error) {
+	answer, err := b.call(ctx, e, out)
+	if err != nil {
+		return reply, err
+	}
+	return decode[Reply](payload{coder: topic.coder, delivery: answer})
 }
 
 // ServeOptions configure a server. The zero value gives the defaults.
@@ -165,7 +175,7 @@ func (j *job) answer() {
 func (g *group) reply(request transport.Delivery, reply transport.Message) {
 	b, asked := g.bus, transport.EnvelopeOf(request)
 	reply.CorrelationID, reply.Origin, reply.Transient = asked.CorrelationID, transport.Replacement, true
-	if b.inProcess && asked.ReplyTo == b.inboxName && len(reply.Body) <= b.Broker().Options().MaxBodySize && request.Ack() == nil {
+	if b.inProcess && asked.ReplyTo == b.inboxName && len(reply.Body) <= b.maxBodySize && request.Ack() == nil {
 		b.inbox.receive(b, newLocalDelivery(reply))
 		return
 	}
