@@ -87,7 +87,9 @@ func (c commits) newTally() *tally {
 }
 
 func (t *tally) handle(_ context.Context, o order) error {
-	checkOrder(o)
+	if o != anOrder {
+		panic("an order arrived damaged")
+	}
 	if t.left.Add(-1) == 0 {
 		close(t.done)
 	}
