@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/warren/warren/bus/internal/relay"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -79,7 +80,7 @@ func (v *values[T]) handle(ctx context.Context, count int) error {
 	return v.handler(ctx, v.all[:count])
 }
 
-type batchKey struct{}
+type batchKey = relay.BatchKey
 
 // EventsFrom returns the events that a batch handler's context is for, in the order
 // of its values. For any other handler it returns the one that [EventFrom] does.

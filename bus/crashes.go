@@ -74,6 +74,9 @@ func (j *job) withdrawAttempt() {
 	b := j.subscription.group.bus
 	ctx, cancel := context.WithTimeout(b.alive, recordTimeout)
 	defer cancel()
+	if j.recordInRow(ctx, max(j.crashes-1, 0)) {
+		return
+	}
 	_ = b.transport.Browse(ctx, j.attemptsQueue().Name, func(d transport.Delivery) bool {
 		_ = d.Ack() // if either fails, one crash too many may be counted
 		return false

@@ -83,6 +83,14 @@ type Bus interface {
 	Deliver(ctx context.Context, group string, row int64, e Event, f *Failure) error
 }
 
+// BatchKey finds, in a batch handler's context, a function that returns its events.
+type BatchKey struct{}
+
+// ContextWithEvents replaces those events. E is bus.Event.
+func ContextWithEvents[E any](ctx context.Context, events []E) context.Context {
+	return context.WithValue(ctx, BatchKey{}, func() []E { return events })
+}
+
 // Attacher gives a bus its outbox.
 type Attacher[B any] func(context.Context, B, Outbox) (Link[B], error)
 

@@ -83,3 +83,27 @@ func TestOnlyWhatIsPastItsRetentionIsCleaned(t *testing.T) {
 		assert.Equal(w, 1, w.count("SELECT COUNT(*) FROM outbox_inbox WHERE handled_at > 1"))
 	})
 }
+
+func TestOnceTakesTheDuplicatesOutOfABatch(t *testing.T) {
+	onEach(t, func(w *world) {
+		p := w.newProcess()
+		var got list[int]
+		_, err := p.events.Subscribe("group", nil, numbers.BatchHandler(3, time.Minute, outbox.Once(p.box, func(ctx context.Context, _ *sql.Tx, batch []int) error {
+			for i, e := range bus.EventsFrom(ctx) {
+				assert.Equal(w, fmt.Sprint(batch[i]), e.ID)
+				got.add(batch[i])
+			}
+			return nil
+		})))
+		require.NoError(w, err)
+		w.commit(func(tx *sql.Tx) error {
+			for _, n := range []int{1, 1, 2, 1, 3, 2, 3, 2, 1} {
+				require.NoError(w, outbox.PublishWith(w.Context(), p.box, tx, numbers, n, &bus.PublishOptions{ID: fmt.Sprint(n)}))
+			}
+			return nil
+		})
+		p.box.Start()
+		p.awaitNoRows()
+		assert.Equal(w, []int{1, 2, 3}, got.all())
+	})
+}
