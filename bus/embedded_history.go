@@ -50,24 +50,19 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 		return err
 	}
 	defer c.Close()
-	for {
-		select {
-		case d, ok := <-c.Deliveries():
-			if !ok {
-				return c.Err()
-			}
-			if offset, _ := d.Offset(); offset >= end || !visit(embeddedDelivery{d}) {
-				return nil
-			}
-			if err := d.Ack(); err != nil {
-				return err
-			}
-		default: // an ack brings the next message, if there is one, before it returns
-			if c.Err() == nil && len(c.Deliveries()) == 0 {
-				return nil
-			}
+	if err := t.Send(ctx, q.Name(), transport.Message{Type: transport.MarkType, Origin: transport.Replacement}); err != nil {
+		return err
+	}
+	for d := range c.Deliveries() {
+		event := embeddedDelivery{d}
+		if offset, _ := d.Offset(); offset >= end || event.Envelope().Type != transport.MarkType && !visit(event) {
+			return nil
+		}
+		if err := d.Ack(); err != nil {
+			return err
 		}
 	}
+	return c.Err()
 }
 
 func (t *embedded) SendAll(_ context.Context, queue string, messages []transport.Message) error {

@@ -126,7 +126,7 @@ func openAt(place string) (*bus.Bus, func()) {
 		check(err)
 		transport, closeBroker = bus.Embedded(broker), broker.Close
 	}
-	b, err := bus.Open(&bus.Options{Transport: transport})
+	b, err := bus.Open(&bus.Options{Transport: transport, History: retaining.History})
 	check(err)
 	return b, func() {
 		_, err := b.Shutdown(context.Background())
@@ -135,11 +135,14 @@ func openAt(place string) (*bus.Bus, func()) {
 	}
 }
 
+// catchUpVariable has runUntilKilled take its events from the history, in batches.
+const catchUpVariable = "WARREN_BUS_TEST_CATCH_UP"
+
 // runUntilKilled has a handler that dies of the number 2, and is slow on others,
 // so that they are running when it does. It returns when all are dealt with.
 func runUntilKilled(place string) {
 	b, closeAll := openAt(place)
-	_, err := numbers.Subscribe(b, "g", func(ctx context.Context, n int) error {
+	handle := func(ctx context.Context, n int) error {
 		if n == 2 {
 			fmt.Print(eventOf(ctx).Attempt, " ")
 			time.Sleep(5 * time.Millisecond)
@@ -147,7 +150,18 @@ func runUntilKilled(place string) {
 		}
 		time.Sleep(30 * time.Millisecond)
 		return nil
-	}, &bus.SubscribeOptions{Workers: 3})
+	}
+	handler, options := numbers.Handler(handle), bus.SubscribeOptions{Workers: 3}
+	if os.Getenv(catchUpVariable) == "true" {
+		options = fromBeginning
+		handler = numbers.BatchHandler(5, time.Second, func(ctx context.Context, batch []int) error {
+			for _, n := range batch {
+				check(handle(ctx, n))
+			}
+			return nil
+		})
+	}
+	_, err := b.Subscribe("g", &options, handler)
 	check(err)
 	for {
 		groups, err := b.Groups(context.Background())
@@ -161,6 +175,12 @@ func runUntilKilled(place string) {
 }
 
 func TestAnEventThatKillsTheProcessIsParkedAndItsNeighboursAreNot(t *testing.T) {
+	t.Run("live", func(t *testing.T) { killUntilParked(t, false) })
+	t.Run("in a batch from the history", func(t *testing.T) { killUntilParked(t, true) })
+}
+
+func killUntilParked(t *testing.T, catchUp bool) {
+	t.Parallel()
 	for name, place := range map[string]func(*testing.T) string{
 		"store": (*testing.T).TempDir, "amqp": func(t *testing.T) string { return warrentest.New(t).URL() }, "rabbitmq": rabbitMQ,
 	} {
@@ -168,7 +188,9 @@ func TestAnEventThatKillsTheProcessIsParkedAndItsNeighboursAreNot(t *testing.T) 
 			t.Parallel()
 			place := place(t)
 			b, closeAll := openAt(place)
-			require.NoError(t, b.DeclareGroup(t.Context(), "g", string(numbers)))
+			if !catchUp {
+				require.NoError(t, b.DeclareGroup(t.Context(), "g", string(numbers)))
+			}
 			for _, n := range span(1, 5) {
 				require.NoError(t, numbers.Publish(t.Context(), b, n))
 			}
@@ -180,7 +202,7 @@ func TestAnEventThatKillsTheProcessIsParkedAndItsNeighboursAreNot(t *testing.T) 
 			for starts := 0; ; starts++ {
 				require.Less(t, starts, 8, "attempts: %s", &attempts)
 				child := exec.CommandContext(ctx, os.Args[0])
-				child.Env, child.Stdout = append(os.Environ(), crashVariable+"="+place), &attempts
+				child.Env, child.Stdout = append(os.Environ(), crashVariable+"="+place, fmt.Sprint(catchUpVariable, "=", catchUp)), &attempts
 				if child.Run() == nil {
 					break
 				}

@@ -11,9 +11,6 @@ import (
 	"github.com/warren/warren/bus/internal/transport"
 )
 
-// markType is that of a message which is put in the history only to find its end.
-const markType = "bus-mark"
-
 func (t *broker) Retain(ctx context.Context, r transport.Retention) error {
 	return t.consuming.withChannel(ctx, func(ch *amqp.Channel) error {
 		err := declareExchanges(ch)
@@ -37,11 +34,11 @@ func (t *broker) HistoryEnd(ctx context.Context) (int64, error) {
 	}
 	defer r.close()
 	id := t.stamps.sender + time.Now().Format(time.RFC3339Nano)
-	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: markType, ID: id}); err != nil {
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType, ID: id}); err != nil {
 		return 0, err
 	}
 	for {
-		if d, offset, err := r.next(ctx); err != nil || d.Type == markType && d.MessageId == id {
+		if d, offset, err := r.next(ctx); err != nil || d.Type == transport.MarkType && d.MessageId == id {
 			return offset, err
 		}
 	}
@@ -57,13 +54,12 @@ func (t *broker) ReadHistory(ctx context.Context, from time.Time, end int64, vis
 		return err
 	}
 	defer r.close()
-	// For a time after the last message, the reader would wait for the next.
-	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: markType}); err != nil {
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType}); err != nil {
 		return err
 	}
 	for {
 		d, offset, err := r.next(ctx)
-		if err != nil || offset >= end || d.Type != markType && !visit(&delivery{delivery: d}) {
+		if err != nil || offset >= end || d.Type != transport.MarkType && !visit(&delivery{delivery: d}) {
 			return err
 		}
 	}

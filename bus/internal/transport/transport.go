@@ -79,6 +79,10 @@ type Transport interface {
 // HistoryQueue is the stream that retains events.
 const HistoryQueue = "bus.history"
 
+// MarkType is the Type of a message that a reader of the history puts there, so that
+// it comes to an offset past its end even if no event does.
+const MarkType = "bus-mark"
+
 // Retention describes the [HistoryQueue]. A limit of zero is the transport's default.
 type Retention struct {
 	Patterns []string
