@@ -147,7 +147,7 @@ func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
 		q.closeTailLocked()
 		e.Sequence = 0
 		if q.storedAs != 0 {
-			e.Sequence = q.store(e, e.Message.Flags, false)
+			q.store(&e, e.Message.Flags, q.ready.StoredLane(nil))
 		}
 		q.ready.RequeueAtBack(e)
 	default:
@@ -155,6 +155,6 @@ func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
 	}
 	q.watchLocked(e.Deadline)
 	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
-		q.vhost.broker.journal.Requeued(before, e)
+		q.vhost.broker.journal.Requeued(q.storedAs, before, e)
 	}
 }

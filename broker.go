@@ -25,7 +25,8 @@ const largestBody = 512 << 20
 // Options configure a broker. The zero value gives the defaults.
 type Options struct {
 	// MemoryLimit is the most bytes of messages that the broker holds, headers
-	// and overhead included. The default is 512 MiB.
+	// and overhead included. The default is 512 MiB. With a Store, stored messages
+	// leave memory, so a backlog may be larger.
 	MemoryLimit int
 	// PublishTimeout is how long a publish waits for room under MemoryLimit
 	// before it gives [ErrMemoryLimit]. The default is 5 seconds.
@@ -39,6 +40,10 @@ type Options struct {
 	// Store, if there is one, keeps all that would survive [Broker.Restart] for
 	// the next broker that opens it. The broker closes it, even if Open fails.
 	Store Store
+	// DiskFreeLimit is the free space, in bytes, that the Store's disk must have for
+	// publishers to go on. Below it they wait as they do at MemoryLimit. The default is
+	// 50 MB, as in RabbitMQ.
+	DiskFreeLimit int
 	// Release is the release of RabbitMQ to follow: "4.2", the default, or "4.3".
 	// The latter refuses more, such as a queue that is neither durable nor
 	// exclusive, although only on a [Channel]: plain handles may declare one.
@@ -62,6 +67,8 @@ type Broker struct {
 	observers      observers
 	faults         Faults
 	journal        *journal.Journal // or nil
+	pager          pager
+	diskAlarm      diskAlarm
 	totals         totals
 	workers        sync.WaitGroup
 	moving         gate
@@ -109,6 +116,7 @@ func (o Options) check() error {
 	return cmp.Or(
 		checkRelease(o.Release),
 		checkNotNegative("MemoryLimit", o.MemoryLimit),
+		checkNotNegative("DiskFreeLimit", o.DiskFreeLimit),
 		checkNotNegative("PublishTimeout", o.PublishTimeout),
 		checkNotNegative("MaxBodySize", o.MaxBodySize),
 		checkRouters(o.ExchangeTypes),
@@ -117,6 +125,7 @@ func (o Options) check() error {
 
 func newBroker(o Options) *Broker {
 	o.MemoryLimit = cmp.Or(o.MemoryLimit, 512<<20)
+	o.DiskFreeLimit = cmp.Or(o.DiskFreeLimit, defaultDiskFreeLimit)
 	o.PublishTimeout = cmp.Or(o.PublishTimeout, 5*time.Second)
 	o.MaxBodySize = cmp.Or(o.MaxBodySize, 16<<20)
 	o.ExchangeTypes = maps.Clone(o.ExchangeTypes)
@@ -199,6 +208,7 @@ func (b *Broker) Close() (err error) {
 		}
 		b.moving.close()
 		err = b.journal.Close()
+		b.diskAlarm.stop()
 	}
 	for v := range b.vhosts.All() {
 		v.shut(errBrokerClosed, ReasonBrokerClosed)

@@ -38,10 +38,10 @@ func (b *Broker) Drain(ctx context.Context) error {
 
 func (q *Queue) busyLocked() bool {
 	if q.stream != nil {
-		return q.consumers.count > 0 && q.consumers.unacked > 0
+		return q.consumers.count > 0 && (q.consumers.unacked > 0 || q.paging.isReading())
 	}
 	d := q.deadLetters
-	return d != nil && (d.routing || d.routable() > 0) || q.consumers.count > 0 && q.counters.unsettled() > 0
+	return q.paging.isReading() || d != nil && (d.routing || d.routable() > 0) || q.consumers.count > 0 && q.counters.unsettled() > 0
 }
 
 // findBusy returns how many messages have ever entered the queues, and a channel

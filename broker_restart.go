@@ -81,7 +81,8 @@ func (q *Queue) restart() {
 
 func (q *Queue) discardTransientLocked() {
 	cursor := q.ready.Cursor()
-	for e, ok := cursor.Take(); ok; e, ok = cursor.Take() {
+	cursor.InMemory = true // what is on the disk is kept
+	for e, _, ok := cursor.Take(); ok; e, _, ok = cursor.Take() {
 		if q.keeps(e.Message.Flags) {
 			cursor.PutBack(e)
 		} else {

@@ -304,6 +304,7 @@ func (c *Consumer) endLocked() {
 	c.ended = true
 	q.consumers.removeLocked(c)
 	if q.stream != nil {
+		c.reader.DropPage()
 		q.stream.removeReaderLocked(q.consumers.count)
 	}
 	if q.consumers.count == 0 {

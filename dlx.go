@@ -113,7 +113,7 @@ func (q *Queue) deadLetterLocked(e backlog.Entry, reason Reason) {
 	}
 	// After a crash, an expired message dies again by itself.
 	if j := q.vhost.broker.journal; j != nil && q.settings.atLeastOnce && reason != ReasonExpired && q.stores(e.Message.Flags) {
-		j.MarkDead(e, uint8(reason))
+		j.MarkDead(q.storedAs, e, uint8(reason))
 	}
 	q.addDeadLetterLocked(e, reason)
 }

@@ -59,10 +59,19 @@ func (q *Queue) sift(ctx context.Context, s private.Sifting[Delivery]) (result R
 	j := q.vhost.broker.journal
 	for more := true; more && err == nil; {
 		if err = cmp.Or(q.usable(), ctx.Err(), j.Err()); err == nil {
-			more = r.step() && (s.Most == 0 || r.Replayed+r.Left < s.Most)
+			more, err = r.step()
+			more = more && (s.Most == 0 || r.Replayed+r.Left < s.Most)
 		}
 	}
 	return r.ReplayResult, cmp.Or(err, j.Flush().Wait())
+}
+
+// replayTurnLocked returns nil if the queue has never had a Replay.
+func (q *Queue) replayTurnLocked() chan struct{} {
+	if q.deadLetters == nil {
+		return nil
+	}
+	return q.deadLetters.replayTurn
 }
 
 type replay struct {
@@ -75,16 +84,22 @@ type replay struct {
 
 // step deals with the next message, and reports false if there is none. The message
 // is out of the backlog meanwhile, so that no consumer gets it as well.
-func (r *replay) step() bool {
+func (r *replay) step() (more bool, err error) {
 	q := r.queue
 	q.lockBothEnds()
-	e, ok := r.cursor.Take()
+	e, run, ok := r.cursor.Take()
+	for ; run != nil; e, run, ok = r.cursor.Take() {
+		if err := q.awaitRunLocked(run); err != nil {
+			q.unlock()
+			return false, err
+		}
+	}
 	if ok {
 		q.deadLetters.tally(e, 1)
 	}
-	q.mu.Unlock()
+	q.unlock()
 	if !ok {
-		return false
+		return false, nil
 	}
 	sent, entered := false, false
 	defer func() { // even if Select panics
@@ -94,17 +109,17 @@ func (r *replay) step() bool {
 		}
 	}()
 	if r.Select != nil && !r.Select(readOnly(e)) {
-		return true
+		return true, nil
 	}
 	if entered = q.vhost.broker.moving.enter(); !entered {
-		return true // and the caller finds the broker closed
+		return true, nil // and the caller finds the broker closed
 	}
 	if err := r.send(e.Message); err != nil {
 		r.Left, r.Reason = r.Left+1, err
 	} else {
 		r.Replayed, sent = r.Replayed+1, true
 	}
-	return true
+	return true, nil
 }
 
 func (r *replay) finish(e backlog.Entry, sent bool) {

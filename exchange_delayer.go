@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/store"
 )
 
 // delayer holds a delaying exchange's messages until they are due.
@@ -30,8 +31,8 @@ func newDelayer(x *Exchange) *delayer {
 	})}
 }
 
-// add takes p in, unless the exchange is gone. shared is true if others store p too.
-func (d *delayer) add(p *message.Packed, shared bool) bool {
+// add takes p in, unless the exchange is gone.
+func (d *delayer) add(p *message.Packed) bool {
 	b := d.exchange.vhost.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -41,7 +42,8 @@ func (d *delayer) add(p *message.Packed, shared bool) bool {
 	d.sequence++
 	e := backlog.Entry{Message: p, Sequence: d.sequence, Deadline: b.now().Add(delayOf(p.Properties()))}
 	if b.journal != nil {
-		e.Sequence = b.journal.Add(d.exchange.storedAs, e, shared)
+		e.StoredIn = store.Unsorted
+		e.Sequence = b.journal.Add(d.exchange.storedAs, e)
 	}
 	d.addLocked(e)
 	return true
@@ -69,7 +71,7 @@ func (d *delayer) forgetLocked(e backlog.Entry) {
 	d.tallyLocked(e, -1)
 	b.memory.Release(e.Message)
 	if b.journal != nil {
-		b.journal.Remove(e, true)
+		b.journal.Remove(d.exchange.storedAs, e, true)
 	}
 }
 

@@ -3,6 +3,9 @@ package warren
 import (
 	"errors"
 	"fmt"
+	"math"
+
+	"github.com/warren/warren/internal/backlog"
 )
 
 // CheckInvariants compares each queue's books, and the broker's count of memory,
@@ -23,10 +26,17 @@ func (b *Broker) CheckInvariants() (err error) {
 
 func (q *Queue) checkInvariantsLocked() string {
 	length := q.ready.Len()
-	ready := q.ready.First(length + 1)
-	var held, unacked, consumers int
+	var held, unacked, consumers, ready int
 	var bodyBytes, least int64
-	for _, e := range ready {
+	inMemory, _ := q.ready.View(math.MaxInt).Entries(0, func(run backlog.Run) ([]backlog.Entry, error) {
+		ready, bodyBytes = ready+run.Count, bodyBytes+run.BodyBytes
+		return nil, nil
+	})
+	if ready != q.ready.OnDisk() {
+		return fmt.Sprintf("counts %d on the disk, has %d", q.ready.OnDisk(), ready)
+	}
+	for _, e := range inMemory {
+		ready++
 		bodyBytes += int64(e.Message.BodySize())
 		least += int64(e.Message.Size())
 	}
@@ -40,21 +50,21 @@ func (q *Queue) checkInvariantsLocked() string {
 		}
 		if c := u.consumer; c != nil && !c.ended {
 			consumers++
-			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 && (c.reader == nil || c.reader.findNext()) {
+			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 && q.ready.FrontRun() == nil && (c.reader == nil || c.reader.findNext()) {
 				return "a message is ready while a consumer has room"
 			}
 		}
 	}
 	switch unsettled := q.counters.unsettled(); {
-	case len(ready) != length || bodyBytes != q.ready.BodyBytes():
-		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", length, q.ready.BodyBytes(), len(ready), bodyBytes)
+	case ready != length || bodyBytes != q.ready.BodyBytes():
+		return fmt.Sprintf("counts %d ready of %d bytes, has %d of %d", length, q.ready.BodyBytes(), ready, bodyBytes)
 	case unacked != q.consumers.unacked || consumers != q.consumers.count:
 		return fmt.Sprintf("counts %d unacked and %d consumers, has %d and %d", q.consumers.unacked, q.consumers.count, unacked, consumers)
 	case q.stream != nil:
 		if length+held == 0 && q.ready.Bytes() != 0 || q.counters.Enqueued-q.counters.Discarded != uint64(length) {
 			return fmt.Sprintf("%+v do not leave %d messages in %d bytes", q.counters, length, q.ready.Bytes())
 		}
-	case q.settings.overflow == DropHead && q.settings.exceeds(length, bodyBytes):
+	case q.settings.overflow == DropHead && q.ready.FrontRun() == nil && q.settings.exceeds(length, bodyBytes):
 		return fmt.Sprintf("is over its limit with %d ready of %d bytes", length, bodyBytes)
 	case unsettled != length+held+q.deadLetters.len()+q.timers.retries.len():
 		return fmt.Sprintf("%+v do not leave %d ready, %d held and %d dead letters", q.counters, length, held, q.deadLetters.len())

@@ -20,6 +20,10 @@ func (b *Broker) newJournal(s Store) *journal.Journal {
 		Store: s, Clock: &b.clock, Logger: b.logger, ErrClosed: errBrokerClosed,
 		Retain:  b.memory.Retain,
 		Release: b.memory.Release,
+		AfterWrite: func() bool {
+			b.pageOut()
+			return b.checkDisk()
+		},
 		WriteError: func(err error) error {
 			return refusal(codeInternalError, ErrStore, "the store cannot be written: %v", err).and(err)
 		},
@@ -33,13 +37,17 @@ func (b *Broker) newJournal(s Store) *journal.Journal {
 // number of such a copy is the id of its record.
 func (q *Queue) stores(flags message.Flags) bool { return q.storedAs != 0 && q.keeps(flags) }
 
-// store returns a sequence number that sorts with the ids of the records.
-func (q *Queue) store(e backlog.Entry, flags message.Flags, shared bool) uint64 {
+// store gives e, whose message has those flags, a sequence number that sorts with the
+// ids of the records, and a record in that lane if it belongs on the disk.
+func (q *Queue) store(e *backlog.Entry, flags message.Flags, lane uint16) {
 	j := q.vhost.broker.journal
-	if q.keeps(flags) {
-		return j.Add(q.storedAs, e, shared)
+	if !q.keeps(flags) {
+		e.Sequence = j.NextID()
+		return
 	}
-	return j.NextID()
+	e.StoredIn = lane
+	e.Sequence = j.Add(q.storedAs, *e)
+	q.paging.lastStored.Store(e.Sequence)
 }
 
 // storedCopies counts the copies of a message that are to go on the disk.

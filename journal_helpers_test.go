@@ -1,13 +1,14 @@
 package warren_test
 
 import (
-	"maps"
+	"math"
 	"slices"
 	"sync"
 	"testing"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/store"
+	"github.com/warren/warren/internal/store/storetest"
 )
 
 // disk is a store in memory that can fail, stall, and show what a crash would leave.
@@ -19,6 +20,12 @@ type disk struct {
 	full    bool          // it takes only deletes
 	stall   chan struct{} // a write waits for it, if it is not nil
 	closed  bool
+
+	readFailure error
+	reads       int   // of messages
+	used        int64 // of the free space
+	state       storetest.Memory
+	applied     int // of the log, to state
 }
 
 func (d *disk) open(t testing.TB) *warren.Broker {
@@ -51,17 +58,16 @@ func (d *disk) writeCount() (n int) {
 	return n
 }
 
-func (d *disk) records(table store.Table) map[uint64]string {
-	records := map[uint64]string{}
-	for _, c := range d.crash().log {
-		if c.Table == table {
-			if records[c.Key] = c.Tail; c.Head == nil {
-				delete(records, c.Key)
-			}
-		}
-	}
-	return records
+// now returns what the log amounts to.
+func (d *disk) now() *storetest.Memory {
+	d.set(func() {
+		_ = d.state.Write(d.log[d.applied:]) // it never fails
+		d.applied = len(d.log)
+	})
+	return &d.state
 }
+
+func (d *disk) records(table store.Table) []store.Change { return d.now().Records(table) }
 
 // size counts the records of each table.
 func (d *disk) size() (counts [store.Tables]int) {
@@ -72,14 +78,27 @@ func (d *disk) size() (counts [store.Tables]int) {
 }
 
 func (d *disk) Load(table store.Table, visit func(uint64, []byte) error) error {
-	records := d.records(table)
-	for _, key := range slices.Sorted(maps.Keys(records)) {
-		if err := visit(key, []byte(records[key])); err != nil {
-			return err
-		}
-	}
-	return nil
+	return d.now().Load(table, visit)
 }
+
+func (d *disk) Read(lane store.Lane, first, last uint64, visit func(uint64, []byte, string) error) (err error) {
+	if d.set(func() { err = d.readFailure }); err != nil {
+		return err
+	}
+	return d.now().Read(lane, first, last, func(key uint64, head []byte, tail string) error {
+		d.set(func() { d.reads++ })
+		return visit(key, head, tail)
+	})
+}
+
+func (d *disk) Free() (free int64) {
+	d.set(func() { free = math.MaxInt64 - d.used })
+	return free
+}
+
+func (d *disk) Extents() []store.Extent          { return d.now().Extents() }
+func (d *disk) Reclaim(short bool) (bool, error) { return d.state.Reclaim(short) }
+func (d *disk) Backup(dir string) error          { return d.state.Backup(dir) }
 
 func (d *disk) Write(changes []store.Change) error {
 	var stall chan struct{}
@@ -95,9 +114,7 @@ func (d *disk) Write(changes []store.Change) error {
 		return errDiskFull
 	}
 	for _, c := range changes {
-		if c.Head != nil {
-			c.Head, c.Tail = []byte{}, string(c.Head)+c.Tail
-		}
+		c.Head = slices.Clone(c.Head)
 		d.log = append(d.log, c)
 	}
 	return nil

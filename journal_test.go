@@ -3,7 +3,6 @@ package warren_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"testing"
@@ -191,26 +190,6 @@ func TestCloseReportsWhatItCouldNotWriteAndOnlyWhatItDrops(t *testing.T) {
 	assert.True(t, d.closed)
 	assert.Contains(t, log.String(), "dropped=1")
 	assert.Equal(t, 1, strings.Count(log.String(), "the store cannot be written"))
-}
-
-func TestAFannedOutBodyIsStoredOnceAndGoesWithItsLastCopy(t *testing.T) {
-	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
-		x := must(b.Exchange("amq.fanout"))
-		for i := range 3 {
-			must(must(b.DeclareQueue(fmt.Sprint(i), durable)).Bind(x, "", nil))
-		}
-		require.NoError(t, x.Publish(t.Context(), "", persistent("the body")))
-		assert.Equal(t, 1, strings.Count(fmt.Sprint(d.crash().log), "the body"))
-
-		for i := range 3 {
-			assert.Len(t, d.records(store.Bodies), 1)
-			assert.Equal(t, []string{"the body"}, takeAll(t, must(b.Queue(fmt.Sprint(i)))))
-			require.NoError(t, b.Close())
-			b = d.open(t)
-		}
-		assert.Empty(t, d.records(store.Bodies))
-		assert.Empty(t, d.records(store.Messages))
-	})
 }
 
 func TestALongBatchIsWrittenInParts(t *testing.T) {

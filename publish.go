@@ -293,8 +293,8 @@ func (p *publication) distributeAgain(r *answers) {
 		for _, d := range p.route.delayers {
 			insert(&tried, destination{exchange: d.exchange}, struct{}{})
 		}
-		p.takenBy, p.packed = &tried, nil // the store tells a shared message by its address
-		_ = p.findRoute(p.source)         // which leaves no route if it fails
+		p.takenBy = &tried
+		_ = p.findRoute(p.source) // which leaves no route if it fails
 		p.takenBy = kept
 	}
 }
@@ -314,7 +314,7 @@ func (p *publication) distributeOnce(r *answers) (stale bool) {
 		}
 	}
 	for _, d := range p.route.delayers {
-		if d.add(p.pack(), p.storedCopies > 1) {
+		if d.add(p.pack()) {
 			r.accepted++
 			p.takenBy.add(destination{exchange: d.exchange})
 		} else {

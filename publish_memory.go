@@ -66,6 +66,7 @@ func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout
 		return b.transactionsTooLarge()
 	}
 	if !wasBlocked {
+		b.pageOut()
 		b.stalledReaders.check()
 	}
 	if isClosed(w.Granted) {

@@ -44,8 +44,9 @@ type Queue struct {
 	tail     atomic.Pointer[backlog.Tail] // nil or closed unless messages are waiting
 	settings *settings                    // changes only under lockBothEnds
 	gone     tombstone
-	storedAs recordID  // never changes, and neither do the next four
-	alone    [1]*Queue // the route that has only this queue
+	storedAs recordID     // never changes, and neither do the next five
+	paging   *queuePaging // nil unless it is stored
+	alone    [1]*Queue    // the route that has only this queue
 	vhost    *VirtualHost
 	name     string
 	queueSpec
@@ -58,6 +59,9 @@ type Queue struct {
 func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
 	q := &Queue{vhost: v, name: name, queueSpec: spec, settings: &defaultSettings}
 	q.alone[0] = q
+	if v.broker.options.Store != nil && q.survives() {
+		q.paging = new(queuePaging)
+	}
 	if spec.traits.Retains {
 		q.stream = new(stream)
 	}
@@ -148,7 +152,9 @@ func (q *Queue) purge() (int, error) {
 func (q *Queue) discardReadyLocked(reason Reason) int {
 	q.releaseRetriesLocked(true)
 	count := q.ready.Len()
-	for range count {
+	// A Replay may have a message from between two runs in hand.
+	q.ready.DropRuns(len(q.replayTurnLocked()) == 0, func(run backlog.Run) { q.discardRunLocked(run, reason) })
+	for range q.ready.Len() {
 		q.discardLocked(q.ready.Pop(), reason)
 	}
 	q.timers.messageExpiry.Clear()
@@ -229,6 +235,9 @@ func (q *Queue) shutLocked(cause error, reason Reason) int {
 		q.shutStreamLocked()
 	}
 	q.timers.queueExpiry.Clear()
+	if q.paging != nil {
+		q.paging.retry.Clear()
+	}
 	q.consumers.waiters.failAll(cause)
 	if !spareUnacked {
 		q.evictLocked(cause)

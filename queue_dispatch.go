@@ -60,7 +60,7 @@ func (q *Queue) newEntry(p *publication) (e backlog.Entry) {
 		e.Deadline = q.deadline(p.Properties)
 	}
 	if q.storedAs != 0 {
-		e.Sequence = q.store(e, p.Flags, p.storedCopies > 1)
+		q.store(&e, p.Flags, q.ready.StoredLane(&p.Contents))
 	}
 	return e
 }
@@ -151,12 +151,15 @@ func (q *Queue) dispatchLocked() {
 				now = q.vhost.broker.now()
 			}
 			if deadline.Passed(now) {
+				if q.frontIsOnDiskLocked() {
+					break
+				}
 				q.deadLetterLocked(q.ready.Pop(), ReasonExpired)
 				continue
 			}
 			q.watchLocked(deadline)
 		}
-		if !q.offerLocked() {
+		if q.ready.OnDisk() > 0 && !q.readAheadLocked() || !q.offerLocked() {
 			break
 		}
 	}
@@ -196,7 +199,7 @@ func (q *Queue) offerLocked() bool {
 // another queue has taken it.
 func (q *Queue) retireLocked(e backlog.Entry, moved bool) {
 	if q.stores(e.Message.Flags) {
-		q.vhost.broker.journal.Remove(e, moved)
+		q.vhost.broker.journal.Remove(q.storedAs, e, moved)
 	}
 	q.ready.Release(e)
 }

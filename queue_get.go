@@ -21,7 +21,8 @@ func (q *Queue) Get() (Delivery, bool, error) {
 	return q.getLocked(q.getsLocked()), true, nil
 }
 
-// prepareGetLocked reports whether there is a live message to get.
+// prepareGetLocked reports whether there is a live message to get. If that is on the
+// disk, it lets go of the lock while it reads.
 func (q *Queue) prepareGetLocked() (bool, error) {
 	if err := q.usable(); err != nil {
 		return false, err
@@ -35,6 +36,11 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 	}
 	q.touchLocked()
 	q.dispatchLocked()
+	for run := q.ready.FrontRun(); run != nil; run = q.ready.FrontRun() {
+		if err := q.awaitRunLocked(run); err != nil {
+			return false, err
+		}
+	}
 	return q.ready.Len() > 0, nil
 }
 
@@ -57,42 +63,43 @@ func (q *Queue) getsLocked() *unackedSet {
 // nothing. They can be read, but not settled.
 func (q *Queue) Peek(n int) ([]Delivery, error) { return q.peek(0, n) }
 
-func (q *Queue) peek(skip, n int) ([]Delivery, error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+func (q *Queue) peek(skip, n int) (peeked []Delivery, err error) {
 	if err := cmp.Or(q.gone.err(), checkNotNegative("n", n)); err != nil {
 		return nil, err
 	}
+	q.mu.Lock()
 	q.collectLocked()
-	if skip >= q.ready.Len() {
-		return nil, nil
+	var view backlog.View
+	if skip < q.ready.Len() {
+		view = q.ready.View(skip + min(n, q.ready.Len()-skip))
 	}
-	var peeked []Delivery
-	for _, e := range q.ready.First(skip + min(n, q.ready.Len()-skip))[skip:] {
+	q.mu.Unlock()
+	entries, err := view.Entries(skip, q.readWhole)
+	for _, e := range entries {
 		peeked = append(peeked, readOnly(e))
 	}
-	return peeked, nil
+	return peeked, err
 }
 
-// find peeks at the ready message with that sequence number. Most are near the
-// front, so it looks at more and more of the queue.
+// find peeks at the ready message with that sequence number.
 func (q *Queue) find(sequence uint64) (_ Delivery, found bool, _ error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
 	if err := q.gone.err(); err != nil {
 		return Delivery{}, false, err
 	}
+	q.mu.Lock()
 	q.collectLocked()
-	for n := 64; ; n *= 4 {
-		for _, e := range q.ready.First(n) {
-			if e.Sequence == sequence {
-				return readOnly(e), true, nil
-			}
+	e, runs := q.ready.Find(sequence)
+	q.mu.Unlock()
+	for _, run := range runs {
+		entries, err := q.readWhole(run)
+		if err != nil {
+			return Delivery{}, false, err
 		}
-		if n >= q.ready.Len() {
-			return Delivery{}, false, nil
+		if len(entries) > 0 {
+			e = entries[0]
 		}
 	}
+	return readOnly(e), e.Message != nil, nil
 }
 
 // readOnly shows a ready message, which cannot be settled.

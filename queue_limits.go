@@ -7,6 +7,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/property"
+	"github.com/warren/warren/internal/store"
 )
 
 // exceeds reports whether a backlog of that size is over a limit.
@@ -59,8 +60,10 @@ func (q *Queue) refuseLocked(p *publication) {
 	switch {
 	case p.origin == fromReplay:
 	case q.settings.overflow == RejectPublishDLX:
-		e := q.newEntry(p)
-		e.Message = p.pack()
+		e := backlog.Entry{Message: p.pack()}
+		if q.storedAs != 0 {
+			q.store(&e, p.Flags, store.Unsorted)
+		}
 		q.counters.Enqueued++
 		q.ready.Adopt(e)
 		q.deadLetterLocked(e, ReasonMaxLength)
@@ -76,7 +79,7 @@ func (q *Queue) trimLocked() {
 		q.refusing = q.refusing || q.traits.SoftLimit && s.exceeds(q.loadLocked())
 		return
 	}
-	for s.exceeds(q.ready.Len(), q.ready.BodyBytes()) {
+	for s.exceeds(q.ready.Len(), q.ready.BodyBytes()) && !q.frontIsOnDiskLocked() {
 		q.deadLetterLocked(q.ready.Pop(), ReasonMaxLength)
 	}
 }
@@ -125,6 +128,9 @@ func (q *Queue) expireLocked() {
 		return
 	}
 	q.watchLocked(q.ready.PopExpired(q.vhost.broker.now(), func(e backlog.Entry) { q.deadLetterLocked(e, ReasonExpired) }))
+	if q.ready.OnDisk() > 0 {
+		q.readLocked(q.ready.ExpiredRun(q.vhost.broker.now()))
+	}
 	q.dispatchLocked()
 }
 

@@ -24,7 +24,7 @@ const (
 	// removes the oldest. It must be Durable. Each consumer has its own place: see
 	// [ConsumeOptions.Start]. Settling a delivery in any way only makes room for the
 	// next. Streams with no retention refuse messages, with [ErrQueueFull], once they
-	// hold half of the broker's memory limit.
+	// hold half of the broker's memory limit, unless the broker has a [Store].
 	Stream QueueType = "stream"
 )
 

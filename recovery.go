@@ -1,7 +1,6 @@
 package warren
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/journal"
-	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/pattern"
 )
 
@@ -20,9 +18,13 @@ type recovery struct {
 	*Broker
 	startedAt clock.Instant
 	hosts     map[recordID]*VirtualHost
-	owners    map[recordID]func(journal.Stored) // each restores a message
-	requeues  map[uint64]requeued               // by turn
+	owners    map[recordID]journal.Owner
+	lastRuns  map[*Queue]backlog.Run // of the streams that end on the disk
+	requeues  map[uint64]requeued    // by turn
 }
+
+// mostBytesLoaded is how much of the messages is read at the start. The rest waits until it is needed.
+const mostBytesLoaded = 4 << 20
 
 type requeued struct {
 	into *Queue
@@ -30,9 +32,12 @@ type requeued struct {
 }
 
 func (b *Broker) recover(s Store) error {
-	j, r := b.newJournal(s), recovery{Broker: b, startedAt: b.now()}
+	j, r := b.newJournal(s), recovery{Broker: b, startedAt: b.now(), owners: map[recordID]journal.Owner{}}
 	b.clock.Muted = true
-	isNew, err := j.Load(r.loadDefinition, r.loadMessage)
+	isNew, err := j.Load(journal.Recovery{Define: r.loadDefinition, Owners: r.owners, Bytes: min(b.memory.Limit()/16, mostBytesLoaded)})
+	if err == nil {
+		err = r.findOffsets(j)
+	}
 	if err != nil {
 		return loadError(err)
 	}
@@ -64,6 +69,7 @@ func (b *Broker) recover(s Store) error {
 			}
 		}
 	}
+	b.checkDisk()
 	_ = j.Flush().Wait() // on a full disk, the broker is still of use to consumers
 	return nil
 }
@@ -159,7 +165,7 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		}
 		x.storedAs = id
 		if x.delayer != nil {
-			insert(&r.owners, id, func(s journal.Stored) { r.restoreDelayed(x.delayer, s) })
+			r.owners[id] = journal.Owner{Restore: func(s journal.Stored) { r.restoreDelayed(x.delayer, s) }}
 		}
 		return nil
 	case "queue":
@@ -167,7 +173,7 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		q, err := v.addQueueLocked(name, spec.with(args))
 		if err == nil {
 			q.storedAs = id
-			insert(&r.owners, id, func(s journal.Stored) { r.restoreQueued(q, s) })
+			r.owners[id] = r.ownerFor(q)
 		}
 		return err
 	case "binding":
@@ -203,57 +209,4 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 		return err
 	}
 	return journal.ErrMalformed
-}
-
-func (r *recovery) loadMessage(s journal.Stored) error {
-	restore := r.owners[s.Owner]
-	if restore == nil {
-		return journal.ErrOrphan
-	}
-	restore(s)
-	return nil
-}
-
-// restoreDelayed and restoreQueued see to it that a system clock which has been
-// set back makes no message wait longer than it was meant to in all.
-func (r *recovery) restoreDelayed(d *delayer, s journal.Stored) {
-	s.Deadline = min(s.Deadline, r.startedAt.Add(delayOf(s.Message.Properties())))
-	d.addLocked(s.Entry)
-}
-
-func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
-	e := s.Entry
-	if e.Deadline != 0 {
-		e.Deadline = clock.Earlier(e.Deadline, cmp.Or(s.Latest, r.latestDeadline(q, e.Message)))
-	}
-	if q.stream != nil {
-		q.restoreToStream(e)
-		return
-	}
-	q.counters.Enqueued++
-	switch {
-	case s.DeadReason != 0:
-		q.ready.Adopt(e)
-		q.addDeadLetterLocked(e, Reason(s.DeadReason))
-	case e.Requeues == 0 || !q.traits.CountsDeliveries:
-		q.ready.Append(nil, e)
-	case s.Turn == 0:
-		q.ready.Adopt(e)
-		q.ready.RequeueAtBack(e)
-	default:
-		q.ready.Adopt(e)
-		insert(&r.requeues, s.Turn, requeued{q, e})
-	}
-}
-
-// latestDeadline is for a record of format 1, which does not say how long it had
-// left. It goes by the TTLs that cannot have changed since, so not by a policy's.
-func (r *recovery) latestDeadline(q *Queue, p *message.Packed) (latest clock.Instant) {
-	if ttl, ok := q.args.Get("x-message-ttl").Int(); ok {
-		latest = r.startedAt.Add(clock.Duration(ttl))
-	}
-	if ttl := expirationOf(p.Properties()); ttl != clock.Never {
-		latest = clock.Earlier(latest, r.startedAt.Add(ttl))
-	}
-	return latest
 }

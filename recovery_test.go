@@ -169,7 +169,7 @@ func TestCloseStoresWhatAnAutoAckConsumerHasRead(t *testing.T) {
 }
 
 func TestOpenRefusesARecordThatItCannotReadAndWritesNothing(t *testing.T) {
-	for table := range store.Table(store.Tables) {
+	for table := range store.Messages {
 		d := new(disk)
 		require.NoError(t, d.open(t).Close())
 		d = d.crash()

@@ -15,7 +15,7 @@ import (
 // Deadline is the time at which it arrived. The queue's lock guards it.
 type stream struct {
 	next     int64       // the offset of the next message
-	caughtUp []*Consumer // those that have room, and have read it all
+	caughtUp []*Consumer // those that have room, and have read all that is in memory
 	scratch  [2][]byte
 	retention
 }
@@ -52,31 +52,27 @@ func (q *Queue) appendToStreamLocked(p *publication) verdict {
 		e.Message = c.Pack()
 	}
 	if q.storedAs != 0 {
-		e.Sequence = q.store(e, c.Flags, false)
+		q.store(&e, c.Flags, q.ready.StoredLane(&c))
 		q.forgetLastRecordLocked()
 	}
 	q.counters.Enqueued++
 	q.ready.Append(&c, e)
 	s.next++
-	s.grow(c.Size(), e.Deadline, q.segmentSizeLocked())
+	s.grow(1, int64(c.Size()), e.Deadline, q.segmentSizeLocked())
 
+	s.wakeReadersLocked()
+	q.dispatchStreamLocked()
+	q.retainLocked()
+	return accepted
+}
+
+func (s *stream) wakeReadersLocked() {
 	for _, reader := range s.caughtUp {
 		reader.caughtUp = false
 		reader.joinRotation()
 	}
 	clear(s.caughtUp)
 	s.caughtUp = s.caughtUp[:0]
-	q.dispatchStreamLocked()
-	q.retainLocked()
-	return accepted
-}
-
-// restoreToStream takes back a stored message.
-func (q *Queue) restoreToStream(e backlog.Entry) {
-	q.counters.Enqueued++
-	q.ready.Append(nil, e)
-	q.stream.next = offsetOf(e.Message) + 1
-	q.stream.grow(e.Message.Size(), e.Deadline, q.segmentSizeLocked())
 }
 
 // stamp returns c with its offset, valid until the next call. The offset is stored as
@@ -114,6 +110,7 @@ func (q *Queue) dispatchStreamLocked() {
 	for c := rotation.first(); c != nil; c = rotation.first() {
 		for c.count < c.prefetch {
 			if !c.reader.findNext() {
+				q.readForLocked(c)
 				if !c.caughtUp {
 					c.caughtUp, q.stream.caughtUp = true, append(q.stream.caughtUp, c)
 				}
@@ -122,6 +119,9 @@ func (q *Queue) dispatchStreamLocked() {
 			if !c.acceptLocked() {
 				break
 			}
+		}
+		if b := q.vhost.broker; q.ready.OnDisk() > 0 && b.memory.Used() < b.memory.Limit()/2 {
+			q.readForLocked(c) // ahead of need
 		}
 		c.leaveRotation()
 	}

@@ -73,6 +73,7 @@ func parseStreamStart(r resource, given field.Value) (StreamStart, error) {
 type streamReader struct {
 	*backlog.Reader // nil until the consumer starts
 	start           StreamStart
+	reading         bool     // from the store
 	awaitsOffset    bool     // the start's is yet to come
 	filter          []string // or nil, for all messages
 	unfiltered      bool     // it also wants those with no filter value
@@ -112,13 +113,18 @@ func (r *streamReader) seekLocked(q *Queue) {
 	switch {
 	case start.kind == startAtTime:
 		from := q.vhost.broker.now() + clock.Instant(min(time.Until(start.time), time.Hour))
-		r.Reader = q.ready.Seek(func(e backlog.Entry) bool { return e.Deadline < from })
+		r.Reader = q.ready.Seek(func(e backlog.Entry) bool { return e.Deadline < from }, func(run *backlog.Run, _ int) bool { return run.LastDeadline < from })
 	case start.kind == startAtOffset && start.offset < next:
-		r.Reader = q.ready.Seek(func(e backlog.Entry) bool { return offsetOf(e.Message) < start.offset })
+		r.Reader = q.ready.Seek(
+			func(e backlog.Entry) bool { return offsetOf(e.Message) < start.offset },
+			func(_ *backlog.Run, end int) bool { return q.firstOffsetLocked()+int64(end) <= start.offset },
+		)
 	default:
 		r.Reader, r.awaitsOffset = q.ready.End(), start.offset > next
 	}
 }
+
+func (q *Queue) firstOffsetLocked() int64 { return q.stream.next - int64(q.ready.Len()) }
 
 // findNext moves on to the next message that is wanted, and reports false if there is none.
 func (r *streamReader) findNext() bool {
@@ -142,11 +148,13 @@ func (r *streamReader) matches(p *message.Packed) bool {
 }
 
 // placeLocked returns the offset of the oldest message that c has not settled, or
-// else of the next that it will look at.
+// else of the next that it will look at. While that is being read, it may be too low.
 func (c *Consumer) placeLocked() int64 {
 	place := c.queue.stream.next
 	if e, ok := c.reader.Peek(); ok {
 		place = offsetOf(e.Message)
+	} else if _, onDisk := c.reader.Wanted(); onDisk && c.count == 0 {
+		place = c.queue.firstOffsetLocked() + int64(c.reader.Passed())
 	}
 	for _, s := range c.inUse {
 		place = min(place, offsetOf(s.Message))

@@ -1,12 +1,11 @@
 package main
 
 import (
-	"encoding/binary"
 	"fmt"
-	"path/filepath"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/boltstore"
@@ -20,13 +19,14 @@ func storeWorkloads() []workload {
 		s.confirms, s.persistent = true, true
 		return besideRabbit("store: amqp091-go with confirms, "+name, perMessage, target, func(p process) float64 { return s.run(p.dial) }, withData)
 	}
-	bare := contender{"bare bbolt", 0.5, func() float64 { return bareBolt(3e5) }}
+	jetStream := contender{"JetStream on file", 5, func() float64 { return jetStreamOnFile(5e3) }}
 	return []workload{
-		streaming("a consumer keeping up", 2.5, stream{messages: 1e5, size: bodySize}),
+		streaming("a consumer keeping up", 3, stream{messages: 1e5, size: bodySize}),
 		streaming("no consumer", 2.5, stream{messages: 1e5, size: bodySize, unconsumed: true}),
-		streaming("64 KiB bodies, no consumer", 1, stream{messages: 3e3, size: 64 << 10, unconsumed: true}),
-		{"store: 256 in flight on a channel", perMessage, []contender{{"Warren", 0, func() float64 { return pipelined(newDirectory(), 3e5, inFlight) }}, bare}},
-		{"store: 256 goroutines that publish", perMessage, []contender{{"Warren", 0, blockingPublishers}, bare}},
+		streaming("64 KiB bodies, no consumer", 1.5, stream{messages: 3e3, size: 64 << 10, unconsumed: true}),
+		besideRabbit("store: amqp091-go drains a backlog that is on disk", perMessage, 2, drainBacklog, withData),
+		{"store: 256 in flight on a channel", perMessage, []contender{{"Warren", 0, func() float64 { return pipelined(newDirectory(), 3e5, inFlight) }}, jetStream}},
+		{"store: 256 goroutines that publish", perMessage, []contender{{"Warren", 0, blockingPublishers}, jetStream}},
 		{"store: reopen 1,000,000 messages", "ns", []contender{
 			{"Warren", 0, func() float64 { return reopen(1e6) }},
 			{"100,000 messages", 0, func() float64 { return reopen(1e5) }},
@@ -77,19 +77,43 @@ func reopen(n int) float64 {
 	return withStored(dir, n, func(*warren.Broker, *warren.Queue) float64 { return float64(time.Since(start)) })
 }
 
-// bareBolt appends bodies, with the settings that suit that best.
-func bareBolt(n int) float64 {
-	db := must(bolt.Open(filepath.Join(newDirectory(), "bare.db"), 0o600, &bolt.Options{NoFreelistSync: true, FreelistType: bolt.FreelistMapType}))
-	defer func() { check(db.Close()) }()
-	body := make([]byte, bodySize)
-	return perCall(n/inFlight, func(batch int) {
-		check(db.Update(func(tx *bolt.Tx) error {
-			bucket := must(tx.CreateBucketIfNotExists([]byte("messages")))
-			bucket.FillPercent = 1
-			for i := range inFlight {
-				check(bucket.Put(binary.BigEndian.AppendUint64(nil, uint64(batch*inFlight+i)), body))
+// drainBacklog times only the consumer. The backlog is several times what Warren keeps
+// in memory, and RabbitMQ keeps no more than a few thousand messages there.
+func drainBacklog(p process) float64 {
+	const messages = 300_000
+	in, cleanUp := declare(p.dial(), "work")
+	defer cleanUp()
+	out := p.dial()
+	defer out.Close()
+	f := newFlow(messages, 1, 1)
+	f.run(func() (func(int, []byte), func()) {
+		return stream{confirms: true, persistent: true, unconsumed: true}.publisher(must(out.Channel()), f)
+	})
+	check(in.Qos(prefetch, 0, false))
+	deliveries := must(in.Consume("work", "", false, false, false, false, nil))
+	return perCall(messages, func(int) {
+		d := <-deliveries
+		checkBody(d.Body)
+		check(d.Ack(false))
+	})
+}
+
+// jetStreamOnFile publishes to a stream that syncs before it confirms, as Warren does.
+func jetStreamOnFile(n int) float64 {
+	s := startNATS(server.Options{JetStream: true, StoreDir: newDirectory(), SyncAlways: true})
+	defer s.stop()
+	js := must(jetstream.New(s.connect(), jetstream.WithPublishAsyncMaxPending(2*inFlight)))
+	must(js.CreateStream(background, jetstream.StreamConfig{Name: "work", Subjects: []string{"work"}, Storage: jetstream.FileStorage}))
+	body, unconfirmed := make([]byte, bodySize), make(chan jetstream.PubAckFuture, inFlight)
+	return perCall(n, func(i int) {
+		unconfirmed <- must(js.PublishAsync("work", body))
+		for len(unconfirmed) == inFlight || i == n-1 && len(unconfirmed) > 0 {
+			oldest := <-unconfirmed
+			select {
+			case <-oldest.Ok():
+			case err := <-oldest.Err():
+				check(err)
 			}
-			return nil
-		}))
-	}) / inFlight
+		}
+	})
 }

@@ -41,7 +41,7 @@ func startChild(t *testing.T, job, dir string) (*exec.Cmd, *bufio.Scanner) {
 // from "work", and dead-letters the odd ones to "failed". It prints each confirm
 // after it has come, and each ack before it is made.
 func runUnderLoad(dir string) {
-	ctx, b := context.Background(), must(tryOpen(dir))
+	ctx, b := context.Background(), must(openOn(dir, smallFiles))
 	x := must(b.Exchange("amq.fanout"))
 	must(must(b.DeclareQueue("failed", durable)).Bind(must(b.Exchange("amq.topic")), "#", nil))
 	must(must(b.DeclareQueue("archive", durable)).Bind(x, "", nil))

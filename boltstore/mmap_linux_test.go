@@ -37,12 +37,13 @@ func failToMap(dir string) {
 	q := must(b.DeclareQueue("q", durable))
 	must(0, os.Truncate(fileIn(dir), 1<<30))
 	lift := limitAddressSpace()
-	for range 2 {
-		fmt.Println("publish:", errors.Is(q.Publish(ctx, persistent(strings.Repeat("x", 1<<20))), warren.ErrStore))
+	for range 2 { // each backup begins with a checkpoint, which needs a larger mapping
+		must(b.DeclareVirtualHost("/", &warren.VirtualHostOptions{Description: strings.Repeat("x", 1<<20)}))
+		must(0, q.Publish(ctx, persistent("meanwhile")))
+		fmt.Println("checkpoint fails:", errors.Is(b.Backup(dir+"/backup"), warren.ErrStore))
 	}
 	lift()
-	_ = q.Publish(ctx, persistent("")) // it may join a write that has already failed
-	must(0, q.Publish(ctx, persistent("later")))
+	must(0, b.Backup(dir+"/backup"))
 	must(0, b.Close())
 
 	limitAddressSpace()
@@ -58,8 +59,6 @@ func TestAFailedMappingIsNeitherDamageNorPermanent(t *testing.T) {
 		said = append(said, lines.Text())
 	}
 	require.NoError(t, child.Wait())
-	assert.Equal(t, []string{"publish: true", "publish: true", "open: true false"}, said)
-	stored := bodies(open(t, dir), "q")
-	assert.Len(t, stored[0], 1<<20)
-	assert.Equal(t, "later", stored[len(stored)-1])
+	assert.Equal(t, []string{"checkpoint fails: true", "checkpoint fails: true", "open: true false"}, said)
+	assert.Equal(t, []string{"meanwhile", "meanwhile"}, bodies(open(t, dir), "q"))
 }

@@ -23,12 +23,21 @@ const (
 )
 
 // Open opens the store in dir, and creates both if need be, private to their
-// owner. It reads the whole file, to check it, before it writes anything.
+// owner. It checks all but the messages before it writes anything; those are checked
+// when they are read. A directory in an earlier format is brought up to date.
 //
 // It returns [ErrInUse], [ErrDamaged] or [ErrNewerFormat], and then leaves the
-// file as it was. Any other error is the system's, and says nothing of the file.
+// files as they were. Any other error is the system's, and says nothing of them.
 func Open(dir string) (warren.Store, error) {
-	s := &boltStore{path: filepath.Join(dir, fileName)}
+	s, err := open(dir, realSystem)
+	if err != nil {
+		return nil, fmt.Errorf("boltstore: %s: %w", filepath.Join(dir, fileName), err)
+	}
+	return s, nil
+}
+
+func open(dir string, sys system) (*boltStore, error) {
+	s := newStore(dir, sys)
 	_, err := os.Stat(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = create(dir, s.path)
@@ -40,7 +49,22 @@ func Open(dir string) (warren.Store, error) {
 		s.db, err = openFile(s.path, os.O_RDWR)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("boltstore: %s: %w", s.path, err)
+		return nil, err
+	}
+	if isVersion1(s.db) {
+		if err := migrate(s.db, dir, sys); err != nil {
+			return nil, err
+		}
+		return open(dir, sys)
+	}
+	if err = s.db.View(s.loadCheckpoint); err == nil {
+		err = s.log.open(s.saved, s.index.apply)
+	}
+	if err == nil {
+		err = s.index.check(s.log.sizes)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.db.Close())
 	}
 	_ = os.Remove(s.path + draftSuffix) // a crash may have left it
 	return s, nil
@@ -48,15 +72,28 @@ func Open(dir string) (warren.Store, error) {
 
 // openFile takes the flags of [os.OpenFile].
 func openFile(path string, flags int) (*bolt.DB, error) {
+	var file *os.File
 	// Without a list of free pages on disk, a commit does not grow with the file.
 	db, err := bolt.Open(path, 0o600, &bolt.Options{
 		Timeout: lockTimeout, ReadOnly: flags == os.O_RDONLY, NoFreelistSync: true, FreelistType: bolt.FreelistMapType, NoStatistics: true,
-		OpenFile: func(name string, _ int, mode os.FileMode) (*os.File, error) { return os.OpenFile(name, flags, mode) },
+		OpenFile: func(name string, _ int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flags, mode)
+			return file, err
+		},
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		err = ErrInUse
+		return nil, ErrInUse
+	}
+	if err == nil && !isNamed(file, path) { // a migration replaced it before the lock was had
+		return nil, errors.Join(ErrInUse, db.Close())
 	}
 	return db, err
+}
+
+func isNamed(file *os.File, path string) bool {
+	opened, _ := file.Stat()
+	named, _ := os.Stat(path)
+	return os.SameFile(opened, named)
 }
 
 // reopen is the only way on once bbolt has failed to map a file that has grown.
@@ -69,7 +106,7 @@ func (s *boltStore) reopen() error {
 		return fmt.Errorf("cannot open %s again: %w", s.path, err)
 	}
 	err = db.View(func(tx *bolt.Tx) error {
-		if tx.ID()+1 != s.commit {
+		if tx.ID()+1 != s.commit || s.log.hasGrown() {
 			return fmt.Errorf("%s has been %w", s.path, ErrInUse)
 		}
 		return nil
@@ -97,29 +134,39 @@ func create(dir, path string) error {
 		return err
 	}
 	defer db.Close()
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err // nil if another broker has just made it
+	logs, err := listLogs(dir) // first, since they come after the file
+	if _, missing := os.Stat(path); !errors.Is(missing, fs.ErrNotExist) {
+		return missing // nil if another broker has just made it
 	}
-	err = db.Update(func(tx *bolt.Tx) error {
-		for _, name := range append(buckets[:], formatBucket) {
-			if _, err := tx.CreateBucketIfNotExists(name); err != nil {
-				return err
-			}
-		}
-		return ensureVersion(tx)
-	})
-	if runtime.GOOS == "windows" { // which neither renames nor replaces a file that is open
-		err = errors.Join(err, db.Close())
+	if len(logs) > 0 {
+		_ = os.Remove(draft)
+		return damaged("it is missing, though the directory has messages")
 	}
 	if err == nil {
-		err = os.Rename(draft, path)
+		err = db.Update(func(tx *bolt.Tx) error {
+			if tx.Bucket(formatBucket) != nil {
+				return nil // the draft was complete
+			}
+			return createBuckets(tx)
+		})
 	}
 	if err != nil {
 		return err
 	}
-	if d, err := os.Open(dir); err == nil {
-		_ = d.Sync() // not every system can sync a directory
-		d.Close()
+	return install(draft, path, db)
+}
+
+// install gives a draft its name, while the locks of the open files keep others out.
+func install(draft, path string, open ...*bolt.DB) error {
+	if runtime.GOOS == "windows" { // which neither renames nor replaces a file that is open
+		for _, db := range open {
+			if err := db.Close(); err != nil {
+				return err
+			}
+		}
 	}
-	return nil
+	if err := os.Rename(draft, path); err != nil {
+		return err
+	}
+	return syncDirectory(filepath.Dir(path))
 }

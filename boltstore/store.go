@@ -1,19 +1,18 @@
 // Package boltstore keeps a broker's durable queues and persistent messages on
-// disk, in one [go.etcd.io/bbolt] file, so that they outlive the process. Pass
-// what [Open] returns to [warren.Open]; the broker then owns it, and closes it.
+// disk, so that they outlive the process and need not fit in memory. Messages are in
+// append-only files, and the rest is in one [go.etcd.io/bbolt] file. Pass what
+// [Open] returns to [warren.Open]; the broker then owns it, and closes it.
 package boltstore
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
-	"hash/crc32"
+	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/warren/warren/internal/store"
 )
@@ -21,196 +20,164 @@ import (
 var (
 	// ErrInUse means that another broker has the directory.
 	ErrInUse = errors.New("in use by another broker")
-	// ErrDamaged means that the file is not as it was written.
+	// ErrDamaged means that a file is not as it was written.
 	ErrDamaged = errors.New("damaged")
-	// ErrNewerFormat means that a later release of Warren wrote the file.
+	// ErrNewerFormat means that a later release of Warren wrote the directory.
 	ErrNewerFormat = errors.New("written by a newer Warren")
 )
 
-const (
-	formatVersion = 2
-	keySize       = 8
-	checksumSize  = 4
-)
-
-var (
-	formatBucket = []byte("format")
-	versionKey   = []byte("version")
-	buckets      = [store.Tables][]byte{
-		store.Definitions: []byte("definitions"),
-		store.Bodies:      []byte("bodies"),
-		store.Returns:     []byte("returns"),
-		store.Messages:    []byte("messages"),
-	}
-	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
-	versionValue = appendChecked(nil, versionKey, binary.BigEndian.AppendUint32(nil, formatVersion), "")
-)
-
+// boltStore appends each write to the log as one frame, syncs it, and then applies
+// the frame to the index, just as opening does with those since the last checkpoint.
+// Its locks are taken in the order in which they stand here, and the index's last.
 type boltStore struct {
-	path   string
-	db     *bolt.DB
-	commit int // the id of the last transaction that this store began
+	dir, path string
+	system    system
+	index     index
+
+	writing sync.Mutex // guards the fields below it
+	log     log
+	frame   frame
+	db      *bolt.DB
+	commit  int      // the id of the last transaction that this store began
+	saved   position // that of the last checkpoint
+	reserve reserve
+	backups int  // under way; no file is removed meanwhile
+	full    bool // the last put failed
+	closed  bool
+
+	unmovable []uint64 // files that were found damaged
+
+	removing sync.RWMutex // a read holds it, so that its files stay
 }
 
-func checksum(key, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
-}
-
-// appendChecked appends a value and its checksum.
-func appendChecked(dst, key, head []byte, tail string) []byte {
-	start := len(dst)
-	dst = append(append(dst, head...), tail...)
-	return binary.BigEndian.AppendUint32(dst, checksum(key, dst[start:]))
-}
-
-// stripChecksum returns the value, if its checksum is right.
-func stripChecksum(key, stored []byte) (value []byte, err error) {
-	end := len(stored) - checksumSize
-	if end < 0 || checksum(key, stored[:end]) != binary.BigEndian.Uint32(stored[end:]) {
-		return nil, damaged("the record %.16x fails its checksum", key)
+func newStore(dir string, sys system) *boltStore {
+	return &boltStore{
+		dir: dir, path: filepath.Join(dir, fileName), system: sys, index: newIndex(),
+		log: log{dir: dir, system: sys, sizes: map[uint64]uint64{}}, reserve: reserve{path: filepath.Join(dir, "reserve"), size: int(sys.fileSize / 8)},
 	}
-	return stored[:end], nil
 }
 
 func (s *boltStore) Load(table store.Table, visit func(key uint64, value []byte) error) error {
-	return s.db.View(func(tx *bolt.Tx) error { return scan(tx, buckets[table], visit) })
-}
-
-// scan checks each record, and their number, which a bucket keeps as its sequence.
-func scan(tx *bolt.Tx, name []byte, visit func(key uint64, value []byte) error) error {
-	bucket := tx.Bucket(name)
-	if bucket == nil {
-		return damaged("it has no %s", name)
-	}
-	var count uint64
-	err := bucket.ForEach(func(key, stored []byte) error {
-		value, err := stripChecksum(key, stored)
-		count++
-		if err != nil || len(key) != keySize {
-			return cmp.Or(err, damaged("the key %.16x is malformed", key))
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	records := map[uint64][]byte{}
+	return s.db.View(func(tx *bolt.Tx) error {
+		err := scan(tx, buckets[table], func(key uint64, value []byte) error {
+			records[key] = value
+			return nil
+		})
+		maps.Copy(records, s.index.records[table])
+		for _, key := range slices.Sorted(maps.Keys(records)) {
+			if err == nil && records[key] != nil {
+				err = visit(key, records[key])
+			}
 		}
-		return visit(binary.BigEndian.Uint64(key), value)
+		return err
 	})
-	if err == nil && count != bucket.Sequence() {
-		err = damaged("it has %d %s, not %d", count, name, bucket.Sequence())
-	}
-	return err
 }
 
-// ensureVersion marks the file as being in today's format, which includes the
-// earlier ones, so that an older release does not misread a new record.
-func ensureVersion(tx *bolt.Tx) error {
-	format := tx.Bucket(formatBucket)
-	if bytes.Equal(format.Get(versionKey), versionValue) {
-		return nil
-	}
-	return format.Put(versionKey, versionValue)
-}
+func (s *boltStore) Extents() []store.Extent { return s.index.summaries() }
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+func (s *boltStore) Free() int64 { return s.system.free(s.dir) }
 
 func (s *boltStore) Write(changes []store.Change) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	if slices.ContainsFunc(changes, func(c store.Change) bool { return c.Head != nil }) {
-		return s.update(changes, func(tx *bolt.Tx) error { return cmp.Or(ensureVersion(tx), ensureReserve(tx)) })
+		err := s.reserve.ensure()
+		if err == nil {
+			err = s.write(changes)
+		}
+		s.full = err != nil
+		return err
 	}
-	err := s.update(changes, nil)
-	if err != nil && s.update(nil, releaseReserve) == nil {
-		err = s.update(changes, nil)
+	err := s.withReserve(func() error { return s.write(changes) })
+	if err != nil && s.log.end.offset > 0 && s.log.roll() == nil {
+		err = s.write(changes)
+	}
+	// A file cannot shrink, so what follows the making of room goes in a new one.
+	s.log.sealed, s.full = s.log.sealed || s.full && s.log.end.offset >= s.system.fileSize/64, false
+	return err
+}
+
+// withReserve runs something that leads to free space, and may use the reserve for it.
+func (s *boltStore) withReserve(free func() error) error {
+	err := free()
+	if err != nil && s.reserve.release() {
+		err = free()
 	}
 	return err
 }
 
-// update commits the changes, after whatever prepare does if it is not nil.
-func (s *boltStore) update(changes []store.Change, prepare func(*bolt.Tx) error) error {
-	size := 0
-	for i := range changes {
-		size += keySize + len(changes[i].Head) + len(changes[i].Tail) + checksumSize
-	}
-	buffer := buffers.Get().(*[]byte) // bbolt needs the values until the commit
-	defer buffers.Put(buffer)
-	*buffer = slices.Grow(*buffer, size)
-	transaction := func(tx *bolt.Tx) error {
-		s.commit = tx.ID()
-		if prepare != nil {
-			if err := prepare(tx); err != nil {
-				return err
+func (s *boltStore) write(changes []store.Change) error {
+	return s.append(func(f *frame) error {
+		f.putMessages(changes, s.index.last)
+		for i := range changes {
+			switch c := &changes[i]; {
+			case c.Table != store.Messages:
+				f.setRecord(c)
+			case c.From != 0:
+				if err := s.deleteRange(f, c.Lane, c.From, c.Key); err != nil {
+					return err
+				}
+			case c.Head == nil:
+				f.deleteMessage(c.Lane, record{id: c.Key, size: c.Size, bodySize: c.BodySize})
 			}
 		}
-		return apply(tx, changes, *buffer)
-	}
-	err := s.db.Update(transaction)
-	if errors.Is(err, bolterrors.ErrInvalidMapping) || errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
-		if err = s.reopen(); err == nil {
-			err = s.db.Update(transaction)
-		}
-	}
-	return err
+		return nil
+	})
 }
 
-// apply builds the keys and values in the spare capacity of values.
-func apply(tx *bolt.Tx, changes []store.Change, values []byte) error {
-	var open [store.Tables]table
-	for i := range changes {
-		c := &changes[i]
-		values = binary.BigEndian.AppendUint64(values, c.Key)
-		key, start := values[len(values)-keySize:], len(values)
-		t := &open[c.Table]
-		if t.bucket == nil {
-			*t = openTable(tx, buckets[c.Table])
+// deleteRange drops the extents that lie within the range, and reads only those at
+// its ends. One of those that is damaged stays, since nothing is known of its messages.
+func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) error {
+	growing := uint64(0)
+	if f.addsTo(lane) {
+		growing = s.index.last(lane).key
+	}
+	for _, e := range s.index.between(lane, first, last) {
+		if first <= e.First && e.Last <= last && e.key != growing {
+			f.dropExtent(&e)
+			continue
 		}
-		var err error
-		if c.Head == nil {
-			err = t.delete(key)
-		} else {
-			values = appendChecked(values, key, c.Head, c.Tail)
-			err = t.put(key, values[start:])
-		}
-		if err != nil {
+		records, err := s.readExtent(&e, first, last)
+		if err != nil && !errors.Is(err, ErrDamaged) {
 			return err
 		}
-	}
-	for _, t := range open {
-		if t.bucket != nil {
-			if err := t.bucket.SetSequence(t.count); err != nil {
-				return err
-			}
+		for _, r := range records {
+			f.deleteMessage(lane, r)
 		}
 	}
 	return nil
 }
 
-// table is a bucket that counts its records.
-type table struct {
-	bucket *bolt.Bucket
-	cursor *bolt.Cursor
-	count  uint64
-	last   []byte // no key is greater
-}
-
-func openTable(tx *bolt.Tx, name []byte) table {
-	bucket := tx.Bucket(name)
-	bucket.FillPercent = 1 // nearly all is added at the end
-	t := table{bucket: bucket, cursor: bucket.Cursor(), count: bucket.Sequence()}
-	t.last, _ = t.cursor.Last()
-	return t
-}
-
-func (t *table) put(key, value []byte) error {
-	if bytes.Compare(key, t.last) > 0 {
-		t.last = key
-		t.count++
-	} else if t.bucket.Get(key) == nil {
-		t.count++
+// append writes and applies the frame that fill makes.
+func (s *boltStore) append(fill func(*frame) error) error {
+	if err := s.log.prepare(); err != nil {
+		return err
 	}
-	return t.bucket.Put(key, value)
-}
-
-func (t *table) delete(key []byte) error {
-	if found, _ := t.cursor.Seek(key); !bytes.Equal(found, key) {
-		return nil
+	f := &s.frame
+	f.begin(s.log.end)
+	defer f.end()
+	if err := fill(f); err != nil {
+		return err
 	}
-	t.count--
-	return t.cursor.Delete()
+	if err := s.log.append(f.bytes); err != nil {
+		return err
+	}
+	return s.index.apply(f.start, f.bytes)
 }
 
-func (s *boltStore) Close() error { return s.db.Close() }
+func (s *boltStore) Close() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.closed = true
+	s.reserve.release()
+	if s.log.file != nil { // it has been written to
+		if s.index.weights[s.log.end.file] == 0 {
+			_ = s.log.roll()
+		}
+		_ = s.removeDeadFiles() // if the checkpoint fails, the log has all the same
+	}
+	return cmp.Or(s.log.close(), s.db.Close())
+}

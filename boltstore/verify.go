@@ -7,6 +7,8 @@ import (
 	"os"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/warren/warren/internal/store"
 )
 
 // verify reads the whole file, and writes nothing.
@@ -42,7 +44,11 @@ func verifyContents(tx *bolt.Tx) error {
 	if err := verifyVersion(tx.Bucket(formatBucket)); err != nil {
 		return err
 	}
-	for _, name := range buckets {
+	names := buckets[:]
+	if versionOf(tx) == 1 {
+		names = [][]byte{buckets[store.Definitions], buckets[store.Returns], bodiesOfVersion1, messagesOfVersion1}
+	}
+	for _, name := range names {
 		if err := scan(tx, name, func(uint64, []byte) error { return nil }); err != nil {
 			return err
 		}
@@ -62,4 +68,9 @@ func verifyVersion(format *bolt.Bucket) error {
 		return fmt.Errorf("%w: its format is version %d, and this release reads up to %d", ErrNewerFormat, version, formatVersion)
 	}
 	return nil
+}
+
+// versionOf needs a file whose version has been verified.
+func versionOf(tx *bolt.Tx) uint32 {
+	return binary.BigEndian.Uint32(tx.Bucket(formatBucket).Get(versionKey))
 }

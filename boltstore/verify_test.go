@@ -8,21 +8,24 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/boltstore"
 )
 
-// filled returns a closed store with enough in its queue "q" to take many pages.
+// filled returns a closed store with messages in its queue "q", and a checkpoint of many pages.
 func filled(t *testing.T) (dir string, file []byte, want []string) {
 	dir = t.TempDir()
 	b := open(t, dir)
 	must(b.DeclareQueue("q", durable))
 	publishAll(t, b, "q", 300, func(i int) string { return fmt.Sprintf("message %d %*d", i, i, 0) })
+	must(b.DeclareVirtualHost("/", &warren.VirtualHostOptions{Description: strings.Repeat("a description", 3000)}))
 	want = bodies(b, "q")
 	require.NoError(t, b.Close())
 	return dir, must(os.ReadFile(fileIn(dir))), want
@@ -51,21 +54,21 @@ func TestADamagedFileIsRefusedAndLeftAsItWas(t *testing.T) {
 		"first root gone":  zeroed(0, page),
 		"second root gone": zeroed(page, 2*page),
 		"contents gone":    zeroed(2*page, len(file)),
-		"a body changed":   bytes.ReplaceAll(file, []byte("message 170"), []byte("massage 170")),
+		"a record changed": bytes.ReplaceAll(file, []byte("a description"), []byte("a descriptior")),
 	} {
 		t.Run(name, func(t *testing.T) { requireRefusedUntouched(t, dir, damaged, boltstore.ErrDamaged) })
 	}
 }
 
 func TestRandomDamageIsFoundOrHarmless(t *testing.T) {
-	dir, file, want := filled(t)
+	original, file, want := filled(t)
 	random, page, found := rand.New(rand.NewPCG(1, 2)), os.Getpagesize(), 0
 	for round := range *damageRounds {
 		at := random.IntN(len(file))
 		if round%4 > 0 { // where bbolt keeps its own structure
 			at = at/page*page + random.IntN(1<<random.IntN(9))
 		}
-		damaged := slices.Clone(file)
+		dir, damaged := copyOf(t, original), slices.Clone(file)
 		damaged[at] ^= 1 << random.IntN(8)
 		require.NoError(t, os.WriteFile(fileIn(dir), damaged, 0o600))
 		if b, err := tryOpen(dir); err != nil {

@@ -22,6 +22,7 @@ type Backlog struct {
 	lane      lane   // the only one, or that of the lowest priority
 	lanes     *lanes // nil without priorities
 	length    int
+	onDisk    int // of those
 	bodyBytes int64
 	bytes     int64
 	sequence  uint64 // the last one given out, unless the tail is open
@@ -136,8 +137,8 @@ func (b *Backlog) FrontDeadline() clock.Instant {
 	return b.lanes.all[b.lanes.next()].frontDeadline()
 }
 
-// Pop takes the next message. There must be one. The caller later releases it, or
-// gives it back.
+// Pop takes the next message. There must be one, and no [Backlog.FrontRun]. The
+// caller later releases it, or gives it back.
 func (b *Backlog) Pop() Entry {
 	if b.lanes == nil {
 		return b.popFrom(0, &b.lane)
@@ -151,7 +152,9 @@ func (b *Backlog) Pop() Entry {
 
 func (b *Backlog) popFrom(i int, l *lane) Entry {
 	if l.returned == nil {
-		return b.popLog(i, l)
+		e := b.popLog(l)
+		b.leave(i, l, e)
+		return e
 	}
 	r := l.firstReturned()
 	l.remove(r)
@@ -159,14 +162,14 @@ func (b *Backlog) popFrom(i int, l *lane) Entry {
 	return r.Entry
 }
 
-func (b *Backlog) popLog(i int, l *lane) Entry {
+func (b *Backlog) popLog(l *lane) Entry {
 	e := l.pop()
+	l.lastPaged = 0
 	if l.length == 0 {
 		b.give(l.suspend())
 	} else {
 		b.give(l.seekFront())
 	}
-	b.leave(i, l, e)
 	return e
 }
 
@@ -190,18 +193,13 @@ func (b *Backlog) PopExpired(now clock.Instant, expired func(Entry)) (next clock
 				next = clock.Earlier(next, deadline)
 				break
 			}
+			if l.frontRun() != nil {
+				break
+			}
 			expired(b.popFrom(i, l))
 		}
 	}
 	return next
-}
-
-// First returns up to n messages, the next to leave first, and removes none.
-func (b *Backlog) First(n int) []Entry {
-	if b.lanes == nil {
-		return b.lane.first(n)
-	}
-	return b.lanes.first(n)
 }
 
 // Adopt counts a message, not embedded, as if it had been appended and popped.
@@ -238,15 +236,15 @@ func (b *Backlog) Detach(e Entry) Entry {
 func (b *Backlog) Requeue(e Entry) {
 	if b.lanes != nil && b.lanes.laneOfRequeued() >= 0 {
 		b.lanes.requeues++
-		b.insert(b.lanes.laneOfRequeued(), e, b.lanes.requeues)
+		b.insert(b.lanes.laneOfRequeued(), returnedEntry{Entry: e, order: b.lanes.requeues})
 	} else {
-		b.insert(b.laneOf(e.Message), e, e.Sequence)
+		b.insert(b.laneOf(e.Message), returnedEntry{Entry: e, order: e.Sequence})
 	}
 }
 
-func (b *Backlog) insert(i int, e Entry, order uint64) {
-	e = b.Detach(e)
-	b.enter(i, e.Message.BodySize()).insert(e, order)
+func (b *Backlog) insert(i int, r returnedEntry) {
+	r.Entry = b.Detach(r.Entry)
+	b.enter(i, r.Message.BodySize()).insert(r)
 }
 
 // RequeueAtBack takes back a message that was popped as if it were new, and of the

@@ -4,9 +4,13 @@ package backlog
 // highest priority first, so that some can be taken out and the rest left as they
 // were. The backlog may change between its calls.
 type Cursor struct {
+	// InMemory makes it pass over the runs.
+	InMemory bool
+
 	backlog      *Backlog
 	lane         int
 	order        uint64 // of the last message taken from that lane
+	previous     uint64 // and that one's, as in returnedEntry
 	lastSequence uint64
 	lastRequeue  uint64
 }
@@ -21,40 +25,38 @@ func (b *Backlog) Cursor() *Cursor {
 }
 
 // Take pops the next message, wherever it stands, and reports false if there is none.
-func (c *Cursor) Take() (Entry, bool) {
+// If that message is in a run it returns the run instead, which must be paged in.
+func (c *Cursor) Take() (_ Entry, _ *Run, ok bool) {
 	for ; c.lane >= 0; c.lane, c.order = c.lane-1, 0 {
 		if l := c.backlog.laneAt(c.lane); l != nil {
-			if e, ok := c.takeFrom(l); ok {
-				return e, true
+			if e, run, ok := c.takeFrom(l); ok {
+				return e, run, true
 			}
 		}
 	}
-	return Entry{}, false
+	return Entry{}, nil, false
 }
 
-func (c *Cursor) takeFrom(l *lane) (_ Entry, ok bool) {
+func (c *Cursor) takeFrom(l *lane) (Entry, *Run, bool) {
 	b, last := c.backlog, c.lastSequence
 	if b.lanes != nil && c.lane == b.lanes.laneOfRequeued() {
 		last = c.lastRequeue
 	}
-	var next returnedEntry
-	if l.returned != nil {
-		l.returned.AscendGreaterOrEqual(returnedEntry{order: c.order + 1}, func(r returnedEntry) bool {
-			next, ok = r, r.order <= last
-			return false
-		})
-	}
-	switch {
-	case ok:
+	next, ok := l.returnedAfter(c.order)
+	switch run := l.runAfter(c.order); {
+	case run != nil && !c.InMemory && run.First <= last && (!ok || run.First < next.order):
+		return Entry{}, run, true
+	case ok && next.order <= last:
 		l.remove(next)
-		b.leave(c.lane, l, next.Entry)
 	case l.length > 0 && l.front().sequence <= last:
-		next.Entry = b.popLog(c.lane, l)
-		next.order, ok = next.Sequence, true
+		next = b.leaveLog(l)
+	default:
+		return Entry{}, nil, false
 	}
-	c.order = next.order
-	return next.Entry, ok
+	b.leave(c.lane, l, next.Entry)
+	c.order, c.previous = next.order, next.previous
+	return next.Entry, nil, true
 }
 
 // PutBack returns the message that was taken last to its place.
-func (c *Cursor) PutBack(e Entry) { c.backlog.insert(c.lane, e, c.order) }
+func (c *Cursor) PutBack(e Entry) { c.backlog.insert(c.lane, returnedEntry{e, c.order, c.previous}) }

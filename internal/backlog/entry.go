@@ -12,6 +12,7 @@ type Entry struct {
 	Sequence uint64
 	Deadline clock.Instant
 	Requeues uint32 // times that it was delivered and came back
+	StoredIn uint16 // the number of its lane in the store, or 0; such a message is not embedded
 }
 
 // Bytes returns about how much memory e holds, if no other queue shares its message.

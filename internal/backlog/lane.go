@@ -11,28 +11,43 @@ import (
 type lane struct {
 	log
 	returned *btree.BTreeG[returnedEntry] // nil while there are none
+
+	// For paging.
+	runs      *btree.BTreeG[*Run] // nil while there are none
+	pageable  int64               // the bytes of those among the returned that may join a run
+	lastPaged uint64              // the stored message that last left the log, unless it was popped
 }
+
+const treeDegree = 16
 
 type returnedEntry struct {
 	Entry
 	order uint64
+	// previous is the stored message just before this one in the lane, or 1 if that is
+	// not known. It is 0 if this one must stay in memory.
+	previous uint64
 }
 
-func (l *lane) empty() bool { return l.length == 0 && l.returned == nil }
+func (l *lane) empty() bool { return l.length == 0 && l.returned == nil && l.runs == nil }
 
-func (l *lane) insert(e Entry, order uint64) {
+func (l *lane) insert(r returnedEntry) {
 	if l.returned == nil {
-		const degree = 16
 		inOrder := func(a, b returnedEntry) bool { return a.order < b.order }
-		l.returned = btree.NewWithFreeListG(degree, inOrder, btree.NewFreeListG[returnedEntry](1))
+		l.returned = btree.NewWithFreeListG(treeDegree, inOrder, btree.NewFreeListG[returnedEntry](1))
 	}
-	l.returned.ReplaceOrInsert(returnedEntry{e, order})
+	l.returned.ReplaceOrInsert(r)
+	if r.previous != 0 {
+		l.pageable += r.Bytes()
+	}
 }
 
 func (l *lane) remove(r returnedEntry) {
 	l.returned.Delete(r)
 	if l.returned.Len() == 0 {
 		l.returned = nil
+	}
+	if r.previous != 0 {
+		l.pageable -= r.Bytes()
 	}
 }
 
@@ -41,35 +56,35 @@ func (l *lane) firstReturned() returnedEntry {
 	return r
 }
 
-func (l *lane) frontSequence() uint64 {
+func (l *lane) returnedAfter(order uint64) (next returnedEntry, ok bool) {
 	if l.returned != nil {
-		return l.firstReturned().Sequence
+		l.returned.AscendGreaterOrEqual(returnedEntry{order: order + 1}, func(r returnedEntry) bool {
+			next, ok = r, true
+			return false
+		})
+	}
+	return next, ok
+}
+
+// frontAheadOfLog needs a lane that has runs or returned messages.
+func (l *lane) frontAheadOfLog() recordHeader {
+	if r := l.frontRun(); r != nil {
+		return recordHeader{r.First, r.Deadline}
+	}
+	r := l.firstReturned()
+	return recordHeader{r.Sequence, r.Deadline}
+}
+
+func (l *lane) frontSequence() uint64 {
+	if l.returned != nil || l.runs != nil {
+		return l.frontAheadOfLog().sequence
 	}
 	return l.front().sequence
 }
 
 func (l *lane) frontDeadline() clock.Instant {
-	if l.returned != nil {
-		return l.firstReturned().Deadline
+	if l.returned != nil || l.runs != nil {
+		return l.frontAheadOfLog().deadline
 	}
 	return l.front().deadline
-}
-
-// first returns up to n entries. A nil lane has none.
-func (l *lane) first(n int) (entries []Entry) {
-	take := func(e Entry) bool {
-		if len(entries) >= n {
-			return false
-		}
-		entries = append(entries, e)
-		return true
-	}
-	if l == nil {
-		return nil
-	}
-	if l.returned != nil {
-		l.returned.Ascend(func(r returnedEntry) bool { return take(r.Entry) })
-	}
-	l.all(take)
-	return entries
 }

@@ -50,7 +50,8 @@ type reference struct {
 	embeddedSize uint32 // the start of an embedded message; 0 tells a reference from one
 	index        uint32 // in refs
 	requeues     uint32
-	_            uint32
+	storedIn     uint16
+	_            uint16
 }
 
 func (s *segment) header() *blockHeader { return (*blockHeader)(unsafe.Pointer(&s.block[0])) }
@@ -66,10 +67,10 @@ func (s *segment) endsAt(at int) bool {
 func (s *segment) entry(at int) (Entry, int) {
 	r := s.record(at)
 	if r.embeddedSize == 0 {
-		return Entry{s.refs[r.index], r.sequence, r.deadline, r.requeues}, at + referenceSize
+		return Entry{s.refs[r.index], r.sequence, r.deadline, r.requeues, r.storedIn}, at + referenceSize
 	}
 	p := message.At(s.block, at+recordHeaderSize)
-	return Entry{p, r.sequence, r.deadline, 0}, at + recordSize(p.Size())
+	return Entry{p, r.sequence, r.deadline, 0, 0}, at + recordSize(p.Size())
 }
 
 func recordSize(messageSize int) int { return (recordHeaderSize + messageSize + 7) &^ 7 }
@@ -108,7 +109,7 @@ func (w *writer) append(budget *memory.Budget, c *message.Contents, e Entry) (ch
 			s.refs = make([]*message.Packed, affordable(budget, min(len(s.block)-at, largestOfRefs)/referenceSize, 8))
 			charged += s.charge(budget, memory.Rounded(8*len(s.refs)))
 		}
-		s.refs[w.refs], r.index, r.requeues = e.Message, uint32(w.refs), e.Requeues
+		s.refs[w.refs], r.index, r.requeues, r.storedIn = e.Message, uint32(w.refs), e.Requeues, e.StoredIn
 		w.refs++
 	}
 	w.end += int32(size)

@@ -389,7 +389,7 @@ func (r *run) takeAtCursor() {
 		}
 		return byPlace(p, c.last) > 0 && p.rank <= newest
 	})
-	e, ok := c.Take()
+	e, _, ok := c.Take()
 	require.Equal(r, i >= 0, ok, "the cursor finds a message")
 	if !ok {
 		r.cursor = nil
@@ -430,7 +430,8 @@ func (r *run) compare() {
 	require.GreaterOrEqual(r, r.budget.Used(), r.backlog.Bytes())
 
 	n := pick(r, "first", 0, 1, 7, 40)
-	want, got := r.first(n), r.backlog.First(n)
+	want := r.first(n)
+	got, _ := r.backlog.View(n).Entries(0, nil) // which has no runs to read
 	require.Len(r, got, len(want))
 	for i := range want {
 		r.expect(want[i], got[i])

@@ -116,25 +116,3 @@ func chooseClass(turn int, normal, high uint64) int {
 	}
 	return highLane
 }
-
-// first returns up to n entries, in the order in which they will leave.
-func (l *lanes) first(n int) (entries []Entry) {
-	if !l.TwoPriorities {
-		for i := len(l.all) - 1; i >= 0; i-- {
-			entries = append(entries, l.all[i].first(n-len(entries))...)
-		}
-		return entries
-	}
-	entries = l.all[requeuedLane].first(n)
-	classes := [...][]Entry{normalLane: l.all[normalLane].first(n), highLane: l.all[highLane].first(n)}
-	for turn := l.turn; len(entries) < n && len(classes[normalLane])+len(classes[highLane]) > 0; turn++ {
-		i := highLane
-		if len(classes[highLane]) == 0 {
-			i = normalLane
-		} else if len(classes[normalLane]) > 0 {
-			i = chooseClass(turn, classes[normalLane][0].Sequence, classes[highLane][0].Sequence)
-		}
-		entries, classes[i] = append(entries, classes[i][0]), classes[i][1:]
-	}
-	return entries
-}

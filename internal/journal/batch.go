@@ -4,19 +4,16 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
 
-// addition is a new record: a message, or the body that several share.
+// addition is a new message. Its Sequence is its id. Its Message is retained, or nil
+// if it has gone before it was written.
 type addition struct {
-	id        ID
-	owner     ID // a queue or a delaying exchange, or 0 for a body
-	body      ID // or 0 if the record has its own contents
-	deadline  clock.Instant
-	message   *message.Packed // the contents, retained; nil with a body, or once cancelled
-	cancelled bool            // it has gone before it was written
+	backlog.Entry
+	owner ID // a queue or a delaying exchange
 }
 
 // change is any other put or delete.
@@ -46,10 +43,10 @@ const leastToCompact = 1024
 func (b *batch) empty() bool { return len(b.early)+len(b.adds)+len(b.others) == 0 }
 
 func (b *batch) add(a addition) {
-	b.adds, b.firstAdd = append(b.adds, a), cmp.Or(b.firstAdd, a.id)
+	b.adds, b.firstAdd = append(b.adds, a), cmp.Or(b.firstAdd, a.Sequence)
 }
 
-// delete takes a message or a body out of the batch or, if it is older, off the disk.
+// delete takes a message out of the batch or, if it is older, off the disk.
 func (b *batch) delete(c change, early bool, release func(*message.Packed)) {
 	switch {
 	case b.cancel(c.Key, release):
@@ -62,17 +59,15 @@ func (b *batch) delete(c change, early bool, release func(*message.Packed)) {
 
 // cancel reports false if the batch does not add that record.
 func (b *batch) cancel(id ID, release func(*message.Packed)) bool {
-	if len(b.adds) == 0 || id < b.adds[0].id {
+	if len(b.adds) == 0 || id < b.adds[0].Sequence {
 		return false
 	}
-	i, found := slices.BinarySearchFunc(b.adds, id, func(a addition, id ID) int { return cmp.Compare(a.id, id) })
-	if !found {
+	i, found := slices.BinarySearchFunc(b.adds, id, func(a addition, id ID) int { return cmp.Compare(a.Sequence, id) })
+	if !found || b.adds[i].Message == nil {
 		return false
 	}
-	if p := b.adds[i].message; p != nil {
-		release(p)
-	}
-	b.adds[i] = addition{id: id, cancelled: true}
+	release(b.adds[i].Message)
+	b.adds[i].Message = nil
 	b.cancelled++
 	if b.cancelled > max(leastToCompact, len(b.adds)/2) {
 		b.compactAdds()
@@ -81,7 +76,7 @@ func (b *batch) cancel(id ID, release func(*message.Packed)) bool {
 }
 
 func (b *batch) compactAdds() {
-	b.adds, b.cancelled = slices.DeleteFunc(b.adds, func(a addition) bool { return a.cancelled }), 0
+	b.adds, b.cancelled = slices.DeleteFunc(b.adds, func(a addition) bool { return a.Message == nil }), 0
 }
 
 // changeReturns puts or deletes a message's record of returns.
@@ -119,7 +114,7 @@ func (b *batch) join(later batch, release func(*message.Packed)) {
 		b.delete(change{Change: c}, true, release)
 	}
 	for _, c := range later.others {
-		if c.Table == store.Messages || c.Table == store.Bodies {
+		if c.Table == store.Messages {
 			b.delete(c, false, release)
 		} else {
 			b.others = append(b.others, c)

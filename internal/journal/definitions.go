@@ -19,7 +19,7 @@ func (j *Journal) define(id ID, value []byte) {
 	defer j.mu.Unlock()
 	j.redefined = true
 	if !j.closed {
-		j.pending.others = append(j.pending.others, j.change(store.Definitions, id, value))
+		j.pending.others = append(j.pending.others, j.noted(store.Change{Table: store.Definitions, Key: id, Head: value}))
 		j.scheduleLocked()
 	}
 }

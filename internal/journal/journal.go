@@ -18,7 +18,7 @@ import (
 	"github.com/warren/warren/internal/store"
 )
 
-// ID names a stored definition, body or message. All are numbered from one
+// ID names a stored definition or message. All are numbered from one
 // counter, so a record comes after those that it needs. 0 means not stored.
 type ID = uint64
 
@@ -34,6 +34,10 @@ type Env struct {
 	// wait nor call the journal.
 	Retain, Release func(*message.Packed)
 
+	// AfterWrite is called under no lock after each attempt to write, and reports
+	// whether the disk is nearly full.
+	AfterWrite func() (lowOnDisk bool)
+
 	// WriteError turns the store's error into the one that [Journal.Err] returns.
 	WriteError func(error) error
 	// UnsavedError turns that error, or ErrClosed, into the one on a [Receipt].
@@ -46,11 +50,15 @@ type Env struct {
 type Journal struct {
 	env     Env
 	lastID  atomic.Uint64
+	written atomic.Uint64
 	failure atomic.Pointer[error] // of the last write, if it failed
+	reads   chan struct{}         // has a value for each that is under way
+
+	openedAt   wallTime
+	lastLoaded ID // later records are this process's own
 
 	mu         sync.Mutex // taken after any of the broker's
 	pending    batch
-	bodies     map[*message.Packed]sharedBody
 	hasReturns map[ID]struct{} // the messages with a record in store.Returns
 	next       *Receipt        // for pending, if anybody has asked
 	current    *Receipt        // for the write under way
@@ -63,22 +71,20 @@ type Journal struct {
 	writer     sync.WaitGroup
 
 	// The writer's own, kept from one write to the next unless they have grown large.
-	encoder encoder
-	spare   batch
+	encoder       encoder
+	spare         batch
+	cannotReclaim bool
 }
 
 // New returns a journal. [Journal.Load] must be its first call.
 func New(env Env) *Journal {
-	return &Journal{env: env, bodies: map[*message.Packed]sharedBody{}, hasReturns: map[ID]struct{}{}}
+	return &Journal{env: env, openedAt: readWallTime(env.Clock), reads: make(chan struct{}, mostReads), hasReturns: map[ID]struct{}{}}
 }
 
 // NextID returns an id that is higher than any before it.
 func (j *Journal) NextID() ID { return j.lastID.Add(1) }
 
-// change puts a record or, with a nil value, deletes it.
-func (j *Journal) change(table store.Table, id ID, value []byte) change {
-	return change{store.Change{Table: table, Key: id, Head: value}, j.lastID.Load()}
-}
+func (j *Journal) noted(c store.Change) change { return change{c, j.lastID.Load()} }
 
 // Flush starts to write all that has been noted. The receipt is nil if that is
 // written already.

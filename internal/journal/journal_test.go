@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,16 +19,15 @@ import (
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
+	"github.com/warren/warren/internal/store/storetest"
 )
 
 var errFull, errClosed = errors.New("full"), errors.New("closed")
 
-type tables [store.Tables]map[uint64][]byte
-
 // disk is a store in memory.
 type disk struct {
+	storetest.Memory
 	mu     sync.Mutex
-	tables tables
 	writes int
 	before func([]store.Change) error // may stall or refuse a write
 }
@@ -56,26 +54,15 @@ func (d *disk) fill(mostDeletes int) {
 	})
 }
 
-func (d *disk) snapshot() (copied tables) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for i := range copied {
-		copied[i] = map[uint64][]byte{}
-		maps.Copy(copied[i], d.tables[i])
+func (d *disk) snapshot() *disk {
+	copied := new(disk)
+	for table := range store.Table(store.Tables) {
+		_ = copied.Memory.Write(d.Records(table)) // it never fails
 	}
 	return copied
 }
 
-func (d *disk) count(table store.Table) int { return len(d.snapshot()[table]) }
-
-func (d *disk) Load(table store.Table, visit func(uint64, []byte) error) error {
-	for _, key := range slices.Sorted(maps.Keys(d.tables[table])) {
-		if err := visit(key, d.tables[table][key]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (d *disk) count(table store.Table) int { return len(d.Records(table)) }
 
 func (d *disk) Write(changes []store.Change) error {
 	d.mu.Lock()
@@ -89,17 +76,8 @@ func (d *disk) Write(changes []store.Change) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.writes++
-	for _, c := range changes {
-		if c.Head == nil {
-			delete(d.tables[c.Table], c.Key)
-		} else {
-			d.tables[c.Table][c.Key] = slices.Concat(c.Head, []byte(c.Tail))
-		}
-	}
-	return nil
+	return d.Memory.Write(changes)
 }
-
-func (*disk) Close() error { return nil }
 
 // fixture is a journal whose only owner of messages is the first definition.
 type fixture struct {
@@ -114,23 +92,19 @@ type fixture struct {
 const owner = 1
 
 // open also checks that the journal has released every message once it is closed.
-func open(t *testing.T, contents tables) *fixture {
-	f := &fixture{t: t, disk: &disk{tables: contents}, clock: clock.New()}
+func open(t *testing.T, d *disk) *fixture {
+	f := &fixture{t: t, disk: d, clock: clock.New()}
 	f.Journal = journal.New(journal.Env{
 		Store: f.disk, Clock: &f.clock, ErrClosed: errClosed,
 		Logger:       func() *slog.Logger { return slog.New(slog.DiscardHandler) },
+		AfterWrite:   func() bool { return false },
 		Retain:       func(*message.Packed) { f.retained.Add(1) },
 		Release:      func(*message.Packed) { f.retained.Add(-1) },
 		WriteError:   func(err error) error { return fmt.Errorf("write: %w", err) },
 		UnsavedError: func(err error) error { return fmt.Errorf("unsaved: %w", err) },
 	})
-	isNew, err := f.Load(func(journal.ID, []byte) error { return nil }, func(s journal.Stored) error {
-		if s.Owner != owner {
-			return journal.ErrOrphan
-		}
-		f.loaded = append(f.loaded, s)
-		return nil
-	})
+	restore := func(s journal.Stored) { f.loaded = append(f.loaded, s) }
+	isNew, err := f.Load(journal.Recovery{Define: func(journal.ID, []byte) error { return nil }, Owners: map[journal.ID]journal.Owner{owner: {Restore: restore}}})
 	require.NoError(t, err)
 	if isNew {
 		f.PutDefinition(f.NextID(), []byte("owner"))
@@ -144,22 +118,22 @@ func open(t *testing.T, contents tables) *fixture {
 }
 
 func run(t *testing.T, test func(t *testing.T, f *fixture)) {
-	synctest.Test(t, func(t *testing.T) { test(t, open(t, new(disk).snapshot())) })
+	synctest.Test(t, func(t *testing.T) { test(t, open(t, new(disk))) })
 }
 
 func (f *fixture) sync()                { require.NoError(f.t, f.Flush().Wait()) }
 func (f *fixture) afterCrash() *fixture { return open(f.t, f.disk.snapshot()) }
 
 func entry(body string) backlog.Entry {
-	return backlog.Entry{Message: (&message.Contents{Body: body}).Pack()}
+	return backlog.Entry{Message: (&message.Contents{Body: body}).Pack(), StoredIn: store.Unsorted}
 }
 
-func (f *fixture) addEntry(e backlog.Entry, shared bool) backlog.Entry {
-	e.Sequence = f.Add(owner, e, shared)
+func (f *fixture) addEntry(e backlog.Entry) backlog.Entry {
+	e.Sequence = f.Add(owner, e)
 	return e
 }
 
-func (f *fixture) add(body string) backlog.Entry { return f.addEntry(entry(body), false) }
+func (f *fixture) add(body string) backlog.Entry { return f.addEntry(entry(body)) }
 
 func (f *fixture) bodies() (all []string) {
 	for _, s := range f.loaded {
@@ -186,26 +160,26 @@ func TestThoseWhoWaitDuringAWriteShareTheNext(t *testing.T) {
 	})
 }
 
-func TestAMessageIsRetainedOnceUntilItIsWrittenOrGone(t *testing.T) {
+func TestAMessageIsRetainedUntilItIsWrittenOrGone(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		resume := f.disk.stall()
 		running := f.add("running")
 		f.Flush()
 		synctest.Wait()
 		shared := entry("shared")
-		first, second, pending := f.addEntry(shared, true), f.addEntry(shared, true), f.add("pending")
-		assert.EqualValues(t, 3, f.retained.Load())
+		first, second, pending := f.addEntry(shared), f.addEntry(shared), f.add("pending")
+		assert.EqualValues(t, 4, f.retained.Load())
 		for _, e := range []backlog.Entry{running, first, pending} {
-			f.Remove(e, false)
+			f.Remove(owner, e, false)
 		}
-		assert.EqualValues(t, 2, f.retained.Load(), "the write under way, and the second copy's body")
+		assert.EqualValues(t, 2, f.retained.Load(), "the write under way, and the second copy")
 		resume()
 		f.sync()
 		assert.Zero(t, f.retained.Load())
 		assert.Equal(t, []string{"shared"}, f.afterCrash().bodies())
-		f.Remove(second, false)
+		f.Remove(owner, second, false)
 		f.sync()
-		assert.Zero(t, f.disk.count(store.Bodies))
+		assert.Zero(t, f.disk.count(store.Messages))
 	})
 }
 
@@ -215,7 +189,7 @@ func TestAFailedWriteRetainsItsMessagesUntilTheyAreGoneOrTheJournalCloses(t *tes
 		gone := f.add("gone")
 		f.add("left")
 		assert.EqualError(t, f.Flush().Wait(), "unsaved: write: full")
-		f.Remove(gone, false)
+		f.Remove(owner, gone, false)
 		assert.EqualValues(t, 1, f.retained.Load())
 		assert.EqualError(t, f.Close(), "write: full")
 		assert.Zero(t, f.retained.Load())
@@ -229,9 +203,9 @@ func TestUndoneChangesDoNotPileUpWhileTheDiskStalls(t *testing.T) {
 		f.Flush()
 		synctest.Wait()
 		for range 10_000 {
-			f.Remove(f.add("brief"), false)
+			f.Remove(owner, f.add("brief"), false)
 			e.Requeues++
-			f.Requeued(e, e)
+			f.Requeued(owner, e, e)
 		}
 		assert.Less(t, f.PendingChanges(), 2500)
 		resume()
@@ -244,17 +218,17 @@ func TestADeadMarkSurvivesUntilItIsClearedOrItsMessageGoes(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		fresh, counted := f.add("fresh"), f.add("counted")
 		counted.Requeues = 3
-		f.MarkDead(fresh, 2)
-		f.MarkDead(counted, 4)
+		f.MarkDead(owner, fresh, 2)
+		f.MarkDead(owner, counted, 4)
 		f.sync()
 		g := f.afterCrash()
 		assert.Equal(t, []uint8{2, 4}, []uint8{g.loaded[0].DeadReason, g.loaded[1].DeadReason})
-		g.Remove(g.loaded[0].Entry, true)
+		g.Remove(owner, g.loaded[0].Entry, true)
 		g.sync()
 		assert.Equal(t, 1, g.disk.count(store.Returns))
 
-		f.MarkDead(fresh, 0)
-		f.MarkDead(counted, 0)
+		f.MarkDead(owner, fresh, 0)
+		f.MarkDead(owner, counted, 0)
 		f.sync()
 		g = f.afterCrash()
 		assert.Equal(t, []uint8{0, 0}, []uint8{g.loaded[0].DeadReason, g.loaded[1].DeadReason})
@@ -273,7 +247,7 @@ func TestDeletesGoInPartsThatAFullDiskCanTake(t *testing.T) {
 			f.sync()
 			f.disk.fill(20)
 			for _, e := range all { // before any write has failed
-				f.Remove(e, moved)
+				f.Remove(owner, e, moved)
 			}
 			time.Sleep(time.Second)
 			assert.Zero(t, f.disk.count(store.Messages))
@@ -288,13 +262,13 @@ func TestAMovedMessageKeepsItsOldRecordUntilTheNewOneAndItsOwnerAreWritten(t *te
 		f.sync()
 		f.disk.fill(100)
 		replacement := f.add("new")
-		f.Remove(old, true)
+		f.Remove(owner, old, true)
 		require.Error(t, f.Flush().Wait())
-		f.Remove(acked, false)
+		f.Remove(owner, acked, false)
 		time.Sleep(time.Second)
 		assert.Equal(t, []string{"old"}, f.afterCrash().bodies())
 
-		f.Remove(replacement, false)
+		f.Remove(owner, replacement, false)
 		time.Sleep(time.Second)
 		assert.Empty(t, f.afterCrash().bodies())
 	})
@@ -303,7 +277,7 @@ func TestAMovedMessageKeepsItsOldRecordUntilTheNewOneAndItsOwnerAreWritten(t *te
 		f.sync()
 		f.disk.fill(100)
 		f.PutDefinition(f.NextID(), []byte("the new owner"))
-		f.Remove(old, true)
+		f.Remove(owner, old, true)
 		time.Sleep(time.Second)
 		assert.Equal(t, []string{"old"}, f.afterCrash().bodies())
 	})
@@ -314,11 +288,11 @@ func TestADeleteOvertakesOnlyTheAdditionsThatWereNotedAfterIt(t *testing.T) {
 		earlier, job := f.add("earlier"), f.add("job")
 		f.sync()
 		f.disk.fill(100)
-		f.Remove(earlier, false)
+		f.Remove(owner, earlier, false)
 		result := f.add("result")
-		f.Remove(job, false) // as in a transaction
+		f.Remove(owner, job, false) // as in a transaction
 		f.add("result, dead-lettered")
-		f.Remove(result, true)
+		f.Remove(owner, result, true)
 		time.Sleep(time.Second)
 		assert.Equal(t, []string{"job"}, f.afterCrash().bodies())
 	})
@@ -339,7 +313,7 @@ func TestAnAdditionThatFitsIsNotHeldUpByDeletesThatDoNot(t *testing.T) {
 		})
 		f.add("new")
 		for _, e := range all {
-			f.Remove(e, false)
+			f.Remove(owner, e, false)
 		}
 		f.sync()
 		assert.Equal(t, []string{"new"}, f.afterCrash().bodies())
@@ -362,35 +336,36 @@ func TestAwaitingDefinitionsTriesAFailedWriteAgain(t *testing.T) {
 	})
 }
 
-func TestOrphansAreDeletedWithTheirBodiesAndReturns(t *testing.T) {
+func TestOrphansAreDeletedWithTheirReturns(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		e := entry("orphan")
-		e.Sequence = f.Add(f.NextID(), e, true)
-		f.MarkDead(e, 1)
+		gone := f.NextID()
+		e.Sequence = f.Add(gone, e)
+		f.MarkDead(gone, e, 1)
 		f.sync()
 		d := f.afterCrash().disk
-		assert.Zero(t, d.count(store.Messages)+d.count(store.Bodies)+d.count(store.Returns))
+		assert.Zero(t, d.count(store.Messages)+d.count(store.Returns))
 	})
 }
 
-func TestARecordSaysHowLongItHadLeft(t *testing.T) {
+func TestADeadlineRunsOnBetweenProcesses(t *testing.T) {
 	run(t, func(t *testing.T, f *fixture) {
 		e := entry("")
 		e.Deadline = f.clock.Now().Add(time.Minute)
-		f.addEntry(e, false)
+		f.addEntry(e)
 		f.sync()
 		time.Sleep(20 * time.Second)
 		g := f.afterCrash()
 		assert.Equal(t, g.clock.Now().Add(40*time.Second), g.loaded[0].Deadline)
-		assert.Equal(t, g.clock.Now().Add(time.Minute), g.loaded[0].Latest)
 	})
 }
 
 func TestAMalformedRecordIsNamed(t *testing.T) {
-	for _, table := range []store.Table{store.Bodies, store.Returns, store.Messages} {
-		d, c := &disk{tables: new(disk).snapshot()}, clock.New()
-		d.tables[table][7] = []byte{0}
-		_, err := journal.New(journal.Env{Store: d, Clock: &c}).Load(nil, nil)
+	for _, c := range []store.Change{{Table: store.Returns}, {Table: store.Messages, Lane: store.Lane{Owner: owner}}} {
+		d, now := new(disk), clock.New()
+		c.Key, c.Head = 7, []byte{0}
+		require.NoError(t, d.Write([]store.Change{c}))
+		_, err := journal.New(journal.Env{Store: d, Clock: &now}).Load(journal.Recovery{Owners: map[journal.ID]journal.Owner{owner: {}}})
 		assert.EqualError(t, err, "record 7: it is malformed")
 	}
 }

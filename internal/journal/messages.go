@@ -2,56 +2,26 @@ package journal
 
 import (
 	"github.com/warren/warren/internal/backlog"
-	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
 
-// sharedBody is the one record of a message's contents that several owners refer to.
-type sharedBody struct {
-	id     ID
-	copies int
-	moved  bool // a copy has moved, and needs this body on disk until its new record is
-}
-
-// Add notes that owner, a queue or a delaying exchange, has taken a message. It
-// returns the record's id, which is the entry's Sequence in later calls.
-//
-// shared is true if several owners store the same e.Message, so that its contents
-// are written once. Each must pass that pointer to Remove too.
-func (j *Journal) Add(owner ID, e backlog.Entry, shared bool) ID {
+// Add notes that owner, a queue or a delaying exchange, has taken a message into the
+// lane e.StoredIn. It returns the record's id, which is the entry's Sequence in later calls.
+func (j *Journal) Add(owner ID, e backlog.Entry) ID {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.closed {
-		return j.NextID()
+	e.Sequence = j.NextID()
+	if !j.closed {
+		j.env.Retain(e.Message)
+		j.pending.add(addition{e, owner})
+		j.scheduleLocked()
 	}
-	a := addition{owner: owner, deadline: e.Deadline}
-	body, known := j.bodies[e.Message]
-	switch {
-	case known:
-	case shared:
-		body.id = j.NextID()
-		j.pending.add(addition{id: body.id, message: j.retain(e.Message)})
-	default:
-		a.message = j.retain(e.Message)
-	}
-	if body.id != 0 {
-		body.copies++
-		j.bodies[e.Message] = body
-	}
-	a.id, a.body = j.NextID(), body.id
-	j.pending.add(a)
-	j.scheduleLocked()
-	return a.id
-}
-
-func (j *Journal) retain(p *message.Packed) *message.Packed {
-	j.env.Retain(p)
-	return p
+	return e.Sequence
 }
 
 func (j *Journal) release(adds []addition) {
 	for i := range adds {
-		if p := adds[i].message; p != nil {
+		if p := adds[i].Message; p != nil {
 			j.env.Release(p)
 		}
 	}
@@ -59,62 +29,68 @@ func (j *Journal) release(adds []addition) {
 
 // Remove notes that a message has gone. moved is true if a record that was added
 // before takes its place, and so has to be written first.
-func (j *Journal) Remove(e backlog.Entry, moved bool) {
+func (j *Journal) Remove(owner ID, e backlog.Entry, moved bool) {
+	j.remove(messageChange(owner, e), moved)
+}
+
+// RemoveRun notes that all the messages of a run have gone. moved is true if it may
+// span one that has moved.
+func (j *Journal) RemoveRun(owner ID, r backlog.Run, moved bool) {
+	j.remove(rangeDelete(owner, r), moved)
+}
+
+// Removal returns a function that does as Remove for a message that has moved, and
+// does not keep the message alive until then.
+func (j *Journal) Removal(owner ID, e backlog.Entry) func() {
+	c := messageChange(owner, e)
+	return func() { j.remove(c, true) }
+}
+
+func (j *Journal) remove(c store.Change, moved bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.closed {
 		return
 	}
-	early := !moved && j.Err() != nil
-	j.pending.delete(j.change(store.Messages, e.Sequence, nil), early, j.env.Release)
-	j.deleteReturnsLocked(e.Sequence)
-	if body, known := j.bodies[e.Message]; known {
-		body.moved = body.moved || moved
-		body.copies--
-		if body.copies > 0 {
-			j.bodies[e.Message] = body
-		} else {
-			delete(j.bodies, e.Message)
-			j.pending.delete(j.change(store.Bodies, body.id, nil), early && !body.moved, j.env.Release)
-		}
-	}
+	j.pending.delete(j.noted(c), !moved && j.Err() != nil, j.env.Release)
+	j.deleteReturnsLocked(c.Key)
 	j.scheduleLocked()
 }
 
 // Requeued notes that a queue which counts deliveries has taken a message back.
 // If that gave it another Sequence it is at the back, and otherwise at the front,
 // behind those that came back before it.
-func (j *Journal) Requeued(before, e backlog.Entry) {
+func (j *Journal) Requeued(owner ID, before, e backlog.Entry) {
 	if e.Sequence == before.Sequence {
-		j.setReturns(e.Sequence, returns{count: uint64(e.Requeues), turn: j.NextID()})
-		return
+		j.setReturns(owner, e, returns{count: uint64(e.Requeues), turn: j.NextID()})
+	} else {
+		j.Remove(owner, before, true) // the new record has the count
 	}
-	j.setReturns(e.Sequence, returns{count: uint64(e.Requeues)})
-	j.Remove(before, true)
 }
 
 // MarkDead notes that a stored message has died, and is held until its
 // dead-letter target takes it. [Journal.Load] gives the reason back. The reason 0
 // clears the mark, and so do Requeued and Remove.
-func (j *Journal) MarkDead(e backlog.Entry, reason uint8) {
+func (j *Journal) MarkDead(owner ID, e backlog.Entry, reason uint8) {
 	r := returns{count: uint64(e.Requeues), deadReason: uint64(reason)}
 	if r.count > 0 {
 		r.turn = j.NextID()
 	}
-	j.setReturns(e.Sequence, r)
+	j.setReturns(owner, e, r)
 }
 
-func (j *Journal) setReturns(id ID, r returns) {
+func (j *Journal) setReturns(owner ID, e backlog.Entry, r returns) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.closed {
 		return
 	}
 	if r == (returns{}) {
-		j.deleteReturnsLocked(id)
+		j.deleteReturnsLocked(e.Sequence)
 	} else {
-		j.hasReturns[id] = struct{}{}
-		j.pending.changeReturns(j.change(store.Returns, id, r.encode()))
+		r.lane = store.Lane{Owner: owner, Number: e.StoredIn}
+		j.hasReturns[e.Sequence] = struct{}{}
+		j.pending.changeReturns(j.noted(store.Change{Table: store.Returns, Key: e.Sequence, Head: r.encode()}))
 	}
 	j.scheduleLocked()
 }
@@ -122,6 +98,6 @@ func (j *Journal) setReturns(id ID, r returns) {
 func (j *Journal) deleteReturnsLocked(id ID) {
 	if _, has := j.hasReturns[id]; has {
 		delete(j.hasReturns, id)
-		j.pending.changeReturns(j.change(store.Returns, id, nil))
+		j.pending.changeReturns(j.noted(store.Change{Table: store.Returns, Key: id}))
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"time"
 
+	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -13,6 +15,7 @@ type encoder struct {
 	changes []store.Change
 	heads   []byte
 	bytes   int
+	last    *message.Packed
 	time    wallTime
 }
 
@@ -21,68 +24,85 @@ func (e *encoder) reset(c *clock.Clock) {
 }
 
 func (e *encoder) add(a *addition) {
-	if a.cancelled {
+	if a.Message == nil {
 		return
 	}
-	c, start := store.Change{Table: store.Bodies, Key: a.id}, len(e.heads)
-	if a.owner != 0 {
-		c.Table = store.Messages
-		h := messageHead{owner: a.owner, body: a.body}
-		if a.deadline != 0 {
-			h.deadline, h.timeLeft = e.time.toUnix(a.deadline), uint64(max(a.deadline-e.time.now, 1))
-		}
-		e.heads = h.append(e.heads)
+	c, start := messageChange(a.owner, a.Entry), len(e.heads)
+	h := messageHead{requeues: uint64(a.Requeues), instant: a.Deadline}
+	if a.Deadline != 0 {
+		h.deadline, h.timeLeft = e.time.toUnix(a.Deadline), uint64(max(a.Deadline-e.time.now, 1))
 	}
-	if a.message != nil {
-		e.heads, c.Tail = a.message.Marshal(e.heads)
+	e.heads, c.Tail = a.Message.Marshal(h.append(e.heads))
+	c.Head, c.Deadline = e.heads[start:], h.deadline
+	e.changes = append(e.changes, c)
+	if a.Message != e.last { // the store writes the copies of a fan-out once
+		e.bytes, e.last = e.bytes+len(c.Tail), a.Message
 	}
-	c.Head = e.heads[start:]
-	e.changes, e.bytes = append(e.changes, c), e.bytes+len(c.Tail)
+}
+
+// messageChange is the delete of a message, or its put but for the value.
+func messageChange(owner ID, e backlog.Entry) store.Change {
+	return store.Change{
+		Table: store.Messages, Key: e.Sequence, Lane: store.Lane{Owner: owner, Number: e.StoredIn},
+		Size: uint32(e.Message.Size()), BodySize: uint32(e.Message.BodySize()),
+	}
+}
+
+func rangeDelete(owner ID, r backlog.Run) store.Change {
+	return store.Change{Table: store.Messages, From: r.First, Key: r.Last, Lane: store.Lane{Owner: owner, Number: r.StoredIn}}
 }
 
 // messageHead is the start of a record in store.Messages.
 type messageHead struct {
-	owner, body ID
-	deadline    uint64 // in Unix nanoseconds, or 0
-	timeLeft    uint64 // until the deadline, when the record was written; 0 in format 1
+	requeues uint64
+	deadline uint64        // in Unix nanoseconds; if it is 0, the rest is left out
+	timeLeft uint64        // until the deadline, when the record was written, or 0 if that is not known
+	instant  clock.Instant // the deadline again, for the process that wrote it
 }
 
 func (h messageHead) append(dst []byte) []byte {
-	if h.timeLeft != 0 {
-		dst = appendUvarints(dst, 0, h.timeLeft) // no owner has the id 0
+	if h.deadline == 0 {
+		return appendUvarints(dst, h.requeues, 0)
 	}
-	return appendUvarints(dst, h.owner, h.deadline, h.body)
+	return appendUvarints(dst, h.requeues, h.deadline, h.timeLeft, uint64(h.instant))
 }
 
-func decodeMessageHead(value []byte) (h messageHead, rest []byte, ok bool) {
-	if len(value) > 0 && value[0] == 0 {
-		if value, ok = readUvarints(value[1:], &h.timeLeft); !ok {
-			return h, nil, false
-		}
+// decodeMessage returns contents that point into tail.
+func decodeMessage(id ID, value []byte, tail string) (h messageHead, c message.Contents, err error) {
+	var instant uint64
+	value, ok := readUvarints(value, &h.requeues, &h.deadline)
+	if ok && h.deadline != 0 {
+		value, ok = readUvarints(value, &h.timeLeft, &instant)
 	}
-	rest, ok = readUvarints(value, &h.owner, &h.deadline, &h.body)
-	return h, rest, ok
+	if ok {
+		c, ok = message.Unmarshal(value, tail)
+	}
+	if !ok {
+		return h, c, &RecordError{id, ErrMalformed}
+	}
+	h.instant = clock.Instant(instant)
+	return h, c, nil
 }
 
-// returns is a record in store.Returns.
+// returns is a record in store.Returns. Format 1 had only the first two fields.
 type returns struct {
 	count      uint64 // of deliveries
-	turn       uint64 // among the requeued, or 0 if the message went to the back
-	deadReason uint64 // or 0, and then it is left out
+	turn       uint64 // among the requeued, or 0
+	deadReason uint64 // or 0
+	lane       store.Lane
 }
 
 func (r returns) encode() []byte {
-	if r.deadReason == 0 {
-		return appendUvarints(nil, r.count, r.turn)
-	}
-	return appendUvarints(nil, r.count, r.turn, r.deadReason)
+	return appendUvarints(nil, r.count, r.turn, r.deadReason, r.lane.Owner, uint64(r.lane.Number))
 }
 
 func decodeReturns(value []byte) (r returns, ok bool) {
+	var number uint64
 	rest, ok := readUvarints(value, &r.count, &r.turn)
 	if len(rest) > 0 {
-		_, ok = readUvarints(rest, &r.deadReason)
+		_, ok = readUvarints(rest, &r.deadReason, &r.lane.Owner, &number)
 	}
+	r.lane.Number = uint16(number)
 	return r, ok
 }
 

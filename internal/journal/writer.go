@@ -44,36 +44,60 @@ func (j *Journal) startLocked() {
 	}
 }
 
-// run writes for as long as somebody waits.
+// run writes for as long as somebody waits, and gives space back between writes.
 func (j *Journal) run() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for j.next != nil {
-		j.gatherLocked()
-		taken, r := j.pending, j.next
-		j.pending, j.spare, j.next, j.current = j.spare, batch{}, nil, r
-		if j.redefined {
-			j.defined, j.redefined = r, j.closed // a change after Close is never written
+	for reclaiming := false; j.next != nil || reclaiming && !j.closed; {
+		if j.next != nil || !j.pending.empty() {
+			j.writePendingLocked()
 		}
 		j.mu.Unlock()
-		left := taken
-		err := j.write(&left)
-		j.noteResult(err)
+		reclaiming = j.reclaim(j.env.AfterWrite())
 		j.mu.Lock()
-		if err != nil {
-			j.retryPause = min(max(2*j.retryPause, writeDelay), longestRetryPause)
-			left.join(j.pending, j.env.Release)
-			j.pending = left
-		} else {
-			j.retryPause, j.spare = 0, batch{adds: emptied(taken.adds), others: emptied(taken.others)}
-		}
-		j.current = nil
-		j.finish(r, j.Err())
 	}
 	j.writing = false
 	if j.needsWriteLocked() {
 		j.scheduleLocked()
 	}
+}
+
+// writePendingLocked lets go of the lock while it writes.
+func (j *Journal) writePendingLocked() {
+	j.gatherLocked()
+	taken, r, lastID := j.pending, j.next, j.lastID.Load()
+	if r == nil {
+		r = newReceipt()
+	}
+	j.pending, j.spare, j.next, j.current = j.spare, batch{}, nil, r
+	if j.redefined {
+		j.defined, j.redefined = r, j.closed // a change after Close is never written
+	}
+	j.mu.Unlock()
+	left := taken
+	err := j.write(&left)
+	j.noteResult(err)
+	j.mu.Lock()
+	if err != nil {
+		j.retryPause = min(max(2*j.retryPause, writeDelay), longestRetryPause)
+		left.join(j.pending, j.env.Release)
+		j.pending = left
+	} else {
+		j.retryPause, j.spare = 0, batch{adds: emptied(taken.adds), others: emptied(taken.others)}
+		j.written.Store(lastID)
+	}
+	j.current = nil
+	j.finish(r, j.Err())
+}
+
+// reclaim reports whether there is more space to give back. A failure loses nothing.
+func (j *Journal) reclaim(short bool) (more bool) {
+	more, err := j.env.Store.Reclaim(short)
+	if err != nil && !j.cannotReclaim && j.Err() == nil {
+		j.env.Logger().Error("warren: the store cannot give back the space of deleted messages", "error", err)
+	}
+	j.cannotReclaim = err != nil
+	return more && err == nil
 }
 
 // emptied returns s to be used again, or nil if it is too large to keep.
@@ -146,13 +170,13 @@ func (j *Journal) writeInOrder(b *batch, withOthers bool) error {
 	return nil
 }
 
-// writeEarly makes room on a full disk. A store needs some room to delete, and
-// least for a few records that lie together, so the deletes go in order of id, in
-// parts that shrink until they fit and grow again as room is freed.
+// writeEarly makes room on a full disk. A store needs some room to delete, so the
+// deletes go oldest first, in parts that shrink until they fit and grow again as room is freed.
 func (j *Journal) writeEarly(b *batch) error {
 	const step = 8
+	defer j.reclaim(true)
 	slices.SortFunc(b.early, func(x, y store.Change) int {
-		return cmp.Or(cmp.Compare(y.Table, x.Table), cmp.Compare(x.Key, y.Key)) // a message before what it refers to
+		return cmp.Or(cmp.Compare(y.Table, x.Table), cmp.Compare(x.Key, y.Key)) // a message before its returns
 	})
 	for size, written := mostChangesInWrite, 0; len(b.early) > 0; {
 		part := b.early[:min(size, len(b.early))]

@@ -110,8 +110,11 @@ func (b *Budget) Release(p *message.Packed) {
 // AddAccounts changes the number of those who take memory ahead of need.
 func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
 
+// Share returns one account's part of a sixteenth of the limit.
+func (b *Budget) Share() int64 { return b.limit / 16 / max(b.accounts.Load(), 1) }
+
 // Headroom returns how much one account may take ahead of need. All together that
 // is a small part of the limit, and it dwindles to nothing as the limit nears.
 func (b *Budget) Headroom() int64 {
-	return min(b.limit/16/max(b.accounts.Load(), 1), b.room()/16)
+	return min(b.Share(), b.room()/16)
 }

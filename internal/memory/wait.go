@@ -162,6 +162,16 @@ func (b *Budget) unblock(lifted func(*string) bool) {
 // Awaited reports whether anybody is waiting for memory to be given back.
 func (b *Budget) Awaited() bool { return b.awaited.Load() }
 
+// IsShort reports whether giving memory back would help somebody who waits.
+func (b *Budget) IsShort() bool {
+	if !b.awaited.Load() {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.watchers) > 0 || len(b.blocks) == 0 && b.waitersLocked() > 0
+}
+
 // AddInTransit changes the bytes of the messages that the broker has yet to route on
 // by itself: dead letters and delayed messages.
 func (b *Budget) AddInTransit(bytes int64) {

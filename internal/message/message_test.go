@@ -1,7 +1,6 @@
 package message_test
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -93,16 +92,11 @@ func stored(c message.Contents) []byte {
 	return append(head, tail...)
 }
 
-func TestAStoredMessageComesBackMarkedAsRecovered(t *testing.T) {
+func TestAStoredMessageComesBackAsItWas(t *testing.T) {
 	for _, c := range samples() {
-		form := stored(c)
-		value := slices.Clone(form)
-		p, ok := message.Unmarshal(value)
+		back, ok := message.Unmarshal(message.Split(stored(c)))
 		require.True(t, ok)
-		clear(value)
-		c.Flags |= message.Recovered
-		require.Equal(t, c, p.Unpack())
-		require.Equal(t, form, stored(c), "the mark is not stored")
+		require.Equal(t, c, back.Pack().Unpack())
 	}
 }
 
@@ -126,7 +120,7 @@ func TestAMalformedStoredFormIsRefused(t *testing.T) {
 		forms = append(forms, string(whole[:size]))
 	}
 	for _, form := range forms {
-		_, ok := message.Unmarshal([]byte(form))
+		_, ok := message.Unmarshal(message.Split([]byte(form)))
 		assert.False(t, ok, "%q", form)
 	}
 }

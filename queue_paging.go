@@ -1,0 +1,261 @@
+package warren
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/memory"
+)
+
+// With a store, messages that have been written may leave memory, and a backlog then
+// has runs in their place. Whatever meets a run at the front asks for a read and stops.
+// The read happens under no lock, and ends by taking up all that may have stopped.
+
+// pager decides when the queues page out.
+type pager struct {
+	mu     sync.Mutex // taken before any queue's
+	lowest int64      // the least memory in use since they last did
+}
+
+// pageOut runs after each write, and when publishers begin to wait for memory.
+func (b *Broker) pageOut() {
+	const mostInMemory = 32 << 20 // before paging begins
+	if b.journal == nil {
+		return
+	}
+	p := &b.pager
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	used, threshold, keep := b.memory.Used(), min(b.memory.Limit()/2, mostInMemory), b.pageSize()
+	p.lowest = min(p.lowest, used)
+	if b.memory.IsShort() {
+		keep = 0
+	} else if used < threshold || used-p.lowest < threshold/4 {
+		return
+	}
+	for q := range b.queues {
+		if q.paging != nil {
+			q.lockBothEnds()
+			q.pageOutLocked(keep)
+			q.mu.Unlock()
+		}
+	}
+	p.lowest = b.memory.Used()
+}
+
+// pageSize is how much a queue reads at a time, and keeps ahead of its consumers.
+func (b *Broker) pageSize() int64 { return min(max(b.memory.Share(), smallestPage), 1<<20) }
+
+const (
+	smallestPage   = 4 << 10
+	readRetryPause = time.Second
+)
+
+// queuePaging is what a queue has if it is stored. The queue's lock guards it.
+type queuePaging struct {
+	lastStored atomic.Uint64 // the id of its newest record; the tail sets it too
+
+	reads      int          // under way, with those of a stream's readers
+	reading    bool         // one is for the front
+	postponed  *backlog.Run // while too many messages are out
+	afterFlood bool         // resumeReading will be called then
+	retry      clock.Alarm  // after a read has failed
+	failing    bool
+}
+
+func (p *queuePaging) isReading() bool { return p != nil && p.reads > 0 }
+
+func (q *Queue) pageOutLocked(keep int64) {
+	q.ready.PageOut(min(q.vhost.broker.journal.Written(), q.paging.lastStored.Load()), keep)
+	if keep == 0 && q.stream != nil {
+		for u := range q.consumers.unackedSets.all {
+			u.consumer.reader.DropPage()
+		}
+	}
+}
+
+// readAheadLocked is for a dispatch, while some messages are on the disk. It reports
+// whether the next one is in memory.
+func (q *Queue) readAheadLocked() bool {
+	b, all, front := q.vhost.broker, &q.consumers, q.ready.FrontRun()
+	c := all.rotation.first()
+	switch {
+	case q.paging.reading:
+	case q.paging.postponed != nil:
+		q.readLocked(q.paging.postponed)
+	case front != nil && (!all.waiters.empty() || c != nil && (c.count < c.prefetch || all.count > 1)):
+		q.readLocked(front)
+	case all.count > 0 && b.memory.Used() < b.memory.Limit()/2:
+		q.readLocked(q.ready.NearRun(b.pageSize()))
+	}
+	return front == nil
+}
+
+// frontIsOnDiskLocked starts to read it if it is.
+func (q *Queue) frontIsOnDiskLocked() bool {
+	run := q.ready.FrontRun()
+	q.readLocked(run)
+	return run != nil
+}
+
+// readLocked starts to bring back the start of a run, which may be nil.
+func (q *Queue) readLocked(run *backlog.Run) {
+	p := q.paging
+	if run == nil || p.reading {
+		return
+	}
+	p.postponed = nil
+	if q.stream == nil && q.holdsTooMuchLocked(q.unackedLocked(), run) {
+		p.postponed = run
+		return
+	}
+	if !q.mayReadLocked() {
+		return
+	}
+	p.reading = true
+	was := *run
+	q.startReadLocked(was, q.vhost.broker.pageSize(), func(page backlog.Page, err error) error {
+		p.reading = false
+		return q.pageInLocked(run, was, page, err)
+	})
+}
+
+// holdsTooMuchLocked keeps a consumer with no prefetch limit, or dead letters that
+// cannot move, from drawing a whole backlog into memory. out is how many messages those
+// have. Each that they settle leads to another look.
+func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
+	b, p := q.vhost.broker, q.paging
+	if int64(out)*(run.Bytes/int64(max(run.Count, 1))+2*memory.Overhead) > b.memory.Limit()/2 {
+		return true
+	}
+	flooded := out > 0 && b.memory.Flooded()
+	if flooded && !p.afterFlood {
+		p.afterFlood = true
+		b.afterFlood(q.resumeReading)
+	}
+	return flooded
+}
+
+func (q *Queue) mayReadLocked() bool { return !q.paging.retry.IsSet() && q.usable() == nil }
+
+// startReadLocked calls done under the queue's lock.
+func (q *Queue) startReadLocked(run backlog.Run, bytes int64, done func(backlog.Page, error) error) {
+	b, p := q.vhost.broker, q.paging
+	p.reads++
+	b.workers.Go(func() {
+		page, err := b.journal.Read(q.storedAs, run, bytes)
+		q.lockBothEnds()
+		p.reads--
+		err = done(page, err)
+		isNews := err != nil && !p.failing && q.usable() == nil
+		p.failing = err != nil
+		if err != nil && q.usable() == nil {
+			p.retry.Set(&b.clock, b.now().Add(readRetryPause), q.resumeReading)
+		}
+		q.carryOnLocked()
+		q.unlock()
+		if isNews {
+			b.logger().Error("warren: the store cannot be read; the queue waits, and tries again", "queue", q.name, "error", err)
+		}
+	})
+}
+
+func (q *Queue) resumeReading() {
+	q.lockBothEnds()
+	defer q.unlock()
+	q.paging.retry.Clear()
+	q.paging.afterFlood = false
+	if q.stream != nil {
+		q.stream.wakeReadersLocked()
+	}
+	q.carryOnLocked()
+}
+
+// carryOnLocked takes up whatever has stopped at a run.
+func (q *Queue) carryOnLocked() {
+	if q.usable() == nil {
+		q.rebalanceLocked()
+		q.expireLocked()
+	}
+}
+
+// pageInLocked takes the result of reading a run, which was as given when that began.
+func (q *Queue) pageInLocked(run *backlog.Run, was backlog.Run, page backlog.Page, err error) error {
+	q.pageOutLocked(q.vhost.broker.pageSize()) // first, so that what was read stays until it is used
+	switch {
+	case !q.ready.Has(run, was):
+		return nil
+	case err == nil && page.Found != was.Count:
+		err = fmt.Errorf("it has %d messages from record %d to %d, not %d", page.Found, was.First, was.Last, was.Count)
+	case err == nil:
+		q.ready.PageIn(run, page)
+	}
+	return err
+}
+
+// awaitRunLocked reads a run for a caller who waits for it. It lets go of the lock
+// meanwhile, and takes back both ends.
+func (q *Queue) awaitRunLocked(run *backlog.Run) error {
+	b, was := q.vhost.broker, *run
+	q.unlock()
+	page, err := b.journal.Read(q.storedAs, was, b.pageSize())
+	q.lockBothEnds()
+	if err := q.usable(); err != nil {
+		return err
+	}
+	if err := q.pageInLocked(run, was, page, err); err != nil {
+		return loadError(err)
+	}
+	q.carryOnLocked()
+	return nil
+}
+
+// readWhole is for a [backlog.View].
+func (q *Queue) readWhole(run backlog.Run) ([]backlog.Entry, error) {
+	page, err := q.vhost.broker.journal.Read(q.storedAs, run, math.MaxInt64)
+	if err != nil {
+		return nil, loadError(err)
+	}
+	return page.Entries, nil
+}
+
+// discardRunLocked forgets messages that have left the backlog unread. They are
+// counted, but observers do not see them.
+func (q *Queue) discardRunLocked(run backlog.Run, reason Reason) {
+	b := q.vhost.broker
+	b.journal.RemoveRun(q.storedAs, run, q.replayTurnLocked() != nil)
+	q.counters.Discarded += uint64(run.Count)
+	if reason != ReasonBrokerClosed {
+		q.vhost.totals.discarded[reason].Add(uint64(run.Count))
+		b.totals.discarded[reason].Add(uint64(run.Count))
+	}
+}
+
+// readForLocked starts a read for a consumer of a stream, if it needs one.
+func (q *Queue) readForLocked(c *Consumer) {
+	r := c.reader
+	wanted, ok := r.Wanted()
+	if !ok || r.reading || q.holdsTooMuchLocked(c.count, &wanted) || !q.mayReadLocked() {
+		return
+	}
+	r.reading = true
+	q.startReadLocked(wanted, max(q.vhost.broker.pageSize()/int64(max(q.consumers.count, 1)), smallestPage), func(page backlog.Page, err error) error {
+		r.reading = false
+		if still, ok := r.Wanted(); err == nil && page.Found == 0 && ok && still == wanted {
+			err = errRunMissing
+		}
+		if err == nil && !c.ended {
+			r.Give(wanted, page)
+			c.joinRotation()
+		}
+		return err
+	})
+}
+
+var errRunMissing = errors.New("it lacks messages that were written")
