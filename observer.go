@@ -37,6 +37,9 @@ var eventNames = [...]string{
 
 // String returns the kind's name, or those of several joined with |.
 func (k EventKind) String() string {
+	if i := bits.TrailingZeros16(uint16(k)); i < len(eventNames) && k == 1<<i {
+		return eventNames[i] // with no allocation, for a filter that asks of every event
+	}
 	var names []string
 	for i, name := range eventNames {
 		if k&(1<<i) != 0 {

@@ -130,7 +130,7 @@ func TestAVirtualHostIsHiddenFromThoseWithoutPermissionsInIt(t *testing.T) {
 				user.send(401, line, "{}")
 			}
 		}
-		assert.JSONEq(t, `["/"]`, user.get("/api/warren/vhosts"))
+		assert.Contains(t, user.get("/api/warren/session"), `"vhosts":["/"]`)
 	}
 }
 

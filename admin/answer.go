@@ -2,7 +2,9 @@ package admin
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
+	"time"
 )
 
 // status is an answer with no content.
@@ -69,4 +71,20 @@ func (c *call) respond(result any, err error) {
 		c.out.writeHeader(http.StatusOK, r.contentType)
 		c.out.write(r.content)
 	}
+}
+
+// sendEvent writes one of a stream of server-sent events.
+func (c *call) sendEvent(value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	c.w.Header().Set("Content-Type", "text/event-stream")
+	control := http.NewResponseController(c.w)
+	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))   // not every server can
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }() // or HTTP/2 would end a quiet stream
+	if _, err := fmt.Fprintf(c.w, "data: %s\n\n", data); err != nil {
+		return err
+	}
+	return control.Flush()
 }

@@ -85,8 +85,11 @@ func (c *call) hasKey(spec warren.BindingSpec) bool {
 	return err == nil && key == spec.Key && hash == hashArguments(spec.Args)
 }
 
-func (c *call) listBindings() (any, error) { return orEmpty(c.bindings()), nil }
-func (c *call) getBinding() (any, error)   { return only(c.bindings(), nil) }
+func (c *call) listBindings() (any, error) {
+	return list(c, c.bindings(), func(b *binding) string { return searchable(b.spec.Source, b.spec.Destination, b.spec.Key) })
+}
+
+func (c *call) getBinding() (any, error) { return only(c.bindings(), nil) }
 
 func (c *call) bind() (any, error) {
 	var r record.Binding

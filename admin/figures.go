@@ -18,8 +18,13 @@ func figuresOf(s warren.QueueStats) figures {
 // totalFigures counts a publish once, however many queues took it.
 func totalFigures(t warren.Totals) figures {
 	f := figuresOf(t.QueueStats)
-	f.published = int64(t.Published + t.Discards[warren.ReasonUnroutable])
+	f.published = int64(publishes(t))
 	return f
+}
+
+// publishes counts all that publishers sent, as RabbitMQ does, taken or not.
+func publishes(t warren.Totals) uint64 {
+	return t.Published + t.Refused + t.Discards[warren.ReasonUnroutable]
 }
 
 func (f figures) plus(g figures) figures {

@@ -129,27 +129,3 @@ func natural(name, text string) (int, error) {
 	}
 	return int(n), nil
 }
-
-const (
-	mostPeeked    = 500
-	longestPeeked = 64 << 10
-)
-
-func (c *call) peek() (any, error) {
-	q, missing := c.queue()
-	count, err := natural("count", cmp.Or(c.r.URL.Query().Get("count"), "20"))
-	if err := cmp.Or(missing, err); err != nil {
-		return nil, err
-	}
-	if err := c.checkRead(q.Name()); err != nil {
-		return nil, err
-	}
-	ready := q.Stats().Ready
-	peeked, err := q.Peek(min(count, mostPeeked))
-	messages := make([]message, len(peeked))
-	for i, d := range peeked {
-		head := describeHead(d, max(ready-i-1, 0), false)
-		messages[i] = message{head, head.encode(d.BodyString()[:min(head.PayloadBytes, longestPeeked)])}
-	}
-	return messages, err
-}

@@ -85,11 +85,6 @@ func (p properties) message(body []byte) (m warren.Message, err error) {
 	return m, nil
 }
 
-type message struct {
-	messageHead
-	Payload string `json:"payload"`
-}
-
 // messageHead is all of a message but its payload.
 type messageHead struct {
 	Exchange        string     `json:"exchange"`

@@ -19,7 +19,7 @@ func TestThePageOpensWithoutALoginAndHoldsNothingOfTheBroker(t *testing.T) {
 	assert.Contains(t, s.get("/page/login.js"), "Log in")
 	s.send(404, "GET /page/../handler.go", "")
 	s.send(401, "POST /", "")
-	fromPage := s.request("GET /api/warren/vhosts", "")
+	fromPage := s.request("GET /api/warren/session", "")
 	fromPage.Header.Set("X-Requested-With", "Warren")
 	w := s.serve(fromPage)
 	assert.Equal(t, 401, w.Code)

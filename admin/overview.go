@@ -33,10 +33,26 @@ type overview struct {
 
 // health is about the whole broker, so only those who monitor it get it.
 type health struct {
-	Memory      int64             `json:"memory"`
-	MemoryLimit int               `json:"memory_limit"`
-	Blocked     bool              `json:"blocked"`
-	Discards    map[string]uint64 `json:"discards"`
+	memory
+	Discards map[string]uint64 `json:"discards"`
+}
+
+type memory struct {
+	Used    int64 `json:"memory"`
+	Limit   int   `json:"memory_limit"`
+	Blocked bool  `json:"blocked"`
+}
+
+func (c *call) memory(t warren.Totals) memory {
+	return memory{t.Memory, c.broker.Options().MemoryLimit, t.Blocked}
+}
+
+func discardsByName(t warren.Totals) map[string]uint64 {
+	counts := map[string]uint64{}
+	for reason, count := range t.Discards {
+		counts[reason.String()] = count
+	}
+	return counts
 }
 
 func (c *call) overview() (any, error) {
@@ -61,10 +77,7 @@ func (c *call) overview() (any, error) {
 	t := c.broker.Totals()
 	o.QueueTotals, o.MessageStats = since.describe(totalFigures(t), since.total)
 	o.ObjectTotals.Consumers, o.Listeners = t.Consumers, c.listeners()
-	o.Health = &health{t.Memory, c.broker.Options().MemoryLimit, t.Blocked, map[string]uint64{}}
-	for reason, count := range t.Discards {
-		o.Health.Discards[reason.String()] = count
-	}
+	o.Health = &health{c.memory(t), discardsByName(t)}
 	return o, nil
 }
 

@@ -2,37 +2,67 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
+	"context"
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 // The tail passes on at most tailBuffer events in each tailInterval. The broker
 // only counts the rest, which costs a publisher next to nothing.
 const (
-	tailBuffer   = 100
-	tailInterval = 250 * time.Millisecond
-	longestBody  = 200
+	tailBuffer      = 100
+	tailInterval    = 250 * time.Millisecond
+	longestSilence  = 10 * time.Second // after which it sends an empty batch
+	longestBody     = 200
+	longestSearched = 4 << 10 // of a body, and of the properties
 )
 
 type tailBatch struct {
-	Lines   []tailLine `json:"lines"`
-	Dropped uint64     `json:"dropped"` // since the last batch, in any virtual host
+	Lines []tailLine `json:"lines"`
+	// Dropped is the most that may have been missed since the last batch. While the
+	// buffer is full, the broker counts events without asking the filter.
+	Dropped uint64 `json:"dropped"`
 }
 
 type tailLine struct {
-	Time     int64    `json:"time"`
-	Kind     string   `json:"kind"`
-	Exchange string   `json:"exchange"`
-	Key      string   `json:"routing_key"`
-	Queue    string   `json:"queue,omitempty"`
-	Queues   []string `json:"queues,omitempty"`
-	Detail   string   `json:"detail,omitempty"` // a reason, or a change of topology
-	Body     string   `json:"body,omitempty"`
+	Time         int64    `json:"time"`
+	Kind         string   `json:"kind"`
+	Exchange     string   `json:"exchange"`
+	Key          string   `json:"routing_key"`
+	PublishedKey string   `json:"published_key,omitempty"` // of a dead letter that has another now
+	Queue        string   `json:"queue,omitempty"`
+	Queues       []string `json:"queues,omitempty"`
+	Detail       string   `json:"detail,omitempty"` // a reason, or a change of topology
+	Body         string   `json:"body,omitempty"`
+}
+
+// tailFilter chooses events before they take room in the buffer.
+type tailFilter struct {
+	text     string
+	readable atomic.Pointer[func(name string) bool] // nil if all is
+}
+
+func (f *tailFilter) selects(e warren.Event) bool { return f.matches(e) && f.permits(e) }
+
+// matches looks in the properties too, where a dead letter has its earlier keys.
+func (f *tailFilter) matches(e warren.Event) bool {
+	has := func(text string) bool { return strings.Contains(text[:min(len(text), longestSearched)], f.text) }
+	return has(e.RoutingKey) || has(cmp.Or(e.Exchange, defaultExchange)) || has(e.Queue) || slices.ContainsFunc(e.Queues, has) ||
+		has(e.Delivery.BodyString()) || has(frontend.Broker.EncodedProperties(e.Delivery)) ||
+		has(e.Reason.String()) || has(e.Change) || has(e.Kind.String())
+}
+
+func (f *tailFilter) permits(e warren.Event) bool {
+	readable := f.readable.Load()
+	// Nobody can bind to the default exchange, so there the key's queue decides.
+	return readable == nil || e.Kind == warren.EventTopology || (*readable)(cmp.Or(e.Queue, e.Exchange, e.RoutingKey, defaultExchange))
 }
 
 // tail streams a virtual host's events, as server-sent events.
@@ -41,69 +71,64 @@ func (c *call) tail() (any, error) {
 		return nil, busy("live tails")
 	}
 	c.atEnd(c.limits.tails.release)
-	observer, err := c.broker.Observe(&warren.ObserveOptions{Buffer: tailBuffer})
+	filter := &tailFilter{text: c.r.URL.Query().Get("filter")}
+	c.renewAccess(filter)
+	observer, err := frontend.Inspection.Observe(c.vhost, tailBuffer, filter.selects)
 	if err != nil {
 		return nil, err
 	}
 	c.atEnd(func() { observer.Close() })
-	return stream(func() { c.follow(observer) }), nil
+	return stream(func() { c.follow(observer, filter) }), nil
 }
 
-func (c *call) follow(observer *warren.Observer) {
-	c.w.Header().Set("Content-Type", "text/event-stream")
-	ctx := c.r.Context()
-	for dropped := uint64(0); c.stillAllowed(); {
+func (c *call) follow(observer *warren.Observer, filter *tailFilter) {
+	for dropped := uint64(0); c.renewAccess(filter); {
 		events := observer.Take() // first, so that no drop waits for a later event to be told
-		batch := tailBatch{Dropped: observer.Dropped() - dropped, Lines: c.tailLines(events)}
+		batch := tailBatch{Dropped: observer.Dropped() - dropped, Lines: []tailLine{}}
 		dropped += batch.Dropped
-		if c.sendEvent(batch) != nil || c.r.Method == http.MethodHead {
-			break
+		for _, e := range events {
+			if filter.permits(e) { // still
+				batch.Lines = append(batch.Lines, describeEvent(e))
+			}
 		}
-		select {
-		case <-time.After(tailInterval):
-		case <-ctx.Done():
-		}
-		if observer.Wait(ctx) != nil || ctx.Err() != nil {
+		if c.sendEvent(batch) != nil || c.r.Method == http.MethodHead || !awaitBatch(c.r.Context(), observer) {
 			break
 		}
 	}
 }
 
-// stillAllowed lets a long call notice that its user has been shut out.
-func (c *call) stillAllowed() bool {
+// awaitBatch reports false if the client has gone, or the broker has closed.
+func awaitBatch(ctx context.Context, observer *warren.Observer) bool {
+	silence, cancel := context.WithTimeout(ctx, longestSilence)
+	defer cancel()
+	select {
+	case <-time.After(tailInterval):
+	case <-ctx.Done():
+	}
+	return !errors.Is(observer.Wait(silence), warren.ErrClosed) && ctx.Err() == nil
+}
+
+// renewAccess lets a long call follow its user's permissions, and reports false if
+// the user has been shut out.
+func (c *call) renewAccess(filter *tailFilter) bool {
 	if c.credentials != nil {
 		c.user, _ = c.broker.Authenticate(*c.credentials)
+		readable := frontend.Inspection.Readable(c.vhost, c.user.Name)
+		filter.readable.Store(&readable)
 	}
 	return c.has(management) && c.mayEnter(c.vhost.Name())
 }
 
-func (c *call) tailLines(events []warren.Event) []tailLine {
-	lines := []tailLine{}
-	for _, e := range events {
-		// Nobody can bind to the default exchange, so there the key's queue decides.
-		source := cmp.Or(e.Queue, e.Exchange, e.RoutingKey, defaultExchange)
-		if e.VirtualHost != c.vhost.Name() || e.Kind != warren.EventTopology && c.checkRead(source) != nil {
-			continue
+func describeEvent(e warren.Event) tailLine {
+	body := e.Delivery.BodyString()
+	line := tailLine{
+		Time: e.Time.UnixMilli(), Kind: e.Kind.String(), Exchange: e.Exchange, Key: e.RoutingKey, Queue: e.Queue, Queues: e.Queues,
+		Detail: e.Reason.String() + e.Change, Body: strings.ToValidUTF8(body[:min(len(body), longestBody)], "\uFFFD"),
+	}
+	if deaths := e.Delivery.Deaths(); len(deaths) > 0 {
+		if keys := deaths[len(deaths)-1].RoutingKeys; len(keys) > 0 && keys[0] != e.RoutingKey {
+			line.PublishedKey = keys[0]
 		}
-		body := e.Delivery.BodyString()
-		lines = append(lines, tailLine{
-			e.Time.UnixMilli(), e.Kind.String(), e.Exchange, e.RoutingKey, e.Queue, e.Queues, e.Reason.String() + e.Change,
-			strings.ToValidUTF8(body[:min(len(body), longestBody)], "\uFFFD"),
-		})
 	}
-	return lines
-}
-
-func (c *call) sendEvent(batch tailBatch) error {
-	data, err := json.Marshal(batch)
-	if err != nil {
-		return err
-	}
-	control := http.NewResponseController(c.w)
-	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))   // not every server can
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }() // or HTTP/2 would end a quiet tail
-	if _, err := fmt.Fprintf(c.w, "data: %s\n\n", data); err != nil {
-		return err
-	}
-	return control.Flush()
+	return line
 }

@@ -21,11 +21,13 @@ type tailed struct {
 
 // tail opens one in a bubble. The function that it returns waits a second, and
 // tells all that has come.
-func (s site) tail() func() tailed {
+func (s site) tail() func() tailed { return s.tailOf("") }
+
+func (s site) tailOf(query string) func() tailed {
 	w, ended := httptest.NewRecorder(), make(chan struct{})
 	go func() {
 		defer close(ended)
-		s.handler.ServeHTTP(w, s.request("GET /api/warren/tail/%2F", ""))
+		s.handler.ServeHTTP(w, s.request("GET /api/warren/tail/%2F"+query, ""))
 	}()
 	synctest.Wait()
 	return func() (all tailed) {
@@ -88,5 +90,22 @@ func TestTheTailShowsOnlyWhatItsUserMayRead(t *testing.T) {
 		require.NoError(t, s.DeleteUser("ann"))
 		s.queue("mine", "too late")
 		assert.Equal(t, tailed{lines: []string{"published own"}, ended: true}, read())
+	})
+}
+
+func TestTheTailsFilterAndPermissionsComeBeforeItsBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		elsewhere := must(must(s.DeclareVirtualHost("other", nil)).DeclareQueue("mine", nil))
+		s.queue("mine")
+		s.queue("private")
+		read := s.as("ann", "management", "^mine$").tailOf("?filter=needle")
+		for range 1000 {
+			require.NoError(t, elsewhere.Publish(t.Context(), warren.Message{Body: []byte("needle")}))
+			s.queue("private", "needle") // a count of drops would tell what this queue holds
+			s.queue("mine", "hay")
+		}
+		require.NoError(t, s.queue("mine", "a needle").Publish(t.Context(), warren.Message{CorrelationID: "needle", Body: []byte("by its id")}))
+		assert.Equal(t, tailed{lines: []string{"published a needle", "published by its id"}}, read())
 	})
 }

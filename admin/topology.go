@@ -1,18 +1,15 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/record"
 )
 
-// graph is a virtual host as the page and Mermaid draw it.
+// graph is a virtual host, or a part of one, as the page and Mermaid draw it.
 type graph struct {
 	Nodes []vertex `json:"nodes"`
 	Edges []edge   `json:"edges"`
@@ -26,139 +23,161 @@ type vertex struct {
 	Consumers int    `json:"consumers,omitempty"`
 }
 
-// edge joins two nodes, by their places in the list.
+type edgeKind string
+
+const (
+	bindingEdge    edgeKind = "binding"
+	alternateEdge  edgeKind = "alternate"
+	deadLetterEdge edgeKind = "dead-letter"
+)
+
+// edge stands for all that joins two nodes in one way.
 type edge struct {
-	Kind string   `json:"kind"` // "binding", "alternate" or "dead-letter"
-	From int      `json:"from"`
-	To   int      `json:"to"`
+	link
 	Keys []string `json:"keys,omitempty"`
 }
 
-// newGraph leaves out the predeclared exchanges that nothing uses, and has one
-// edge for all the bindings between two nodes.
-func newGraph(v warren.VirtualHostInfo) graph {
-	g := graph{Nodes: []vertex{}, Edges: []edge{}}
-	exchanges, queues, known := map[string]int{}, map[string]int{}, map[string]warren.ExchangeType{}
-	exchange := func(name string) int {
-		if _, drawn := exchanges[name]; !drawn {
-			exchanges[name] = len(g.Nodes)
-			g.Nodes = append(g.Nodes, vertex{Kind: record.ToExchange, Name: name, Type: string(cmp.Or(known[name], "missing"))})
-		}
-		return exchanges[name]
-	}
-	joined := map[[2]int]int{}
-	bind := func(from, to int, key string) {
-		if _, drawn := joined[[2]int{from, to}]; !drawn {
-			joined[[2]int{from, to}] = len(g.Edges)
-			g.Edges = append(g.Edges, edge{Kind: "binding", From: from, To: to})
-		}
-		if e := &g.Edges[joined[[2]int{from, to}]]; key != "" {
-			e.Keys = append(e.Keys, key)
-		}
-	}
+// link has the places of its nodes in the list.
+type link struct {
+	Kind edgeKind `json:"kind"`
+	From int      `json:"from"`
+	To   int      `json:"to"`
+}
 
-	for _, x := range v.Exchanges {
-		known[x.Name] = x.Type
-		if x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
-			exchange(x.Name)
+// graphBuilder adds each node and edge once. Its methods return a node's place.
+type graphBuilder struct {
+	graph
+	vhost             *warren.VirtualHost
+	exchanges, queues map[string]int
+	links             map[link]int
+}
+
+func newGraphBuilder(v *warren.VirtualHost) *graphBuilder {
+	return &graphBuilder{graph{[]vertex{}, []edge{}}, v, map[string]int{}, map[string]int{}, map[link]int{}}
+}
+
+func (g *graphBuilder) exchange(name string) int {
+	if _, drawn := g.exchanges[name]; !drawn {
+		node := vertex{Kind: record.ToExchange, Name: name, Type: "missing"}
+		if x, err := g.vhost.Exchange(name); err == nil {
+			node.Type = string(x.Info().Type)
 		}
+		g.exchanges[name], g.Nodes = len(g.Nodes), append(g.Nodes, node)
 	}
-	for _, q := range v.Queues {
-		queues[q.Name] = len(g.Nodes)
-		g.Nodes = append(g.Nodes, vertex{record.ToQueue, q.Name, string(q.Type), q.Ready, q.Consumers})
+	return g.exchanges[name]
+}
+
+func (g *graphBuilder) queue(q warren.QueueInfo) int {
+	if _, drawn := g.queues[q.Name]; !drawn {
+		g.queues[q.Name], g.Nodes = len(g.Nodes), append(g.Nodes, vertex{record.ToQueue, q.Name, string(q.Type), q.Ready, q.Consumers})
 	}
-	for _, b := range v.Bindings {
-		if to, present := queues[b.Destination]; b.ToExchange {
-			bind(exchange(b.Source), exchange(b.Destination), bindingLabel(b))
-		} else if present {
-			bind(exchange(b.Source), to, bindingLabel(b))
-		}
+	return g.queues[q.Name]
+}
+
+func (g *graphBuilder) join(kind edgeKind, from, to int, key string) {
+	l := link{kind, from, to}
+	if _, drawn := g.links[l]; !drawn {
+		g.links[l], g.Edges = len(g.Edges), append(g.Edges, edge{link: l})
 	}
-	for _, x := range v.Exchanges {
-		if x.AlternateExchange != nil {
-			from, to := exchange(x.Name), exchange(*x.AlternateExchange)
-			g.Edges = append(g.Edges, edge{Kind: "alternate", From: from, To: to})
-		}
+	if e := &g.Edges[g.links[l]]; key != "" {
+		e.Keys = append(e.Keys, key)
 	}
-	for _, q := range v.Queues {
-		if q.DeadLetterExchange == nil {
-			continue
-		}
-		e := edge{Kind: "dead-letter", From: queues[q.Name], To: exchange(*q.DeadLetterExchange)}
-		if key := q.DeadLetterRoutingKey; key != nil {
-			e.Keys = []string{*key}
-			if to, present := queues[*key]; present && *q.DeadLetterExchange == "" {
-				bind(e.To, to, "")
-			}
-		}
-		g.Edges = append(g.Edges, e)
+}
+
+// bind passes over a binding to a queue that is not there.
+func (g *graphBuilder) bind(b warren.BindingSpec) {
+	if b.ToExchange {
+		g.join(bindingEdge, g.exchange(b.Source), g.exchange(b.Destination), bindingLabel(b))
+	} else if to, drawn := g.queues[b.Destination]; drawn {
+		g.join(bindingEdge, g.exchange(b.Source), to, bindingLabel(b))
+	} else if q, err := g.vhost.Queue(b.Destination); err == nil {
+		g.join(bindingEdge, g.exchange(b.Source), g.queue(q.Info()), bindingLabel(b))
 	}
-	return g
 }
 
 func bindingLabel(b warren.BindingSpec) string {
+	if b.Source == "" {
+		return "" // the queue's name says it
+	}
 	if args, err := record.Table(b.Args).MarshalJSON(); err == nil && b.Args != nil {
 		return strings.TrimSpace(b.Key + " " + string(args))
 	}
 	return b.Key
 }
 
-func (c *call) topology() (any, error) { return newGraph(c.vhost.Info()), nil }
-
-func (c *call) mermaid() (any, error) {
-	g := newGraph(c.vhost.Info())
-	text := bytes.NewBufferString("flowchart LR\n")
-	for i, n := range g.Nodes {
-		if n.Kind == record.ToExchange {
-			fmt.Fprintf(text, "  n%d{{%s}}\n", i, mermaidText(cmp.Or(n.Name, defaultExchange)+" ("+n.Type+")"))
-		} else {
-			fmt.Fprintf(text, "  n%d[%s]\n", i, mermaidText(n.Name))
+// newGraph leaves out the predeclared exchanges that nothing uses.
+func newGraph(v *warren.VirtualHost) graph {
+	g, info := newGraphBuilder(v), v.Info()
+	for _, x := range info.Exchanges {
+		if x.Name != "" && !strings.HasPrefix(x.Name, "amq.") {
+			g.exchange(x.Name)
 		}
-		if n.Consumers > 0 {
-			fmt.Fprintf(text, "  n%d --> c%[1]d([\"consumers: %d\"])\n", i, n.Consumers)
+	}
+	for _, q := range info.Queues {
+		g.queue(q)
+	}
+	for _, b := range info.Bindings {
+		g.bind(b)
+	}
+	for _, x := range info.Exchanges {
+		if x.AlternateExchange != nil {
+			g.join(alternateEdge, g.exchange(x.Name), g.exchange(*x.AlternateExchange), "")
+		}
+	}
+	for _, q := range info.Queues {
+		if q.DeadLetterExchange == nil {
+			continue
+		}
+		to, key := g.exchange(*q.DeadLetterExchange), *cmp.Or(q.DeadLetterRoutingKey, new(string))
+		if *q.DeadLetterExchange == "" {
+			g.bind(warren.BindingSpec{Destination: key})
+		}
+		g.join(deadLetterEdge, g.queue(q), to, key)
+	}
+	return g.graph
+}
+
+// around keeps the nodes with the text in their names, all that leads to those, and
+// all that they lead to.
+func (g graph) around(text string) graph {
+	var named []int
+	for i, n := range g.Nodes {
+		if strings.Contains(strings.ToLower(cmp.Or(n.Name, defaultExchange)), strings.ToLower(text)) {
+			named = append(named, i)
+		}
+	}
+	after := g.reach(named, func(e edge) (int, int) { return e.From, e.To })
+	before := g.reach(named, func(e edge) (int, int) { return e.To, e.From })
+	kept, places := graph{[]vertex{}, []edge{}}, map[int]int{}
+	for i, n := range g.Nodes {
+		if before[i] || after[i] {
+			places[i], kept.Nodes = len(kept.Nodes), append(kept.Nodes, n)
 		}
 	}
 	for _, e := range g.Edges {
-		arrow, label := "-->", strings.Join(e.Keys, ", ")
-		if e.Kind != "binding" {
-			arrow, label = "-.->", strings.TrimSpace(e.Kind+" "+label)
+		if after[e.From] || before[e.To] {
+			e.From, e.To = places[e.From], places[e.To]
+			kept.Edges = append(kept.Edges, e)
 		}
-		if label != "" {
-			arrow += "|" + mermaidText(label) + "|"
-		}
-		fmt.Fprintf(text, "  n%d %s n%d\n", e.From, arrow, e.To)
 	}
-	return document{"text/plain; charset=utf-8", text.Bytes()}, nil
+	return kept
 }
 
-// mermaidText writes as an entity all that Mermaid could take for markup.
-func mermaidText(s string) string {
-	var quoted strings.Builder
-	for _, r := range s {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune(" .,-()", r) {
-			quoted.WriteRune(r)
-		} else {
-			fmt.Fprintf(&quoted, "#%d;", r)
+// reach marks the nodes that some lead to, along edges in the direction that ends gives.
+func (g graph) reach(start []int, ends func(edge) (from, to int)) []bool {
+	next, reached := make([][]int, len(g.Nodes)), make([]bool, len(g.Nodes))
+	for _, e := range g.Edges {
+		from, to := ends(e)
+		next[from] = append(next[from], to)
+	}
+	for pending := slices.Clone(start); len(pending) > 0; pending = pending[1:] {
+		if n := pending[0]; !reached[n] {
+			reached[n], pending = true, append(pending, next[n]...)
 		}
 	}
-	return `"` + quoted.String() + `"`
+	return reached
 }
 
-// route names the queues that a key, and headers in JSON, would reach.
-func (c *call) route() (any, error) {
-	x, err := c.exchange()
-	if err != nil {
-		return nil, err
-	}
-	query := c.r.URL.Query()
-	var headers record.Table
-	if err := record.Decode([]byte(cmp.Or(query.Get("headers"), "{}")), &headers); err != nil {
-		return nil, fmt.Errorf("invalid headers: %w", err)
-	}
-	names := []string{}
-	for _, q := range x.Route(query.Get("key"), headers) {
-		names = append(names, q.Name())
-	}
-	slices.Sort(names)
-	return names, nil
-}
+func (c *call) graph() graph { return newGraph(c.vhost).around(c.r.URL.Query().Get("only")) }
+
+func (c *call) topology() (any, error) { return c.graph(), nil }

@@ -29,15 +29,6 @@ func (c *call) listVirtualHosts() (any, error) {
 	return list(c, c.describeVirtualHosts(), func(v *virtualHost) string { return v.Name })
 }
 
-// nameVirtualHosts lists those that the page can show.
-func (c *call) nameVirtualHosts() (any, error) {
-	names := []string{}
-	for _, v := range c.virtualHosts() {
-		names = append(names, v.Name())
-	}
-	return names, nil
-}
-
 func (c *call) getVirtualHost() (any, error)    { return only(c.describeVirtualHosts(), nil) }
 func (c *call) deleteVirtualHost() (any, error) { return done, c.vhost.Delete() }
 

@@ -26,7 +26,7 @@ func adminWorkloads() []workload {
 	return []workload{
 		watched("the page open and a scrape each second", func(ctx context.Context, url string) {
 			for ; ctx.Err() == nil; time.Sleep(time.Second) {
-				for _, path := range []string{"/metrics", "/api/overview", "/api/queues?page=1&page_size=6&sort=messages"} {
+				for _, path := range []string{"/metrics", "/api/warren/session", "/api/warren/summary/%2F", "/api/queues/%2F?page=1&page_size=6&sort=messages"} {
 					request(http.MethodGet, url+path, "")
 				}
 			}

@@ -1,29 +1,29 @@
-import { api, poll } from "./api.js";
-import { attempt, card, h, number, table, tag, text, update } from "./dom.js";
+import { api } from "./api.js";
+import { button, confirm } from "./controls.js";
+import { card, h, heading, number, tag, text } from "./dom.js";
+import { list } from "./list.js";
 
-const most = 200;
+// A name in the address, as a queue's link has, is the filter to start with.
+export function connections(place) {
+  const { vhost, name, signal, kept } = place;
+  kept.connection ??= { page: 1, filter: name ?? "" };
 
-export function connections({ vhost, signal }) {
-  const list = h("div");
-
-  async function refresh() {
-    const { items, total_count } = await api(["vhosts", vhost, "connections"], { query: { page: 1, page_size: most }, signal });
-    update(list, table([
-      ["Connection", (c) => [c.user_provided_name ?? c.name, c.state === "blocked" && tag("blocked", "discarded")], "name"],
-      ["User", (c) => c.user],
-      ["Client", (c) => text(c.client_properties.product)],
+  const close = (c) => confirm("Close", `Close the connection ${c.user_provided_name ?? c.name}, in the virtual host ${vhost}? Its unacked messages go back to their queues.`, signal, async () => {
+    await api(["connections", c.name], { method: "DELETE" });
+    await rows.refresh();
+  });
+  const rows = list(place, {
+    path: ["warren", "connections", vhost],
+    noun: "connection",
+    whenEmpty: "No connections. Go code that uses plain handles needs none.",
+    columns: [
+      ["Connection", (c) => [c.user_provided_name ?? c.name, c.state === "blocked" && tag("blocked", "discarded"), c.user_provided_name && h("small", {}, c.name)], "name"],
+      ["User", (c) => c.user, "key"],
+      ["Client", (c) => text(c.client_properties.product), "key"],
       ["Since", (c) => new Date(c.connected_at).toLocaleString()],
       ["Channels", (c) => number(c.channels), "figure"],
-      ["Action", (c) => h("button", { class: "danger", "data-key": c.name, onclick: attempt(() => close(c.name)) }, "Close"), "figure"],
-    ], items, "No connections. Go code that uses plain handles needs none."),
-    total_count > most && h("p", { class: "hint" }, `The oldest ${most} of ${number(total_count)}.`));
-  }
-  async function close(name) {
-    if (!confirm(`Close the connection ${name}?`)) return;
-    await api(["connections", name], { method: "DELETE" });
-    await refresh();
-  }
-
-  poll(signal, 2000, refresh);
-  return [h("h1", {}, "Connections"), card("", list)];
+      ["", (c) => button("Close", () => close(c), { class: "danger", "data-key": c.name }), "figure"],
+    ],
+  });
+  return [heading("Connections"), card("", rows.element)];
 }

@@ -44,13 +44,21 @@ export function bytes(n) {
   return `${+(n / 1024 ** power).toFixed(1)} ${units[power]}`;
 }
 
+export const clock = (time) => new Date(time).toLocaleTimeString("en-GB", { timeStyle: "medium" });
+
 export const exchangeName = (name) => name || "amq.default";
 
 export const card = (title, ...children) => h("section", { class: "card" }, title && h("h2", {}, title), children);
 
 export const field = (label, control) => h("label", { class: "field" }, h("span", {}, label), control);
 
-export const empty = (words) => h("p", { class: "empty" }, words);
+export const hint = (...words) => h("p", { class: "hint" }, words);
+
+export const toolbar = (...children) => h("div", { class: "toolbar" }, children);
+
+export const heading = (title, ...buttons) => h("h1", {}, h("span", { class: "name" }, title), h("span", { class: "actions" }, buttons));
+
+export const empty = (...words) => h("p", { class: "empty" }, words);
 
 export const tag = (words, kind = "") => h("span", { class: `tag ${kind}` }, words);
 
@@ -61,7 +69,7 @@ export const tile = (label, value, note) =>
 export function table(columns, rows, whenEmpty) {
   if (rows.length === 0) return empty(whenEmpty);
   const head = h("tr", {}, columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)));
-  const body = rows.map((row) => h("tr", {}, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)))));
+  const body = rows.map((row) => h("tr", {}, columns.map(([title, cell, kind]) => h("td", { class: kind, "data-label": title }, cell(row)))));
   return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
 }
 
@@ -78,13 +86,3 @@ export function notify(words, kind = "") {
   clearTimeout(fading);
   if (words && kind !== "error") fading = setTimeout(notify, 6000, "");
 }
-
-// attempt wraps an event's handler, so that a failure is shown.
-export const attempt = (action) => async (event) => {
-  if (event?.type === "submit") event.preventDefault();
-  try {
-    await action(event);
-  } catch (error) {
-    if (error.name !== "AbortError") notify(error.message, "error");
-  }
-};

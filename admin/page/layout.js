@@ -1,10 +1,11 @@
 // Sizes, in pixels. Between two columns an edge bends to its lane, runs along that
 // under its label, and joins its target.
-export const box = { width: 168, height: 48 };
+export const nodeHeight = 48;
 const [margin, spacing, laneHeight, bend, join, letter] = [14, 20, 21, 56, 26, 6.4];
 
 // layout puts a graph's nodes in columns, so that messages flow to the right. An
 // edge passes between nodes, never under one, and each label has a lane to itself.
+// A node gives its width, and an edge the room for its label, in letters.
 // It returns the size, each node's { x, y } and each edge's { path, tip, label }.
 export function layout(nodes, edges) {
   const places = intoColumns(nodes, edges);
@@ -13,7 +14,7 @@ export function layout(nodes, edges) {
   const columns = [...Map.groupBy(slots, (slot) => slot.column)].sort(([a], [b]) => a - b).map(([, column]) => column);
   for (const [place, arriving] of Map.groupBy(routes, (route) => route.to)) {
     place.arriving = arriving;
-    place.lanes = arriving.some((route) => route.edge.label) ? arriving.length : 1;
+    place.lanes = arriving.some((route) => route.edge.room > 0) ? arriving.length : 1;
     place.height = Math.max(place.height, place.lanes * laneHeight + spacing / 2);
   }
 
@@ -21,9 +22,9 @@ export function layout(nodes, edges) {
   for (const column of columns) {
     const arriving = column.flatMap((slot) => slot.arriving ?? []);
     const start = right + (arriving.length > 0 || right > margin ? bend : 0);
-    const x = start + Math.max(0, ...arriving.map((route) => route.edge.label.length * letter + join + 6));
-    for (const slot of column) Object.assign(slot, { start, x });
-    right = x + box.width;
+    const x = start + Math.max(0, ...arriving.map((route) => route.edge.room * letter + join + 6));
+    right = x + Math.max(...column.map((slot) => slot.width));
+    for (const slot of column) Object.assign(slot, { start, x, right });
     stack(column, "sources");
   }
   if (columns.length > 0) stack(columns[0], "targets");
@@ -52,7 +53,7 @@ function intoColumns(nodes, edges) {
   const [places, finished] = [new Map(), []];
   function visit(node) {
     if (places.has(node)) return;
-    places.set(node, newSlot(node.kind === "queue" ? 1 : 0, box.height + spacing));
+    places.set(node, newSlot(node.kind === "queue" ? 1 : 0, nodeHeight + spacing, node.width));
     for (const edge of outgoing.get(node) ?? []) visit(edge.to);
     finished.unshift(node);
   }
@@ -67,7 +68,7 @@ function intoColumns(nodes, edges) {
   return places;
 }
 
-const newSlot = (column, height) => ({ column, height, sources: [], targets: [] });
+const newSlot = (column, height, width = 0) => ({ column, height, width, sources: [], targets: [] });
 
 // route keeps a slot free for an edge in each column that it crosses.
 function route(edge, places, slots) {
@@ -109,8 +110,8 @@ function stack(column, side) {
 }
 
 function trace({ stops, to, back }, lane, floor) {
-  let [x, y] = [stops[0].x + box.width, stops[0].y];
-  let path = `M${x} ${y}`;
+  let [x, y] = [stops[0].right, stops[0].y];
+  let path = `M${stops[0].x + stops[0].width} ${y}H${x}`;
   const curve = (toX, toY) => {
     path += `C${(x + toX) / 2} ${y} ${(x + toX) / 2} ${toY} ${toX} ${toY}`;
     [x, y] = [toX, toY];
@@ -118,18 +119,11 @@ function trace({ stops, to, back }, lane, floor) {
   const run = (toX) => (path += `H${(x = toX)}`);
   for (const stop of stops.slice(1)) {
     curve(stop.start, stop.y);
-    run(stop.x + box.width);
+    run(stop.right);
   }
   if (back) path += `q10 0 10 10V${floor - 10}q0 10-10 10H${to.start}q-10 0-10-10V${(y = lane) + 10}q0-10 10-10`;
   else curve(to.start, lane);
   run(to.x - join);
   curve(to.x - 7, to.y);
   return { path, tip: to, label: { x: to.x - join - 2, y: lane - 6 } };
-}
-
-// reach returns the nodes that can be reached from some, along edges from one end to the other.
-export function reach(start, edges, from = "from", to = "to") {
-  const [found, next] = [new Set(start), Map.groupBy(edges, (edge) => edge[from])];
-  for (const node of found) for (const edge of next.get(node) ?? []) found.add(edge[to]);
-  return found;
 }

@@ -1,135 +1,113 @@
-import { api, download, latest, link, parseHeaders, poll } from "./api.js";
-import { attempt, card, counted, empty, exchangeName, field, h, notify, number, replace, svg, update } from "./dom.js";
-import { box, layout, reach } from "./layout.js";
+import { api, download, link } from "./api.js";
+import { exchangeNames, ownFirst } from "./bindings.js";
+import { attempt, button, checkbox, input, keep, options, select } from "./controls.js";
+import { card, counted, empty, exchangeName, field, h, heading, notify, number, toolbar, update } from "./dom.js";
+import { choose, clip, drawing, idOf, merge } from "./drawing.js";
+import { parseTable } from "./json.js";
+import { latest, poll } from "./poll.js";
 
-const most = 150; // nodes in one drawing
-const glance = 24; // nodes among which what is lit can still be found
-
-const clip = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
-
-// fit clips a name to a width, by how the page's font draws it.
-const ruler = h("canvas").getContext("2d");
-function fit(name, width) {
-  ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
-  let length = Math.min(name.length, 40);
-  while (ruler.measureText(clip(name, length)).width > width) length--;
-  return clip(name, length);
+function sentence({ nodes, notes }) {
+  const queues = nodes.filter((node) => node.kind === "queue").map((node) => node.name).sort();
+  return [
+    h("b", {}, queues.length === 0 ? "It would reach no queue. " : `It would reach ${counted(queues.length, "queue")}: ${clip(queues.join(", "), 140)}. `),
+    notes.length > 0 && `${clip(notes.join(" "), 400)} `,
+  ];
 }
 
-function drawNode(node, place, vhost, lit, pick) {
-  const [x, y] = [place.x, place.y - box.height / 2];
-  const isQueue = node.kind === "queue";
-  const [name, inset] = isQueue ? [node.name, 12] : [exchangeName(node.name), 20];
-  const note = isQueue ? `${number(node.ready ?? 0)} ready` : `${node.type.replace(/^x-/, "")} exchange`;
-  const attributes = isQueue ? { href: link("queues", vhost, name) } : { href: link("topology", vhost), onclick: (event) => pick(event, name) };
-  return svg("a", { ...attributes, class: `node ${node.kind} ${lit ? "lit" : ""}`, "data-key": `${node.kind} ${name}`, "aria-label": `${name}, ${note}` },
-    svg("title", {}, name + (isQueue ? `: ${counted(node.consumers ?? 0, "consumer")}` : "")),
-    svg("rect", { x, y, width: box.width, height: box.height, rx: isQueue ? 7 : box.height / 2 }),
-    svg("text", { x: x + inset, y: y + 21 }, fit(name, box.width - 2 * inset)),
-    svg("text", { x: x + inset, y: y + 37, class: "note" }, note),
-    node.consumers > 0 && svg("g", { class: "consumers", transform: `translate(${x + box.width - 24} ${y + 32})` },
-      svg("circle", { cx: 8, cy: -3, r: 2.6 }), svg("path", { d: "M3 6a5 5 0 0 1 10 0z" }),
-      svg("text", { x: -1, y: 5, "text-anchor": "end" }, number(node.consumers))));
+// busiest names the exchange with the most edges, if any has one.
+function busiest({ nodes, edges }) {
+  const fromExchanges = edges.filter((edge) => nodes[edge.from].kind === "exchange");
+  const [first] = [...Map.groupBy(fromExchanges, (edge) => edge.from)].sort(([, a], [, b]) => b.length - a.length);
+  return first && exchangeName(nodes[first[0]].name);
 }
 
-const drawEdge = (edge, { path, tip, label }, lit) =>
-  svg("g", { class: `edge ${edge.kind} ${lit ? "lit" : ""}` },
-    svg("title", {}, `${edge.kind} ${edge.keys?.join(", ") ?? ""}`),
-    svg("path", { d: path }), svg("path", { class: "head", d: `M${tip.x - 8} ${tip.y - 4}l8 4l-8 4z` }),
-    edge.label && svg("text", { ...label, "text-anchor": "end" }, edge.label));
-
-// choose keeps the drawing small: what is lit or matches the filter, with its neighbours.
-function choose(graph, lit, filter) {
-  if (lit.size > 0 && !filter && graph.nodes.length > glance) return [...lit].slice(0, most);
-  const matching = graph.nodes.filter((node) => node.name.toLowerCase().includes(filter.toLowerCase()));
-  const chosen = new Set([...lit, ...(filter ? matching : matching.filter((node) => node.kind === "exchange"))].slice(0, most * 0.8));
-  const core = new Set(chosen);
-  const neighbours = graph.edges.filter((edge) => core.has(edge.from) || core.has(edge.to)).flatMap((edge) => [edge.from, edge.to]);
-  for (const node of [...neighbours, ...matching]) if (chosen.size < most) chosen.add(node);
-  return graph.nodes.filter((node) => chosen.has(node));
-}
-
-export function topology({ vhost, signal }) {
-  let graph = { nodes: [], edges: [] };
-  let routed = null; // the names of the queues that the key reaches, once one is typed
-  let asked;
-  const next = latest(signal);
-  const exchange = h("select", { name: "exchange", onchange: attempt(route) });
-  const key = h("input", { name: "key", placeholder: "Type one to see where it goes", spellcheck: "false", oninput: attempt(route) });
-  const headers = h("input", { name: "headers", placeholder: "{}", spellcheck: "false", onchange: attempt(route) });
-  const filter = h("input", { type: "search", placeholder: "Part of a name", oninput: draw });
+export function topology({ vhost, signal, kept }) {
+  let graph; // once it has come
+  let route = null; // the hops of what is typed, if that has an answer
+  let problem = ""; // or else why not
+  let revealed;
+  const [nextGraph, nextRoute] = [latest(signal), latest(signal)];
+  const typed = attempt(() => tryRoute(false));
+  const exchange = keep(kept, select("exchange", [], { onchange: attempt(() => tryRoute(true)) }));
+  const key = keep(kept, input("key", { placeholder: "Type one to see where it goes", oninput: typed }));
+  const headers = keep(kept, input("headers", { placeholder: "{}", oninput: typed }));
+  const filter = keep(kept, input("only", { type: "search", placeholder: "Part of a name", oninput: attempt(loadGraph) }));
+  const routeOnly = keep(kept, input("route", { type: "checkbox", onchange: draw }));
   const [verdict, canvas] = [h("p", { class: "verdict", role: "status" }), h("div", { class: "canvas" })];
 
-  async function route() {
-    asked = { from: exchange.value, query: { key: key.value, headers: JSON.stringify(parseHeaders(headers.value)) } };
-    notify("");
-    await ask(asked);
+  // An empty key is tried only when an exchange has just been picked.
+  function tryRoute(picked) {
+    kept.picked = picked;
+    return loadRoute();
   }
 
-  async function ask({ from, query }) {
-    routed = await api(["warren", "route", vhost, from], { query, signal: next() });
+  async function loadRoute() {
+    const signal = nextRoute();
+    try {
+      const query = { key: key.value, headers: JSON.stringify(parseTable("Headers", headers.value)) };
+      const asked = exchange.value && (kept.picked || key.value || headers.value.trim());
+      [route, problem] = [asked ? await api(["warren", "hops", vhost, exchange.value], { query, signal }) : null, ""];
+    } catch (error) {
+      signal.throwIfAborted();
+      [route, problem] = [null, error.message.replace(/\.?$/, ". ")];
+    }
     draw();
   }
 
-  // The queues are exact. Between them and the exchange, every way is lit.
-  function litNodes() {
-    if (!routed) return new Set();
-    const [names, ways] = [new Set(routed), graph.edges.filter((edge) => edge.kind !== "dead-letter")];
-    const start = graph.nodes.filter((node) => node.kind === "exchange" && exchangeName(node.name) === asked.from);
-    const ends = graph.nodes.filter((node) => node.kind === "queue" && names.has(node.name));
-    return new Set([...start, ...ends, ...reach(start, ways).intersection(reach(ends, ways, "to", "from"))]);
+  async function loadGraph() {
+    graph = await api(["warren", "topology", vhost], { query: { only: filter.value }, signal: nextGraph() });
+    draw();
+  }
+
+  function pick(event, name) {
+    event.preventDefault();
+    if (![...exchange.options].some((option) => option.value === name)) return; // it is missing
+    exchange.value = name;
+    exchange.dispatchEvent(new Event("change"));
   }
 
   function draw() {
-    const lit = litNodes();
-    const nodes = choose(graph, lit, filter.value);
-    const shown = new Set(nodes);
-    const edges = graph.edges.filter((edge) => shown.has(edge.from) && shown.has(edge.to));
-    const { places, lines, width, height } = layout(nodes, edges);
-    const pick = (event, name) => {
-      event.preventDefault();
-      if (![...exchange.options].some((option) => option.value === name)) return; // it is missing
-      exchange.value = name;
-      attempt(route)();
-    };
-    update(canvas, nodes.length === 0 ? empty("Nothing to draw.") :
-      svg("svg", { viewBox: `0 0 ${width} ${height}`, width, height, class: routed ? "routing" : "" },
-        edges.map((edge) => [edge, edge.kind !== "dead-letter" && lit.has(edge.from) && lit.has(edge.to)])
-          .sort(([, a], [, b]) => a - b).map(([edge, on]) => drawEdge(edge, lines.get(edge), on)),
-        nodes.map((node) => drawNode(node, places.get(node), vhost, lit.has(node), pick))));
-    update(verdict,
-      routed && h("b", {}, routed.length === 0 ? "It would reach no queue. " : `It would reach ${counted(routed.length, "queue")}: ${clip(routed.join(", "), 140)}. `),
-      nodes.length < graph.nodes.length && `Showing ${number(nodes.length)} of ${number(graph.nodes.length)} exchanges and queues.`);
+    if (!graph) return;
+    const all = merge(graph, route);
+    const named = (node) => (filter.value ? node.name.toLowerCase().includes(filter.value.toLowerCase()) : node.kind === "exchange");
+    const shown = choose(route && routeOnly.checked ? merge(null, route) : all, named);
+    update(canvas, shown.nodes.length > 0 ? drawing(shown, vhost, pick) : filter.value ? empty("No exchange or queue has that in its name.") :
+      empty("There is nothing here yet. Add ", h("a", { href: link("queues", vhost) }, "a queue"), " or ", h("a", { href: link("exchanges", vhost) }, "an exchange"), "."));
+    update(verdict, route && sentence(route), problem && h("b", { class: "alarm" }, problem),
+      shown.nodes.length < all.nodes.length && `Showing ${number(shown.nodes.length)} of ${number(all.nodes.length)} exchanges and queues.`);
+    reveal(route?.nodes.find((node) => node.kind === "queue") ?? (filter.value ? shown.nodes.find(named) : { kind: "exchange", name: exchange.value }));
   }
 
-  // In a tall drawing an exchange is level with the middle of its queues.
-  function centre() {
-    const start = canvas.querySelector(`[data-key="exchange ${CSS.escape(exchange.value)}"] rect`);
-    canvas.scrollTop = (start?.y.baseVal.value ?? 0) - canvas.clientHeight / 2;
+  // reveal scrolls the drawing to a node, when that is another than the last time.
+  function reveal(node) {
+    const box = node && canvas.querySelector(`[data-key="${CSS.escape(idOf(node))}"] rect`)?.getBoundingClientRect();
+    const why = box && JSON.stringify([idOf(node), filter.value, routeOnly.checked]);
+    if (!box || why === revealed) return;
+    revealed = why;
+    const frame = canvas.getBoundingClientRect();
+    if (box.top < frame.top || box.bottom > frame.bottom) canvas.scrollTop += box.top - frame.top - (frame.height - box.height) / 2;
+    if (box.left < frame.left || box.right > frame.right) canvas.scrollLeft += box.left - frame.left - Math.max(frame.width - box.width - 24, 12);
   }
 
-  let drawn;
+  async function exportMermaid() {
+    const inParts = (blob) => blob.type.startsWith("text/markdown");
+    const file = await download(["warren", "topology", vhost, "mermaid"], (blob) => (inParts(blob) ? "topology.md" : "topology.mmd"), { only: filter.value });
+    if (inParts(file)) notify("This is more than Mermaid takes in one diagram, so the file has several.");
+  }
+
   poll(signal, 3000, async () => {
-    const { nodes, edges } = await api(["warren", "topology", vhost], { signal });
-    graph = { nodes, edges: edges.map((edge) => ({ ...edge, from: nodes[edge.from], to: nodes[edge.to], label: clip(edge.keys?.join(", ") ?? "", 26) })) };
-    const first = drawn === undefined;
-    const weight = Map.groupBy(graph.edges, (edge) => edge.from);
-    const exchanges = nodes.filter((node) => node.kind === "exchange" && node.type !== "missing");
-    const names = [...new Set([...exchanges.map((node) => exchangeName(node.name)), "amq.default"])];
-    if (drawn !== (drawn = JSON.stringify(names))) {
-      const busiest = exchanges.toSorted((a, b) => (weight.get(b)?.length ?? 0) - (weight.get(a)?.length ?? 0))[0];
-      const current = exchange.value || exchangeName(busiest?.name);
-      replace(exchange, names.map((value) => h("option", { value, selected: value === current }, value)));
-    }
-    draw();
-    if (first) centre();
-    if (routed) await ask(asked); // the bindings may have changed
+    const [names] = await Promise.all([exchangeNames(vhost, signal), loadGraph()]);
+    kept.exchange ??= busiest(graph) ?? ownFirst(names);
+    // One that has been deleted stays chosen, so that the sentence says so.
+    update(exchange, options([...new Set([...names, kept.exchange])]));
+    exchange.value = kept.exchange;
+    await loadRoute(); // the bindings may have changed
   });
 
   return [
-    h("h1", {}, "Topology", h("button", { onclick: attempt(() => download(["warren", "topology", vhost, "mermaid"], "topology.mmd")) }, "Export as Mermaid")),
+    heading("Topology", button("Export as Mermaid", exportMermaid)),
     card("",
-      h("div", { class: "toolbar" }, field("Exchange", exchange), field("Routing key", key), field("Headers, as JSON", headers), field("Show only", filter)),
+      toolbar(field("Exchange", exchange), field("Routing key", key), field("Headers, as JSON", headers), field("Show only", filter), checkbox("Only the route", routeOnly)),
       verdict, canvas,
       h("div", { class: "legend lines" }, ["binding", "alternate", "dead-letter"].map((kind) => h("span", { class: kind }, kind)))),
   ];

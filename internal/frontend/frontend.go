@@ -9,3 +9,8 @@ import (
 
 // Broker has the broker's hooks.
 var Broker = private.Registered.(private.Hooks[warren.Connection, warren.Channel, warren.Delivery, warren.Credentials])
+
+// Inspection has the hooks for the management page.
+var Inspection = private.RegisteredInspection.(private.Inspection[
+	warren.VirtualHost, warren.Exchange, warren.Queue, warren.Delivery, warren.Totals, warren.Event, warren.Observer, warren.BindingSpec,
+])
