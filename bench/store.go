@@ -101,7 +101,7 @@ func drainBacklog(p process) float64 {
 // jetStreamOnFile publishes to a stream that syncs before it confirms, as Warren does.
 func jetStreamOnFile(n int) float64 {
 	s := startNATS(server.Options{JetStream: true, StoreDir: newDirectory(), SyncAlways: true})
-	defer s.stop()
+	defer s.close()
 	js := must(jetstream.New(s.connect(), jetstream.WithPublishAsyncMaxPending(2*inFlight)))
 	must(js.CreateStream(background, jetstream.StreamConfig{Name: "work", Subjects: []string{"work"}, Storage: jetstream.FileStorage}))
 	body, unconfirmed := make([]byte, bodySize), make(chan jetstream.PubAckFuture, inFlight)
