@@ -272,7 +272,7 @@ func (g *group) run(started chan<- error) {
 		switch {
 		case errors.Is(err, ErrClosed):
 			g.closeAll(nil)
-		case errors.Is(err, errStreamLost), errors.Is(err, warren.ErrNotFound) && pause == shortestPause:
+		case errors.Is(err, errStreamLost), errors.Is(err, warren.ErrRestarted), errors.Is(err, warren.ErrNotFound) && pause == shortestPause:
 		case started != nil:
 			report(err)
 		case errors.Is(err, warren.ErrClosed):

@@ -77,7 +77,7 @@ func (in *inbox) listen(b *Bus) {
 	defer close(in.done)
 	for pause := time.Duration(0); b.alive.Err() == nil && sleep(pause, b.alive.Done()); {
 		switch err := in.consume(b); {
-		case err == nil || b.alive.Err() != nil:
+		case err == nil || b.alive.Err() != nil || errors.Is(err, warren.ErrRestarted):
 			pause = 10 * time.Millisecond
 		case errors.Is(err, warren.ErrClosed):
 			in.err = err

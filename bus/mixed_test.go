@@ -49,7 +49,7 @@ type ledger struct {
 }
 
 // orderOf gives the groups, and whether each promises the order of an account's events.
-var orderOf = map[string]bool{"single": true, "keyed": true, "exclusive": true, "unordered": false}
+var orderOf = map[string]bool{"single": true, "keyed": true, "exclusive": true, "unordered": false, "batches": true}
 
 func newLedger(w *world) *ledger {
 	l := &ledger{
@@ -102,11 +102,21 @@ func (l *ledger) handle(ctx context.Context, p payment) error {
 	return nil
 }
 
+func (l *ledger) handleBatch(ctx context.Context, batch []payment) error {
+	for i, e := range bus.EventsFrom(ctx) {
+		if err := l.handle(bus.ContextWithEvent(ctx, e), batch[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // subscribe joins the groups as a release does.
 func (l *ledger) subscribe(b *bus.Bus, audits bool, groups ...string) (all []*bus.Subscription) {
 	byAccount := func(p payment) string { return strconv.Itoa(p.Account) }
 	options := map[string]bus.SubscribeOptions{
 		"single": {Prefetch: 8}, "keyed": {MaxWorkers: 4, Prefetch: 2}, "exclusive": {Workers: 3, Exclusive: true}, "unordered": {Workers: 3},
+		"batches": {Rate: 2000},
 	}
 	require.NoError(l.w, b.Wire(func() error {
 		for _, group := range groups {
@@ -114,6 +124,8 @@ func (l *ledger) subscribe(b *bus.Bus, audits bool, groups ...string) (all []*bu
 			for _, topic := range []bus.Topic[payment]{charged, reminded, audited} {
 				switch {
 				case topic == audited && !audits:
+				case group == "batches":
+					handlers = append(handlers, topic.BatchHandler(6, 3*time.Millisecond, l.handleBatch))
 				case group == "unordered":
 					handlers = append(handlers, topic.Handler(l.handle))
 				default:
@@ -171,7 +183,7 @@ func TestAMixOfAllTroubles(t *testing.T) {
 				deploy := func(audits bool) {
 					stop(main, time.Duration(random.IntN(20))*time.Millisecond)
 					main = w.open()
-					subscriptions = l.subscribe(main, audits, "single", "keyed", "exclusive", "unordered")
+					subscriptions = l.subscribe(main, audits, "single", "keyed", "exclusive", "unordered", "batches")
 				}
 				deploy(true)
 				for range 40 {
