@@ -84,7 +84,7 @@ func (ch *Channel) target(name string) (*Exchange, error) {
 
 // publish has the message in p, and takes from m only how to treat it.
 func (ch *Channel) publish(ctx context.Context, x *Exchange, p *publication, m *private.Encoded) (sequence uint64, err error) {
-	if err := ch.connection.mayUseTopic(write, x, p.Key); err != nil {
+	if err := ch.connection.mayPublishTopic(x, &p.Contents); err != nil {
 		return 0, err
 	}
 	if p.Properties != "" {

@@ -114,3 +114,16 @@ func TestTopicPermissionsReachOpenConnectionsAndGoWithTheirUser(t *testing.T) {
 	require.NoError(t, b.DeleteUser("guest"))
 	assert.Empty(t, b.TopicPermissions())
 }
+
+func TestTopicPermissionsCoverTheKeysInCCAndBCC(t *testing.T) {
+	b := newBroker(t)
+	require.NoError(t, b.SetTopicPermissions(warren.TopicPermissions{User: "guest", VirtualHost: "/", Exchange: "amq.topic", Write: "^own"}))
+	ch := must(must(b.Connect(&warren.ConnectOptions{Credentials: asGuest})).Channel(nil))
+	for _, header := range []string{"CC", "BCC"} {
+		publish := func(keys ...any) error {
+			return onlyError(ch.Publish(t.Context(), "amq.topic", "own", warren.Message{Headers: warren.Table{header: keys}}))
+		}
+		assert.NoError(t, publish("own.too"))
+		assert.ErrorContains(t, publish("own.too", "other"), "write access to topic 'other'")
+	}
+}

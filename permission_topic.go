@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/pattern"
 )
 
@@ -17,7 +18,7 @@ import (
 type TopicPermissions struct {
 	User, VirtualHost, Exchange string
 
-	Write string // the keys to publish with
+	Write string // the keys to publish with, also in CC and BCC
 	Read  string // the keys to bind and unbind with
 }
 
@@ -105,13 +106,18 @@ func (b *Broker) TopicPermissions() (all []TopicPermissions) {
 	return all
 }
 
-// mayUseTopic checks a key for publishing to x, or for binding to it.
-func (c *Connection) mayUseTopic(kind access, x *Exchange, key string) error {
+// mayPublishTopic checks every key that a message is routed by, so those in CC and BCC too.
+func (c *Connection) mayPublishTopic(x *Exchange, m *message.Contents) error {
 	g := c.grant.Load()
 	if g == nil || g.topics == nil {
 		return nil
 	}
-	return g.checkTopic(kind, x, key)
+	for _, key := range append([]string{m.Key}, texts(m.OtherKeys)...) {
+		if err := g.checkTopic(write, x, key); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (g *grant) checkTopic(kind access, x *Exchange, key string) error {
@@ -123,8 +129,8 @@ func (g *grant) checkTopic(kind access, x *Exchange, key string) error {
 }
 
 func (c *Connection) mayBindTopic(exchange, key string) error {
-	if x := c.vhost.exchanges.Get(exchange); x != nil {
-		return c.mayUseTopic(read, x, key)
+	if g, x := c.grant.Load(), c.vhost.exchanges.Get(exchange); g != nil && x != nil {
+		return g.checkTopic(read, x, key)
 	}
 	return nil
 }
