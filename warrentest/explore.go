@@ -94,6 +94,9 @@ func Explore(t *testing.T, test func(t *testing.T, s *Server), options ...Option
 	for _, p := range pairs(all, c.pairs, c.seed) {
 		e.try(t, p)
 	}
+	if e.explored == 0 && !e.filtered {
+		t.Fatal("warrentest: no run was explored, as when the function keeps state from one run to the next: " + e.summary())
+	}
 	t.Log("warrentest: " + e.summary())
 }
 
@@ -105,6 +108,7 @@ type exploration struct {
 	explored, unfired, frozen int
 	overLimit, afterFailure   int
 	failed                    []Fault // the first fault of each run that failed
+	filtered                  bool    // go test has left a run out
 }
 
 func (e *exploration) check() error {
@@ -132,8 +136,11 @@ func (e *exploration) try(t *testing.T, p plan) {
 		e.afterFailure++
 		return
 	}
+	ran := false
+	defer func() { e.filtered = e.filtered || !ran }()
 	t.Run(p.String(), func(t *testing.T) {
 		t.Helper()
+		ran = true
 		r := e.newRun(p)
 		result := r.execute(t)
 		switch {

@@ -200,6 +200,9 @@ func (s *Server) Reset() {
 	for _, u := range s.Broker.Users() {
 		err = errors.Join(err, s.Broker.DeleteUser(u.Name))
 	}
+	for _, p := range s.Broker.GlobalParameters() {
+		err = errors.Join(err, s.Broker.DeleteGlobalParameter(p.Name))
+	}
 	_, homeErr := s.Broker.DeclareVirtualHost(warren.DefaultVirtualHost, nil)
 	s.check(errors.Join(err, homeErr, s.addUser(guest, guest), s.applyOptions()))
 	s.history.forget()
