@@ -24,9 +24,16 @@ func (c *embeddedConsumer) Start(_ context.Context, prefetch int) (err error) {
 	return err
 }
 
+// Next passes on nothing once the broker has ended the stream. The broker is then
+// emptying the same Go channel, so a delivery may have overtaken those that it took.
 func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
-	d, ok := <-c.stream.Deliveries()
-	return embeddedDelivery{d}, ok
+	for d := range c.stream.Deliveries() {
+		if c.stream.Err() == nil {
+			return embeddedDelivery{d}, true
+		}
+		_ = d.Nack() // unless it has gone back already
+	}
+	return nil, false
 }
 
 func (c *embeddedConsumer) Cancel()                               { _ = c.stream.Cancel() } // it cannot fail
