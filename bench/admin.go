@@ -17,29 +17,39 @@ import (
 )
 
 func adminWorkloads() []workload {
-	watched := func(name string, watch func(ctx context.Context, url string)) workload {
+	watched := func(name string, target float64, watch func(ctx context.Context, url string)) workload {
 		return workload{"admin: throughput with " + name, perMessage, []contender{
 			{"Warren", 0, func() float64 { return watchedFlow(watch) }},
-			{"nobody looking", 0.9, func() float64 { return watchedFlow(func(context.Context, string) {}) }},
+			{"nobody looking", target, func() float64 { return watchedFlow(func(context.Context, string) {}) }},
 		}}
 	}
 	return []workload{
-		watched("the page open and a scrape each second", func(ctx context.Context, url string) {
+		watched("the page open and a scrape each second", 0.9, func(ctx context.Context, url string) {
 			for ; ctx.Err() == nil; time.Sleep(time.Second) {
 				for _, path := range []string{"/metrics", "/api/warren/session", "/api/warren/summary/%2F", "/api/queues/%2F?page=1&page_size=6&sort=messages"} {
 					request(http.MethodGet, url+path, "")
 				}
 			}
 		}),
-		watched("the live tail open", func(ctx context.Context, url string) {
-			response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url+"/api/warren/tail/%2F", nil))))
-			defer response.Body.Close()
-			if tail, _ := io.ReadAll(response.Body); !bytes.Contains(tail, []byte(`"acked"`)) {
+		watched("the live tail open", 0.9, func(ctx context.Context, url string) {
+			if !bytes.Contains(readTail(ctx, url, ""), []byte(`"acked"`)) {
 				panic("the tail showed nothing")
+			}
+		}),
+		watched("a live tail whose filter matches nothing", 0, func(ctx context.Context, url string) {
+			if !bytes.Contains(readTail(ctx, url, "needle"), []byte(`"lines":[]`)) {
+				panic("the tail did not start")
 			}
 		}),
 		besideRabbit("admin: list 10,000 queues", "ns", 10, listQueues, nil),
 	}
+}
+
+func readTail(ctx context.Context, url, filter string) []byte {
+	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, url+"/api/warren/tail/%2F?filter="+filter, nil))))
+	defer response.Body.Close()
+	tail, _ := io.ReadAll(response.Body) // until the context ends
+	return tail
 }
 
 func watchedFlow(watch func(ctx context.Context, url string)) float64 {

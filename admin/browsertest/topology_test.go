@@ -104,10 +104,11 @@ func TestManyLongNamesStayWholeAndInView(t *testing.T) {
 		x, q := fmt.Sprint("acceptance.tests.exchanges.fanout", i), fmt.Sprint("acceptance.tests.queues.client-named.", i, ".durable.not-exclusive")
 		names = append(names, p.fanout(x).Name(), must(p.DeclareQueue(q, nil)).Name())
 	}
-	must(p.queue(names[39]).Bind(must(p.Exchange(names[38])), "", nil))
+	must(p.queue(names[1]).Bind(must(p.Exchange(names[0])), "", nil)) // the first and the last by name
+	must(p.queue(names[19]).Bind(must(p.Exchange(names[18])), "", nil))
 	p.open("topology")
 	p.showsOnly(nodes, names...)
-	p.holds(inView(`[data-key$=fanout19]`))
+	p.holds(inView(`[data-key$=fanout0]`) + "&&" + inView(`[data-key$=fanout9]`))
 	p.holds(all(".node") + `.every((node) => node.querySelector("text").getBBox().width < node.querySelector("rect").getBBox().width)`)
 	p.screenshot("topology-long-names")
 

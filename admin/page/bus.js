@@ -30,7 +30,7 @@ const streams = (place) => list(place, {
   path: ["warren", "streams", home],
   noun: "stream",
   minor: true,
-  whenEmpty: "No streams. A topic that is retained has one.",
+  whenEmpty: "No streams. A bus that retains topics has one.",
   columns: [
     ["Stream", (s) => h("a", { href: link("queues", home, s.name), "data-key": s.name }, s.name), "name"],
     ["Readers", (s) => s.readers.map((r) => h("div", {}, holderName(r), ` at ${number(r.offset)}, ${number(s.next_offset - r.offset)} behind`)), "key"],

@@ -86,7 +86,8 @@ function route(edge, places, slots) {
 }
 
 // stack puts each slot of a column as near the middle of its neighbours as there
-// is room: slots that would overlap move as one block. Those with none go last.
+// is room: slots that would overlap move as one block. Those with none go last,
+// the ones that lead somewhere first, so that no empty stretch parts what they lead to.
 function stack(column, side) {
   const mean = (numbers) => numbers.reduce((sum, n) => sum + n, 0) / numbers.length;
   const wanted = (slot) => mean(slot[side].map((other) => other.y));
@@ -103,7 +104,8 @@ function stack(column, side) {
   }
   const shifts = blocks.flatMap((block) => Array(block.length).fill(mean(block)));
   used = 0;
-  [...tied, ...column.filter((slot) => slot[side].length === 0)].forEach((slot, i) => {
+  const loose = column.filter((slot) => slot[side].length === 0).sort((a, b) => Math.sign(b.targets.length) - Math.sign(a.targets.length));
+  [...tied, ...loose].forEach((slot, i) => {
     slot.y = (shifts[i] ?? shifts.at(-1) ?? 0) + used + slot.height / 2;
     used += slot.height;
   });
