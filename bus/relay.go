@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,10 +23,12 @@ func init() { relay.Register(attachOutbox) }
 type outboxLink struct {
 	bus    *Bus
 	outbox relay.Outbox
+	// hasSubscribers is set once a durable bus is known to have had one. It is the relay's own.
+	hasSubscribers bool
 }
 
 func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus], error) {
-	l := &outboxLink{b, o}
+	l := &outboxLink{bus: b, outbox: o}
 	return l, b.change(ctx, func() error {
 		if b.outbox.Load() != nil {
 			return invalid("the bus has an outbox already")
@@ -45,7 +48,7 @@ func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus]
 }
 
 func (l *outboxLink) Recorder() *Bus {
-	r := &Bus{options: l.bus.options, transport: recorder{outbox: l.outbox}, idPrefix: l.bus.newID() + "-"}
+	r := &Bus{options: l.bus.options, transport: recorder{outbox: l.outbox, broker: l.bus.Broker()}, idPrefix: l.bus.newID() + "-"}
 	r.topics = l.bus.topics.withoutCompactForm()
 	r.monitor.armed.Store(true) // it has no groups to look at
 	return r
@@ -55,9 +58,13 @@ func (l *outboxLink) Recorder() *Bus {
 type recorder struct {
 	Transport
 	outbox relay.Outbox
+	broker *warren.Broker // of the real bus, or nil
 }
 
 func (r recorder) Publish(ctx context.Context, key string, m transport.Message) error {
+	if r.broker != nil && len(m.Body) > r.broker.Options().MaxBodySize { // it would hold up all that follow
+		return invalid("an event may have %d bytes, not %d", r.broker.Options().MaxBodySize, len(m.Body))
+	}
 	e := relay.Event{Key: key, ID: m.ID, ContentType: m.ContentType, Headers: map[string]string{}, Body: m.Body, Time: m.Time}
 	for name, value := range m.Headers {
 		if text, ok := value.(string); ok {
@@ -112,8 +119,34 @@ func relayedMessage(e relay.Event) transport.Message {
 }
 
 func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
-	m := relayedMessage(e)
-	return l.bus.route(ctx, e.Key, &m)
+	b, m := l.bus, relayedMessage(e)
+	if !l.hasSubscribers {
+		if unfinished := b.unfinished.Load(); unfinished != nil { // as in route, which would hide that nobody got it
+			unfinished.Add(1)
+			defer unfinished.Add(-1)
+		}
+		b.monitor.arm(b)
+		switch err := b.transport.Publish(ctx, e.Key, m); {
+		case err == nil:
+			l.hasSubscribers = true
+			b.published.Add(1)
+			return nil
+		case !errors.Is(err, warren.ErrUnroutable):
+			return err
+		}
+		groups, err := b.transport.List(ctx, transport.Group)
+		if _, private := l.Subscribed(); len(groups) == 0 && !private {
+			return cmp.Or(err, errNoGroupYet)
+		}
+		l.hasSubscribers = true // and it is sent again, since its group may have come just now
+	}
+	return b.route(ctx, e.Key, &m)
+}
+
+var errNoGroupYet = errors.New("the bus has no group yet, so events wait until one subscribes or is declared")
+
+func (l *outboxLink) DeclareGroup(ctx context.Context, group string, patterns []string) error {
+	return l.bus.DeclareGroup(ctx, group, patterns...)
 }
 
 func (l *outboxLink) Announce(events []relay.Event) {

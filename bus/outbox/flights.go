@@ -15,6 +15,7 @@ type flights struct {
 	mu       sync.Mutex
 	rows     map[int64]flight
 	counts   map[string]int // by group
+	parked   map[string]int // of those
 	done     map[int64]struct{}
 	failures map[int64]*relay.Failure // nil for one that has been replayed
 }
@@ -22,10 +23,11 @@ type flights struct {
 type flight struct {
 	group   string
 	suspect bool // see crashes.go
+	parked  bool
 }
 
 func newFlights() *flights {
-	return &flights{rows: map[int64]flight{}, counts: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
+	return &flights{rows: map[int64]flight{}, counts: map[string]int{}, parked: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
 }
 
 // add reports false if the row is in flight already, or is done.
@@ -36,8 +38,16 @@ func (f *flights) add(row int64, of flight) bool {
 		return false
 	}
 	f.rows[row] = of
-	f.counts[of.group]++
+	f.countLocked(of, 1)
 	return true
+}
+
+// countLocked adds a flight to its group's counts, or with -1 takes it off.
+func (f *flights) countLocked(of flight, sign int) {
+	f.counts[of.group] += sign
+	if of.parked {
+		f.parked[of.group] += sign
+	}
 }
 
 func (f *flights) remove(row int64, done bool) {
@@ -45,7 +55,7 @@ func (f *flights) remove(row int64, done bool) {
 	defer f.mu.Unlock()
 	if of, ok := f.rows[row]; ok {
 		delete(f.rows, row)
-		f.counts[of.group]--
+		f.countLocked(of, -1)
 	}
 	if done {
 		f.done[row] = struct{}{}
@@ -57,12 +67,19 @@ func (f *flights) forget(group string) {
 	defer f.mu.Unlock()
 	maps.DeleteFunc(f.rows, func(_ int64, of flight) bool { return of.group == group })
 	delete(f.counts, group)
+	delete(f.parked, group)
 }
 
 func (f *flights) count(group string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.counts[group]
+}
+
+func (f *flights) unparked(group string) int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.counts[group] - f.parked[group]
 }
 
 // Done implements [relay.Outbox].
@@ -76,9 +93,16 @@ func (r *relayer) Left(row int64) { r.flights.remove(row, false) }
 
 // SetFailure implements [relay.Outbox].
 func (r *relayer) SetFailure(row int64, failure *relay.Failure) {
-	r.flights.mu.Lock()
-	defer r.flights.mu.Unlock()
-	r.flights.failures[row] = failure
+	f := r.flights
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.failures[row] = failure
+	if of, ok := f.rows[row]; ok {
+		f.countLocked(of, -1)
+		of.parked = failure != nil
+		f.rows[row] = of
+		f.countLocked(of, 1)
+	}
 	r.wake()
 }
 

@@ -24,6 +24,9 @@ func (r *relayer) publish(ctx context.Context, q *queue) error {
 	if q.newest == 0 {
 		return r.rest(ctx, q)
 	}
+	if err := r.handOverGroups(ctx); err != nil {
+		return err
+	}
 	if held, err := r.hold(ctx, q); !held {
 		return err
 	}
@@ -118,8 +121,13 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor || r.bus.Draining() {
 		return err
 	}
-	// Measuring the group's queue, not what is in flight, lets events pass those that wait for a retry.
-	if ready, err := r.bus.Ready(ctx, q.name); err != nil || ready > q.fetched/2 {
+	// Measuring the group's queue lets events pass those that wait for a retry. But it
+	// also has events with no row, which may keep it from ever being empty.
+	ready, err := r.bus.Ready(ctx, q.name)
+	if !r.bus.Durable() {
+		ready = min(ready, r.flights.unparked(q.name))
+	}
+	if err != nil || ready > q.fetched/2 {
 		return err
 	}
 	batch, more, err := q.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, q.cursor)
@@ -130,7 +138,7 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 		if r.bus.Draining() {
 			break
 		}
-		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, flight{q.name, q.suspects > 0}) {
+		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, flight{group: q.name, suspect: q.suspects > 0, parked: row.failure != nil}) {
 			q.suspects--
 			if err := r.bus.Deliver(noWait, q.name, row.seq, row.event, row.failure); err != nil {
 				r.Left(row.seq)

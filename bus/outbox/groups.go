@@ -54,15 +54,36 @@ func (r *relayer) changeGroup(ctx context.Context, group string, change func(*sq
 	return nil
 }
 
+// handOverGroups declares on a durable bus the groups that one in memory has stored.
+// They would otherwise miss the events that are passed on before they subscribe there.
+func (r *relayer) handOverGroups(ctx context.Context) error {
+	if r.handedOver {
+		return nil
+	}
+	topics, err := r.store.readTopics(ctx, r.store.db)
+	if err != nil {
+		return err
+	}
+	waiting, cancel := context.WithTimeout(r.running, publishTimeout)
+	defer cancel()
+	for group, patterns := range topics {
+		if err := r.bus.DeclareGroup(waiting, group.name, patterns); err != nil {
+			return fmt.Errorf("cannot declare the stored group %q on the bus: %w", group.name, err)
+		}
+	}
+	r.handedOver = true
+	return nil
+}
+
 type storedGroup struct {
 	id   int64 // of its queue
 	name string
 }
 
 // readTopics returns the patterns of each group.
-func (s *store) readTopics(ctx context.Context, tx *sql.Tx) (map[storedGroup][]string, error) {
+func (s *store) readTopics(ctx context.Context, in session) (map[storedGroup][]string, error) {
 	topics := map[storedGroup][]string{}
-	return topics, s.each(ctx, tx, `SELECT id, name, pattern FROM {topics} JOIN {queues} ON id = queue_id`, nil, func(rows *sql.Rows) error {
+	return topics, s.each(ctx, in, `SELECT id, name, pattern FROM {topics} JOIN {queues} ON id = queue_id`, nil, func(rows *sql.Rows) error {
 		var g storedGroup
 		var pattern string
 		err := rows.Scan(&g.id, &g.name, &pattern)

@@ -47,8 +47,11 @@ func Repeat[T any](ctx context.Context, box *Outbox, topic bus.Topic[T], when Re
 	if _, err := box.store.exec(ctx, box.store.db, `{insert new} INTO {periodic} (topic, last_at) VALUES (?, ?){if new}`, name, nanoseconds(now)); err != nil {
 		return fmt.Errorf("outbox: cannot repeat %q: %w", name, err)
 	}
-	return box.relay.addPeriodic(&periodic{topic: name, when: when, check: now, publish: func(ctx context.Context, tx *sql.Tx, due time.Time) error {
-		return PublishWith(ctx, box, tx, topic, event(due), &bus.PublishOptions{ID: timedID(name, due)})
+	return box.relay.addPeriodic(&periodic{topic: name, when: when, check: now, prepare: func(ctx context.Context, due time.Time) func(*sql.Tx) error {
+		value := event(due)
+		return func(tx *sql.Tx) error {
+			return PublishWith(ctx, box, tx, topic, value, &bus.PublishOptions{ID: timedID(name, due)})
+		}
 	}})
 }
 
@@ -56,7 +59,7 @@ func Repeat[T any](ctx context.Context, box *Outbox, topic bus.Topic[T], when Re
 type periodic struct {
 	topic   string
 	when    Recurrence
-	publish func(context.Context, *sql.Tx, time.Time) error
+	prepare func(context.Context, time.Time) (publish func(*sql.Tx) error)
 	check   time.Time // when to look at its row again; zero for never
 }
 
@@ -102,12 +105,13 @@ func (p *periodic) publishIfDue(ctx context.Context, s *store, now time.Time) (e
 	last := time.Unix(0, stored)
 	due, next := latestDue(p.when, last, now)
 	if due.After(last) {
+		publish := p.prepare(ctx, due) // outside the transaction, since the user's function may use the database
 		err = s.withTurn(ctx, func(tx *sql.Tx) error {
 			won, err := s.exec(ctx, tx, `UPDATE {periodic} SET last_at = ? WHERE topic = ? AND last_at = ?`, nanoseconds(due), p.topic, stored)
 			if !won {
 				return err
 			}
-			return p.publish(ctx, tx, due)
+			return publish(tx)
 		})
 	}
 	p.check = next

@@ -39,6 +39,8 @@ type relayer struct {
 	nextRound time.Time // at the latest, or zero
 	cleanAt   time.Time
 	warnedAt  time.Time // of a failure that lasts, or zero
+
+	handedOver bool // the stored groups, to a durable bus
 }
 
 const (

@@ -74,7 +74,9 @@ type Bus interface {
 	// Ready counts the events that wait in a group's queue.
 	Ready(ctx context.Context, group string) (int, error)
 
-	// Publish gives e to all groups of a durable bus.
+	// DeclareGroup makes a durable bus collect events for a group.
+	DeclareGroup(ctx context.Context, group string, patterns []string) error
+	// Publish gives e to all groups of a durable bus. It fails until that has had a subscriber.
 	Publish(ctx context.Context, e Event) error
 	// Announce gives events to the private subscriptions, if there is room.
 	Announce(events []Event)
