@@ -15,7 +15,8 @@ import (
 )
 
 // The tail passes on at most tailBuffer events in each tailInterval. The broker
-// only counts the rest, which costs a publisher next to nothing.
+// only counts the rest, which costs a publisher next to nothing. Until the buffer
+// is full, it puts every event to the filter.
 const (
 	tailBuffer      = 100
 	tailInterval    = 250 * time.Millisecond

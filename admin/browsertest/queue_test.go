@@ -121,7 +121,7 @@ func TestEveryHolderIsShownAndLeadsToItsConnection(t *testing.T) {
 	for range 100 {
 		must(q.Consume(t.Context(), &warren.ConsumeOptions{Prefetch: 1}))
 	}
-	cancelled.Cancel()
+	require.NoError(t, cancelled.Cancel())
 	must(must(worker.Channel(nil)).Consume("work", &warren.ConsumeOptions{Tag: "last", Priority: 1}))
 	p.publish("", "work", "")
 
