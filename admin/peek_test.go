@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/boltstore"
 )
 
 const discard = "POST /api/warren/discard/%2F/q"
@@ -66,4 +67,21 @@ func TestDiscardingTakesAChoiceAndPermission(t *testing.T) {
 	ann.refused(401, discard, choosing(m), "read access")
 	ann.refused(401, "GET /api/warren/peek/%2F/q/"+m.ID, "", "read access")
 	assert.Equal(t, 1, q.Stats().Ready)
+}
+
+func TestAMessageOnTheDiskCanBeReadAndDiscarded(t *testing.T) {
+	s := newSiteWith(t, warren.Options{Store: must(boltstore.Open(t.TempDir())), MemoryLimit: 256 << 10})
+	q := must(s.DeclareQueue("q", &warren.QueueOptions{Durable: true}))
+	body := func(i int) string { return fmt.Sprintf("%-1000d", i) }
+	var batch []warren.Message
+	for i := range 2000 {
+		batch = append(batch, warren.Message{Body: []byte(body(i))})
+	}
+	must(q.PublishBatch(t.Context(), batch))
+	chosen := s.peek("?skip=1500&count=1")[0]
+	assert.Equal(t, body(1500), s.get("/api/warren/peek/%2F/q/"+chosen.ID))
+	assert.JSONEq(t, `{"discarded":1,"left":0}`, s.send(200, discard, choosing(chosen)))
+	around := s.peek("?skip=1499&count=2")
+	assert.Equal(t, []string{body(1499), body(1501)}, []string{around[0].Payload, around[1].Payload})
+	assert.Equal(t, 1999, q.Stats().Ready)
 }
