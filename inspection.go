@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/warren/warren/internal/private"
@@ -13,9 +14,15 @@ func init() {
 		Observe: func(v *VirtualHost, buffer int, selects func(Event) bool) (*Observer, error) {
 			return v.broker.observe(ObserveOptions{Buffer: buffer}, func(e Event) bool { return e.VirtualHost == v.name && selects(e) })
 		},
-		Readable: func(v *VirtualHost, user string) func(string) bool {
+		Readable: func(v *VirtualHost, user string) func(queue, exchange, key string) bool {
 			g := v.grantOf(user)
-			return func(name string) bool { return g != nil && g.patterns[read].Match(name) }
+			return func(queue, exchange, key string) bool {
+				if g == nil || !g.patterns[read].Match(cmp.Or(queue, exchange)) {
+					return false
+				}
+				topic := g.topics[exchange]
+				return queue != "" || topic == nil || topic.patterns[read].Match(key)
+			}
 		},
 		Peek:     (*Queue).peek,
 		Sequence: func(d Delivery) uint64 { return d.generation },

@@ -47,7 +47,7 @@ type tailLine struct {
 // tailFilter chooses events before they take room in the buffer.
 type tailFilter struct {
 	text     string
-	readable atomic.Pointer[func(name string) bool] // nil if all is
+	readable atomic.Pointer[func(queue, exchange, key string) bool] // nil if all is
 }
 
 func (f *tailFilter) selects(e warren.Event) bool { return f.matches(e) && f.permits(e) }
@@ -62,8 +62,11 @@ func (f *tailFilter) matches(e warren.Event) bool {
 
 func (f *tailFilter) permits(e warren.Event) bool {
 	readable := f.readable.Load()
-	// Nobody can bind to the default exchange, so there the key's queue decides.
-	return readable == nil || e.Kind == warren.EventTopology || (*readable)(cmp.Or(e.Queue, e.Exchange, e.RoutingKey, defaultExchange))
+	queue := e.Queue
+	if e.Exchange == "" { // nobody can bind to the default exchange, so there the key's queue decides
+		queue = cmp.Or(queue, e.RoutingKey, defaultExchange)
+	}
+	return readable == nil || e.Kind == warren.EventTopology || (*readable)(queue, e.Exchange, e.RoutingKey)
 }
 
 // tail streams a virtual host's events, as server-sent events.

@@ -109,3 +109,17 @@ func TestTheTailsFilterAndPermissionsComeBeforeItsBudget(t *testing.T) {
 		assert.Equal(t, tailed{lines: []string{"published a needle", "published by its id"}}, read())
 	})
 }
+
+func TestTheTailKeepsToTopicPermissions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		ann, x := s.as("ann", "management", `^amq\.topic$`), must(s.Exchange("amq.topic"))
+		require.NoError(t, s.SetTopicPermissions(warren.TopicPermissions{User: "ann", VirtualHost: "/", Exchange: x.Name(), Read: `^ann\.`}))
+		must(s.queue("all").Bind(x, "#", nil))
+		read := ann.tail()
+		for _, key := range []string{"bob.salary", "ann.salary"} {
+			require.NoError(t, x.Publish(t.Context(), key, warren.Message{Body: []byte(key)}))
+		}
+		assert.Equal(t, tailed{lines: []string{"published ann.salary"}}, read())
+	})
+}

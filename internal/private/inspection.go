@@ -16,8 +16,9 @@ type Inspection[VirtualHost, Exchange, Queue, Delivery, Totals, Event, Observer,
 	// takes. That runs under the broker's locks, so it must not wait or call back.
 	// The event that it gets has no time, and is not to be kept.
 	Observe func(v *VirtualHost, buffer int, selects func(Event) bool) (*Observer, error)
-	// Readable returns a test for the names that a user may read now. It takes no lock.
-	Readable func(v *VirtualHost, user string) func(name string) bool
+	// Readable returns a test for what a user may read now: a queue or else, if that is "",
+	// what is published to an exchange with a key. It takes no lock.
+	Readable func(v *VirtualHost, user string) func(queue, exchange, key string) bool
 
 	// Peek is Queue.Peek that first passes over some messages.
 	Peek func(q *Queue, skip, n int) ([]Delivery, error)
