@@ -148,6 +148,21 @@ func TestAReplayThatLeavesMostOfABacklogDoesNotFillTheMemory(t *testing.T) {
 	})
 }
 
+func TestAPurgeSparesAMessageThatPassedOneInTheHandsOfAReplay(t *testing.T) {
+	withBacklog(t, durable, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
+		must(q.Replay(t.Context(), &warren.ReplayOptions{Select: func(d warren.Delivery) bool {
+			if numberIn(d) == 0 {
+				assert.Equal(t, 1, numberIn(get(t, q)))
+			}
+			return false
+		}}))
+		tooLarge := warren.Message{Body: make([]byte, 2*pagingLimit)} // which makes all leave memory that can
+		require.ErrorIs(t, must(b.DeclareQueue("other", nil)).Publish(t.Context(), tooLarge), warren.ErrMemoryLimit)
+		must(q.Purge())
+		assert.Equal(t, []int{1}, waitingNumbers(d.crash().open(t), "q"))
+	})
+}
+
 func TestAnExpiredBacklogIsDeadLetteredWithinTheLimit(t *testing.T) {
 	withBacklog(t, deadLetteringTo("dead", warren.QueueOptions{MessageTTL: time.Hour}), func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
 		must(b.DeclareQueue("dead", durable))

@@ -37,12 +37,14 @@ func failToMap(dir string) {
 	q := must(b.DeclareQueue("q", durable))
 	must(0, os.Truncate(fileIn(dir), 1<<30))
 	lift := limitAddressSpace()
-	for range 2 { // each backup begins with a checkpoint, which needs a larger mapping
-		must(b.DeclareVirtualHost("/", &warren.VirtualHostOptions{Description: strings.Repeat("x", 1<<20)}))
-		must(0, q.Publish(ctx, persistent("meanwhile")))
+	must(b.DeclareVirtualHost("/", &warren.VirtualHostOptions{Description: strings.Repeat("x", 1<<20)}))
+	for range 2 { // a backup begins with a checkpoint, which needs a larger mapping
 		fmt.Println("checkpoint fails:", errors.Is(b.Backup(dir+"/backup"), warren.ErrStore))
 	}
+	fmt.Println("no write without the lock:", errors.Is(q.Publish(ctx, persistent("in doubt")), warren.ErrStore))
 	lift()
+	_ = q.Publish(ctx, persistent("")) // it may join a write that has already failed
+	must(0, q.Publish(ctx, persistent("later")))
 	must(0, b.Backup(dir+"/backup"))
 	must(0, b.Close())
 
@@ -59,6 +61,6 @@ func TestAFailedMappingIsNeitherDamageNorPermanent(t *testing.T) {
 		said = append(said, lines.Text())
 	}
 	require.NoError(t, child.Wait())
-	assert.Equal(t, []string{"checkpoint fails: true", "checkpoint fails: true", "open: true false"}, said)
-	assert.Equal(t, []string{"meanwhile", "meanwhile"}, bodies(open(t, dir), "q"))
+	assert.Equal(t, []string{"checkpoint fails: true", "checkpoint fails: true", "no write without the lock: true", "open: true false"}, said)
+	assert.Subset(t, bodies(open(t, dir), "q"), []string{"in doubt", "later"})
 }

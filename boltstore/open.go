@@ -101,6 +101,7 @@ func isNamed(file *os.File, path string) bool {
 // the transaction that failed must still be the next one.
 func (s *boltStore) reopen() error {
 	_ = s.db.Close() // nothing is left to write
+	s.unlocked = true
 	db, err := openFile(s.path, os.O_RDWR)
 	if err != nil {
 		return fmt.Errorf("cannot open %s again: %w", s.path, err)
@@ -114,7 +115,7 @@ func (s *boltStore) reopen() error {
 	if err != nil {
 		return errors.Join(err, db.Close())
 	}
-	s.db = db
+	s.db, s.unlocked = db, false
 	return nil
 }
 

@@ -15,7 +15,10 @@ import (
 func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	if short && s.log.end.offset >= s.system.fileSize/64 && s.isSparse(s.log.end.file) {
+	if s.unlocked {
+		return false, nil
+	}
+	if s.lastFileIsWaste(short) {
 		if err := s.withReserve(s.log.roll); err != nil {
 			return false, err
 		}
@@ -37,6 +40,15 @@ func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 		return false, err
 	}
 	return true, s.removeDeadFiles()
+}
+
+// lastFileIsWaste reports whether to end the file early, so that it can go.
+func (s *boltStore) lastFileIsWaste(short bool) bool {
+	end := s.log.end
+	if short {
+		return end.offset >= s.system.fileSize/64 && s.isSparse(end.file)
+	}
+	return end.offset >= s.system.fileSize/4 && s.index.weights[end.file] == 0
 }
 
 func (s *boltStore) isSparse(file uint64) bool {

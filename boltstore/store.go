@@ -34,16 +34,17 @@ type boltStore struct {
 	system    system
 	index     index
 
-	writing sync.Mutex // guards the fields below it
-	log     log
-	frame   frame
-	db      *bolt.DB
-	commit  int      // the id of the last transaction that this store began
-	saved   position // that of the last checkpoint
-	reserve reserve
-	backups int  // under way; no file is removed meanwhile
-	full    bool // the last put failed
-	closed  bool
+	writing  sync.Mutex // guards the fields below it
+	log      log
+	frame    frame
+	db       *bolt.DB
+	commit   int      // the id of the last transaction that this store began
+	saved    position // that of the last checkpoint
+	reserve  reserve
+	backups  int  // under way; no file is removed meanwhile
+	full     bool // the last put failed
+	unlocked bool // the bbolt file is not open, so another broker may have the directory
+	closed   bool
 
 	unmovable []uint64 // files that were found damaged
 
@@ -92,7 +93,7 @@ func (s *boltStore) Write(changes []store.Change) error {
 		return err
 	}
 	err := s.withReserve(func() error { return s.write(changes) })
-	if err != nil && s.log.end.offset > 0 && s.log.roll() == nil {
+	if err != nil && !s.unlocked && s.log.end.offset > 0 && s.log.roll() == nil {
 		err = s.write(changes)
 	}
 	// A file cannot shrink, so what follows the making of room goes in a new one.
@@ -153,6 +154,11 @@ func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) e
 
 // append writes and applies the frame that fill makes.
 func (s *boltStore) append(fill func(*frame) error) error {
+	if s.unlocked {
+		if err := s.reopen(); err != nil {
+			return err
+		}
+	}
 	if err := s.log.prepare(); err != nil {
 		return err
 	}
@@ -173,7 +179,7 @@ func (s *boltStore) Close() error {
 	defer s.writing.Unlock()
 	s.closed = true
 	s.reserve.release()
-	if s.log.file != nil { // it has been written to
+	if s.log.file != nil && !s.unlocked { // it has been written to
 		if s.index.weights[s.log.end.file] == 0 {
 			_ = s.log.roll()
 		}

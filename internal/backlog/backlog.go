@@ -153,11 +153,13 @@ func (b *Backlog) Pop() Entry {
 func (b *Backlog) popFrom(i int, l *lane) Entry {
 	if l.returned == nil {
 		e := b.popLog(l)
+		l.lastPopped = e.Sequence
 		b.leave(i, l, e)
 		return e
 	}
 	r := l.firstReturned()
 	l.remove(r)
+	l.lastPopped = max(l.lastPopped, r.Sequence)
 	b.leave(i, l, r.Entry)
 	return r.Entry
 }

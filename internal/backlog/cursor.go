@@ -59,4 +59,10 @@ func (c *Cursor) takeFrom(l *lane) (Entry, *Run, bool) {
 }
 
 // PutBack returns the message that was taken last to its place.
-func (c *Cursor) PutBack(e Entry) { c.backlog.insert(c.lane, returnedEntry{e, c.order, c.previous}) }
+func (c *Cursor) PutBack(e Entry) {
+	r := returnedEntry{e, c.order, c.previous}
+	if c.backlog.laneAt(c.lane).lastPopped > e.Sequence {
+		r.previous = 0 // no run may come before a message that is out, or a purge would span it
+	}
+	c.backlog.insert(c.lane, r)
+}

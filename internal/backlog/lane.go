@@ -13,9 +13,10 @@ type lane struct {
 	returned *btree.BTreeG[returnedEntry] // nil while there are none
 
 	// For paging.
-	runs      *btree.BTreeG[*Run] // nil while there are none
-	pageable  int64               // the bytes of those among the returned that may join a run
-	lastPaged uint64              // the stored message that last left the log, unless it was popped
+	runs       *btree.BTreeG[*Run] // nil while there are none
+	pageable   int64               // the bytes of those among the returned that may join a run
+	lastPaged  uint64              // the stored message that last left the log, unless it was popped
+	lastPopped uint64              // the highest sequence number that has left from the front
 }
 
 const treeDegree = 16
