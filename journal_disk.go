@@ -48,6 +48,12 @@ func (b *Broker) checkDisk() (low bool) {
 	return low
 }
 
+func (a *diskAlarm) isRaised() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.unblock != nil
+}
+
 func (a *diskAlarm) stop() {
 	a.mu.Lock()
 	defer a.mu.Unlock()

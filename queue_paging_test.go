@@ -95,7 +95,7 @@ func TestAPurgeOrADeleteReadsNothing(t *testing.T) {
 			assert.Equal(t, backlogLength, must(remove(q)))
 			assert.Zero(t, d.readCount())
 			assert.Empty(t, d.records(store.Messages))
-			assert.EqualValues(t, backlogLength, b.Totals().Counters.Discarded)
+			assert.EqualValues(t, backlogLength, b.Totals().Discarded)
 		})
 	}
 }
@@ -250,13 +250,14 @@ func TestAQuorumQueuesBacklogOpensUnderTheOtherRelease(t *testing.T) {
 }
 
 func TestPublishersAreBlockedWhileTheDiskIsNearlyFullAndConsumersGoOn(t *testing.T) {
-	withBacklog(t, durable, func(t *testing.T, d *disk, _ *warren.Broker, q *warren.Queue) {
+	withBacklog(t, durable, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
 		d.set(func() { d.used = math.MaxInt64 - 49_000_000 })
 		publishPadded(t, q, backlogLength, backlogLength+1)
 		synctest.Wait()
 		err := q.Publish(t.Context(), persistent("blocked"))
 		assert.ErrorIs(t, err, warren.ErrMemoryLimit)
 		assert.ErrorContains(t, err, "low on disk")
+		assert.True(t, b.Totals().LowOnDisk)
 		consumeInOrder(t, q, nil, 0, backlogLength+1)
 
 		letPass(time.Minute)

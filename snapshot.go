@@ -34,6 +34,8 @@ type Totals struct {
 	Memory int64
 	// Blocked reports whether publishers are waiting for memory, or would have to.
 	Blocked bool
+	// LowOnDisk reports whether that is because of [Options.DiskFreeLimit].
+	LowOnDisk bool
 }
 
 // VirtualHostInfo describes a virtual host. Its lists are sorted by name.
@@ -128,6 +130,7 @@ func (b *Broker) Totals() Totals {
 	t := b.totals.sum(b.queues)
 	t.Memory = b.memory.Used()
 	t.Blocked, _ = b.memory.Blocked()
+	t.LowOnDisk = b.diskAlarm.isRaised()
 	return t
 }
 

@@ -157,6 +157,7 @@ var endpoints = []endpoint{
 	on("GET /api/warren/peek/{vhost}/{queue}/{message}", management, (*call).peekBody),
 	on("POST /api/warren/discard/{vhost}/{queue}", management, (*call).discard),
 	on("POST /api/warren/replay/{vhost}/{queue}", management, (*call).replay),
+	on("POST /api/warren/backup", administrator, (*call).backup),
 	on("GET /api/warren/tail/{vhost}", management, (*call).tail),
 
 	on("POST /api/warren/faults/drop", administrator, fault((*call).drop)),

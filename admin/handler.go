@@ -35,6 +35,9 @@ type Options struct {
 	LocalGuest bool
 	// Listeners are where the program serves the broker.
 	Listeners []Listener
+	// Backups, if it is set, lets administrators back up the broker's store. Each
+	// backup is a new directory in this one.
+	Backups string
 	// Faults, if it is set, lets administrators make the broker misbehave, and
 	// erase all that it holds, under /api/warren/. It is for tests.
 	Faults *Faults

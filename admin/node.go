@@ -100,7 +100,7 @@ func (c *call) nodes() []nodeInfo {
 	return []nodeInfo{{
 		Name: node, Type: "disc", Running: c.closed() == nil, Partitions: []string{}, ClusterLinks: []string{}, Version: c.release().Version,
 		ProcessID: strconv.Itoa(os.Getpid()), Processors: runtime.NumCPU(), Uptime: time.Since(c.started).Milliseconds(),
-		Memory: t.Memory, MemoryLimit: c.broker.Options().MemoryLimit, MemoryAlarm: t.Blocked,
+		Memory: t.Memory, MemoryLimit: c.broker.Options().MemoryLimit, MemoryAlarm: t.Blocked && !t.LowOnDisk, DiskAlarm: t.LowOnDisk,
 		RatesMode: ratesMode, ExchangeTypes: c.exchangeTypes(),
 	}}
 }

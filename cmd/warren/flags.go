@@ -35,6 +35,9 @@ Options of serve:
                            may be repeated
   --data DIR               keep durable queues and persistent messages there; without it,
                            nothing touches the disk
+  --disk-free-limit SIZE   with less free there, publishers are blocked (default 50MB)
+  --backups DIR            let administrators back up the data there, with
+                           POST /api/warren/backup
   --memory-limit SIZE      the most memory for messages (default 512MiB)
   --max-message-size SIZE  the largest body (default 16MiB)
   --consumer-timeout TIME  how long a delivery may stay unacked (default 30m; 0 for ever)
@@ -62,6 +65,8 @@ type config struct {
 	release         string
 	definitions     []string
 	data            string
+	backups         string
+	diskFreeLimit   int
 	memoryLimit     int
 	maxMessageSize  int
 	consumerTimeout time.Duration
@@ -117,6 +122,8 @@ func (c *config) defineServe(flags *flag.FlagSet) {
 	flags.StringVar(&c.tls.key, "tls-key", "", "")
 	flags.StringVar(&c.tls.authorities, "tls-ca", "", "")
 	flags.StringVar(&c.data, "data", "", "")
+	flags.StringVar(&c.backups, "backups", "", "")
+	flags.Func("disk-free-limit", "", into(&c.diskFreeLimit, parseSize))
 	flags.BoolVar(&c.remoteGuest, "remote-guest", false, "")
 	flags.BoolVar(&c.faults, "faults", false, "")
 	flags.Func("memory-limit", "", into(&c.memoryLimit, parseSize))

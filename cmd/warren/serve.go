@@ -79,6 +79,10 @@ func serve(ctx context.Context, c config, e environment, stdout, stderr io.Write
 func openBroker(c config, logger *slog.Logger) (_ *warren.Broker, err error) {
 	options := warren.Options{
 		Logger: logger, Release: c.release, MemoryLimit: c.memoryLimit, MaxBodySize: c.maxMessageSize, RemoteGuest: c.remoteGuest,
+		DiskFreeLimit: c.diskFreeLimit,
+	}
+	if c.data == "" && (c.backups != "" || c.diskFreeLimit != 0) {
+		return nil, errors.New("--backups and --disk-free-limit need --data")
 	}
 	if c.data != "" {
 		if options.Store, err = boltstore.Open(c.data); err != nil {
@@ -122,7 +126,7 @@ func newServers(ctx context.Context, b *warren.Broker, c config, entrances []ent
 	if c.commonNameLogin {
 		amqpOptions.CertificateUser = commonName
 	}
-	amqpServer, webOptions := amqpserver.New(b, &amqpOptions), admin.Options{LocalGuest: true}
+	amqpServer, webOptions := amqpserver.New(b, &amqpOptions), admin.Options{LocalGuest: true, Backups: c.backups}
 	for _, in := range entrances {
 		webOptions.Listeners = append(webOptions.Listeners, in.Listener)
 	}

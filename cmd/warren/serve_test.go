@@ -166,6 +166,27 @@ func TestWithDataAPersistentMessageOutlivesTheServer(t *testing.T) {
 	assert.Equal(t, "kept", string(d.Body))
 }
 
+func TestABackupOfARunningServerCanBeServed(t *testing.T) {
+	backups := t.TempDir()
+	urls, _ := start(t, "--data", t.TempDir(), "--backups", backups)
+	_, err := channel(t, urls[0]).QueueDeclare("jobs", true, false, false, false, nil)
+	require.NoError(t, err)
+	answer := call(t, urls[1], http.StatusOK, "POST warren/backup", "")
+	made, err := os.ReadDir(backups)
+	require.NoError(t, err)
+	require.Len(t, made, 1)
+	assert.Contains(t, answer, made[0].Name())
+
+	urls, _ = start(t, "--data", filepath.Join(backups, made[0].Name()))
+	call(t, urls[1], http.StatusOK, "GET queues/%2F/jobs", "")
+	assert.Contains(t, call(t, urls[1], http.StatusBadRequest, "POST warren/backup", ""), "backups are off")
+}
+
+func TestTooLittleFreeSpaceRaisesTheDiskAlarm(t *testing.T) {
+	urls, _ := start(t, "--data", t.TempDir(), "--disk-free-limit", "1000000GB")
+	assert.Contains(t, call(t, urls[1], http.StatusOK, "GET nodes", ""), `"disk_free_alarm":true`)
+}
+
 func TestHTTPConnectionsPastTheLimitAreClosed(t *testing.T) {
 	server := httptest.NewUnstartedServer(nil)
 	server.Config = newHTTPServer(t.Context(), http.NotFoundHandler(), 1)
