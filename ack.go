@@ -147,7 +147,7 @@ func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
 		q.closeTailLocked()
 		e.Sequence = 0
 		if q.storedAs != 0 {
-			q.store(&e, e.Message.Flags, q.ready.StoredLane(nil))
+			e = q.store(e, e.Message.Flags, q.ready.StoredLane(nil))
 		}
 		q.ready.RequeueAtBack(e)
 	default:

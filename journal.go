@@ -39,15 +39,16 @@ func (q *Queue) stores(flags message.Flags) bool { return q.storedAs != 0 && q.k
 
 // store gives e, whose message has those flags, a sequence number that sorts with the
 // ids of the records, and a record in that lane if it belongs on the disk.
-func (q *Queue) store(e *backlog.Entry, flags message.Flags, lane uint16) {
+func (q *Queue) store(e backlog.Entry, flags message.Flags, lane uint16) backlog.Entry {
 	j := q.vhost.broker.journal
 	if !q.keeps(flags) {
 		e.Sequence = j.NextID()
-		return
+		return e
 	}
 	e.StoredIn = lane
-	e.Sequence = j.Add(q.storedAs, *e)
+	e.Sequence = j.Add(q.storedAs, e)
 	q.paging.lastStored.Store(e.Sequence)
+	return e
 }
 
 // storedCopies counts the copies of a message that are to go on the disk.

@@ -60,7 +60,7 @@ func (q *Queue) newEntry(p *publication) (e backlog.Entry) {
 		e.Deadline = q.deadline(p.Properties)
 	}
 	if q.storedAs != 0 {
-		q.store(&e, p.Flags, q.ready.StoredLane(&p.Contents))
+		e = q.store(e, p.Flags, q.ready.StoredLane(&p.Contents))
 	}
 	return e
 }

@@ -62,7 +62,7 @@ func (q *Queue) refuseLocked(p *publication) {
 	case q.settings.overflow == RejectPublishDLX:
 		e := backlog.Entry{Message: p.pack()}
 		if q.storedAs != 0 {
-			q.store(&e, p.Flags, store.Unsorted)
+			e = q.store(e, p.Flags, store.Unsorted)
 		}
 		q.counters.Enqueued++
 		q.ready.Adopt(e)

@@ -52,7 +52,7 @@ func (q *Queue) appendToStreamLocked(p *publication) verdict {
 		e.Message = c.Pack()
 	}
 	if q.storedAs != 0 {
-		q.store(&e, c.Flags, q.ready.StoredLane(&c))
+		e = q.store(e, c.Flags, q.ready.StoredLane(&c))
 		q.forgetLastRecordLocked()
 	}
 	q.counters.Enqueued++

@@ -11,6 +11,12 @@ type Entry struct {
 	Message  *message.Packed
 	Sequence uint64
 	Deadline clock.Instant
+	Marks
+}
+
+// Marks are one field of an Entry, since the compiler keeps only a struct of up to four
+// in registers.
+type Marks struct {
 	Requeues uint32 // times that it was delivered and came back
 	StoredIn uint16 // the number of its lane in the store, or 0; such a message is not embedded
 }

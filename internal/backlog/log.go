@@ -67,10 +67,10 @@ func (s *segment) endsAt(at int) bool {
 func (s *segment) entry(at int) (Entry, int) {
 	r := s.record(at)
 	if r.embeddedSize == 0 {
-		return Entry{s.refs[r.index], r.sequence, r.deadline, r.requeues, r.storedIn}, at + referenceSize
+		return Entry{s.refs[r.index], r.sequence, r.deadline, Marks{r.requeues, r.storedIn}}, at + referenceSize
 	}
 	p := message.At(s.block, at+recordHeaderSize)
-	return Entry{p, r.sequence, r.deadline, 0, 0}, at + recordSize(p.Size())
+	return Entry{p, r.sequence, r.deadline, Marks{}}, at + recordSize(p.Size())
 }
 
 func recordSize(messageSize int) int { return (recordHeaderSize + messageSize + 7) &^ 7 }

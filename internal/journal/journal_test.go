@@ -125,7 +125,7 @@ func (f *fixture) sync()                { require.NoError(f.t, f.Flush().Wait())
 func (f *fixture) afterCrash() *fixture { return open(f.t, f.disk.snapshot()) }
 
 func entry(body string) backlog.Entry {
-	return backlog.Entry{Message: (&message.Contents{Body: body}).Pack(), StoredIn: store.Unsorted}
+	return backlog.Entry{Message: (&message.Contents{Body: body}).Pack(), Marks: backlog.Marks{StoredIn: store.Unsorted}}
 }
 
 func (f *fixture) addEntry(e backlog.Entry) backlog.Entry {

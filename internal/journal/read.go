@@ -29,7 +29,8 @@ func (j *Journal) Read(owner ID, run backlog.Run, bytes int64) (page backlog.Pag
 		if err != nil {
 			return err
 		}
-		e := backlog.Entry{Sequence: id, Deadline: j.deadlineOf(id, head), Requeues: uint32(head.requeues), StoredIn: run.StoredIn}
+		e := backlog.Entry{Sequence: id, Deadline: j.deadlineOf(id, head)}
+		e.Requeues, e.StoredIn = uint32(head.requeues), run.StoredIn
 		if bytes <= 0 && page.Found > 1 {
 			page.Next = e
 			return nil

@@ -84,7 +84,7 @@ func (l *loader) appendMove(changes []store.Change, old store.Change) ([]store.C
 	if err != nil {
 		return nil, err
 	}
-	e := backlog.Entry{Message: contents.Pack(), Sequence: old.Key, StoredIn: old.Lane.Number}
+	e := backlog.Entry{Message: contents.Pack(), Sequence: old.Key, Marks: backlog.Marks{StoredIn: old.Lane.Number}}
 	changes = append(changes, messageChange(old.Lane.Owner, e))
 	r, hasReturns := l.returns[old.Key]
 	if hasReturns {
