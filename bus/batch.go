@@ -21,7 +21,7 @@ const largestBatch = largestPrefetch / 2
 //
 // Returning nil is done with them all. After an error or a panic, each is tried
 // again in a batch of its own, so only those that then fail are retried and parked.
-// That first failure counts as no attempt. After [RetryAfter] the batch stays whole.
+// That first failure counts as no attempt. After [RetryAfter] they all wait.
 //
 // Middleware runs for each event, and that of a later event runs inside that of an
 // earlier one. So it must not hold a lock that it would wait for.
@@ -58,9 +58,8 @@ func largestBatchOf(handlers []Handler) (size int, err error) {
 
 // collector gathers the values of one batch, and gives them to the handler.
 type collector interface {
-	// add puts the value at that index, in place of any that are there or after it.
-	add(index int, p payload) error
-	handle(ctx context.Context, count int) error
+	add(payload) error
+	handle(context.Context) error
 }
 
 type values[T any] struct {
@@ -68,17 +67,15 @@ type values[T any] struct {
 	handler func(context.Context, []T) error
 }
 
-func (v *values[T]) add(index int, p payload) error {
+func (v *values[T]) add(p payload) error {
 	value, err := decode[T](p)
 	if err == nil {
-		v.all = append(v.all[:index], value)
+		v.all = append(v.all, value)
 	}
 	return err
 }
 
-func (v *values[T]) handle(ctx context.Context, count int) error {
-	return v.handler(ctx, v.all[:count])
-}
+func (v *values[T]) handle(ctx context.Context) error { return v.handler(ctx, v.all) }
 
 type batchKey = relay.BatchKey
 
@@ -197,17 +194,19 @@ func (r *batch) includeFrom(ctx context.Context, i int) (err error) {
 	if first := r.included[0].event; first != nil {
 		ctx = ContextWithEvent(ctx, *first)
 	}
-	return r.handle(context.WithValue(ctx, batchKey{}, r.events), len(r.included))
+	return r.handle(context.WithValue(ctx, batchKey{}, r.events))
 }
 
 // includeThrough reports whether the middleware has let the batch go on with that job.
 func (r *batch) includeThrough(ctx context.Context, middleware []Middleware, i int) (reached bool, err error) {
 	defer recoverInto(&err)
-	j, before := r.jobs[i], len(r.included)
+	j := r.jobs[i]
 	e := eventOf(j.delivery, j.subscription.group.name, j.attempt)
 	var result error
 	err = runThrough(ContextWithEvent(ctx, e), middleware, &e, func(ctx context.Context, e *Event) error {
-		r.included = r.included[:before] // middleware may call this again
+		if reached { // if each event's middleware tried again, the runs would multiply
+			return result
+		}
 		if err := r.include(j, e, payload{coder: j.subscription.coderFor(j.topic), body: e.Body}); err != nil {
 			return err
 		}
@@ -223,7 +222,7 @@ func (r *batch) includeThrough(ctx context.Context, middleware []Middleware, i i
 
 func (r *batch) include(j *job, e *Event, p payload) (err error) {
 	defer recoverInto(&err)
-	if err = r.add(len(r.included), p); err == nil {
+	if err = r.add(p); err == nil {
 		r.included = append(r.included, batchEntry{j, e})
 	}
 	return err
@@ -249,6 +248,10 @@ func (r *batch) conclude(first *job, err error) {
 			j.conclude(nil)
 		}
 	case first.outcome == settled: // it was left to the outbox, as the others will be
+	case isPostponed && (first.lane == nil || s.options.LetPass): // nothing would hold the others back
+		for _, j := range r.jobs[:r.end] {
+			j.conclude(err)
+		}
 	case isPostponed || s.handling.Err() != nil:
 		first.conclude(err)
 	default:

@@ -91,9 +91,8 @@ type Bus struct {
 	outbox      outboxReports
 	// alone is held while handling an event that may have killed a process.
 	alone chan struct{}
-	// With a history, unfinished counts the publishes that have started since awaitRouted
-	// last replaced it, and have not returned.
-	unfinished     atomic.Pointer[atomic.Int64]
+	// These are for a bus with a history: see history_routing.go.
+	unfinished     atomic.Pointer[publishes]
 	awaitingRouted chan struct{}
 
 	// Handlers' contexts come from handling, which ends at the deadline of

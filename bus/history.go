@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
@@ -54,7 +53,7 @@ func (b *Bus) openHistory() error {
 	if h == nil {
 		return nil
 	}
-	b.unfinished.Store(new(atomic.Int64))
+	b.unfinished.Store(newPublishes())
 	ctx, cancel := context.WithTimeout(b.alive, setUpTimeout)
 	defer cancel()
 	err := b.transport.Retain(ctx, transport.Retention{Patterns: h.Topics, MaxAge: h.MaxAge, MaxBytes: h.MaxBytes})

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
@@ -29,11 +28,9 @@ import (
 const historyPattern = "#"
 
 const (
-	// routingTime is how long another process's publish may take from being routed to
-	// being in all its queues. For this bus's own, the copy waits until they are.
-	routingTime = 500 * time.Millisecond
-	// mostLiveSeen is how many of the group's first events are compared with the history.
-	mostLiveSeen = 50_000
+	// enoughLiveSeen is how many of the group's first events are compared with the history,
+	// where looking at all of them is not possible or would read them from a disk.
+	enoughLiveSeen = 50_000
 	// clockSkew is how far a publisher's clock may be ahead of the broker's.
 	clockSkew = 5 * time.Minute
 
@@ -133,9 +130,10 @@ type historyCopy struct {
 	patterns []string
 
 	// These are about the events in the group's own queue.
-	live          map[eventIdentity]int
-	seen, matched int
-	newest        time.Time
+	live           map[eventIdentity]int
+	seen, matched  int
+	oldest, newest time.Time
+	partial        bool // there may be more than were seen
 
 	batch      []transport.Message
 	batchBytes int
@@ -200,8 +198,22 @@ func (c *historyCopy) noteLive(d transport.Delivery) bool {
 	if m.Time.After(c.newest) {
 		c.newest = m.Time
 	}
+	if c.seen == 0 {
+		c.oldest = m.Time
+	}
 	c.seen++
-	return c.seen < mostLiveSeen
+	b := c.bus
+	c.partial = c.seen >= enoughLiveSeen && b.transport.Durable() && (!b.inProcess || c.spansSeconds())
+	return !c.partial
+}
+
+// spansSeconds reports whether all of the newest event's second is after the binding.
+func (c *historyCopy) spansSeconds() bool { return c.newest.Sub(c.oldest) > time.Second }
+
+// isWellPastBinding reports whether an event of the history, and so all after it, must be
+// in the group's queue, though they may not have been seen there.
+func (c *historyCopy) isWellPastBinding(published time.Time) bool {
+	return c.matched > c.seen/2 || published.After(c.newest) || published.Equal(c.newest) && c.spansSeconds()
 }
 
 func (c *historyCopy) copyUpTo(ctx context.Context, end int64) (err error) {
@@ -212,8 +224,8 @@ func (c *historyCopy) copyUpTo(ctx context.Context, end int64) (err error) {
 			return true
 		}
 		m := copyOf(d, warren.Table{})
-		if c.seen == mostLiveSeen && (c.matched > mostLiveSeen/2 || m.Time.After(c.newest)) {
-			return false // this is well past the binding, so the rest are in the group's queue too
+		if c.partial && c.isWellPastBinding(m.Time) {
+			return false
 		}
 		if id := identify(key, m); c.live[id] > 0 {
 			c.live[id]--
@@ -240,26 +252,4 @@ func (c *historyCopy) flush(ctx context.Context) error {
 		return err
 	}
 	return c.bus.transport.SendAll(ctx, asideQueue(c.group, historyPattern).Name, batch)
-}
-
-// awaitRouted returns once the publishes that have been routed are in their queues.
-func (b *Bus) awaitRouted(ctx context.Context) error {
-	if !sleep(routingTime, ctx.Done()) {
-		return ctx.Err()
-	}
-	select {
-	case b.awaitingRouted <- struct{}{}: // or one would miss the publishes that another has swapped out
-		defer func() { <-b.awaitingRouted }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if b.unfinished.Load() == nil {
-		return nil
-	}
-	for earlier := b.unfinished.Swap(new(atomic.Int64)); earlier.Load() > 0; {
-		if !sleep(time.Millisecond, b.alive.Done()) {
-			return ErrClosed
-		}
-	}
-	return nil
 }

@@ -121,12 +121,8 @@ func relayedMessage(e relay.Event) transport.Message {
 func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
 	b, m := l.bus, relayedMessage(e)
 	if !l.hasSubscribers {
-		if unfinished := b.unfinished.Load(); unfinished != nil { // as in route, which would hide that nobody got it
-			unfinished.Add(1)
-			defer unfinished.Add(-1)
-		}
 		b.monitor.arm(b)
-		switch err := b.transport.Publish(ctx, e.Key, m); {
+		switch err := b.publishCounted(ctx, e.Key, &m); { // route would hide that nobody got it
 		case err == nil:
 			l.hasSubscribers = true
 			b.published.Add(1)

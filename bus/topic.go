@@ -104,11 +104,7 @@ func (b *Bus) publish(ctx context.Context, e *Event, out encoded, delay time.Dur
 // route gives a message to the groups for its key, and counts it.
 func (b *Bus) route(ctx context.Context, key string, m *transport.Message) error {
 	b.monitor.arm(b)
-	if unfinished := b.unfinished.Load(); unfinished != nil {
-		unfinished.Add(1)
-		defer unfinished.Add(-1)
-	}
-	if err := b.transport.Publish(ctx, key, *m); err != nil {
+	if err := b.publishCounted(ctx, key, m); err != nil {
 		if !errors.Is(err, warren.ErrUnroutable) {
 			return err
 		}
