@@ -3,7 +3,9 @@ package admin
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/http"
@@ -70,6 +72,7 @@ func (c *call) listGroups() (any, error) {
 }
 
 type parkedEvent struct {
+	Ref             string            `json:"ref"`
 	ID              string            `json:"id"`
 	Topic           string            `json:"topic"`
 	Headers         map[string]string `json:"headers"`
@@ -87,9 +90,17 @@ const (
 	longestPayload  = 16 << 10 // that is shown of a parked event
 )
 
+// refOf tells apart the parked events that their publishers have given one ID, or none.
+func refOf(e bus.ParkedEvent) string {
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%q %q %q %q %d %d ", e.ID, e.Key, e.Headers, e.Error, e.Published.Unix(), e.Time.Unix())
+	sum.Write(e.Body)
+	return hex.EncodeToString(sum.Sum(nil)[:16])
+}
+
 func describeParked(e bus.ParkedEvent) parkedEvent {
 	p := parkedEvent{
-		ID: e.ID, Topic: e.Key, Headers: e.Headers, PayloadBytes: len(e.Body),
+		Ref: refOf(e), ID: e.ID, Topic: e.Key, Headers: e.Headers, PayloadBytes: len(e.Body),
 		Attempts: e.Attempt, Error: e.Error, Published: e.Published, Parked: e.Time,
 	}
 	if shown := e.Body[:min(len(e.Body), longestPayload)]; utf8.Valid(e.Body) {
@@ -145,20 +156,30 @@ func (c *call) discardParked() (any, error) {
 func (c *call) removeParked(remove func(context.Context, string, func(bus.ParkedEvent) bool) (int, error)) (any, error) {
 	group := c.part("group")
 	var which struct {
-		IDs []string `json:"ids"`
-		All bool     `json:"all"`
+		IDs  []string `json:"ids"`
+		Refs []string `json:"refs"`
+		All  bool     `json:"all"`
 	}
 	if err := cmp.Or(c.checkRead(parkedQueuePrefix+group), read(c, &which, largestBody)); err != nil {
 		return nil, err
 	}
-	if which.All == (len(which.IDs) > 0) {
-		return nil, badRequest(`the body must have either "ids" or "all": true`)
+	if which.All == (len(which.IDs)+len(which.Refs) > 0) {
+		return nil, badRequest(`the body must have "ids" or "refs", or else "all": true`)
 	}
-	chosen := map[string]bool{}
+	ids, refs := map[string]bool{}, map[string]int{}
 	for _, id := range which.IDs {
-		chosen[id] = true
+		ids[id] = true
 	}
-	count, err := remove(c.r.Context(), group, func(e bus.ParkedEvent) bool { return which.All || chosen[e.ID] })
+	for _, ref := range which.Refs {
+		refs[ref]++
+	}
+	count, err := remove(c.r.Context(), group, func(e bus.ParkedEvent) bool {
+		if ref := refOf(e); refs[ref] > 0 {
+			refs[ref]-- // events that are alike in everything have the same
+			return true
+		}
+		return which.All || ids[e.ID]
+	})
 	return map[string]int{"count": count}, busProblem(err)
 }
 

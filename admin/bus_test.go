@@ -102,3 +102,19 @@ func TestParkedEventsAreListedReplayedAndDiscarded(t *testing.T) {
 func TestWithNoBusItsPathsAreNotFound(t *testing.T) {
 	assert.Contains(t, newSite(t).busAnswer(http.StatusNotFound, "POST /api/warren/bus/groups/g/replay", "{}"), "Options.Bus")
 }
+
+func TestOneParkedEventCanBeChosenAmongThoseOfOneID(t *testing.T) {
+	withBus(t, func(s site, events *bus.Bus, _ *atomic.Bool) {
+		const mail = " /api/warren/bus/groups/mail/"
+		for range 2 {
+			require.NoError(s.t, paid.PublishWith(s.t.Context(), events, payment{9}, &bus.PublishOptions{ID: "a"}))
+		}
+		time.Sleep(time.Second)
+		list := func() []struct{ Ref, Payload string } {
+			return decode[[]struct{ Ref, Payload string }](s.busAnswer(http.StatusOK, "GET"+mail+"parked", ""))
+		}
+		before := list()
+		assert.JSONEq(s.t, `{"count":1}`, s.busAnswer(http.StatusOK, "POST"+mail+"discard", fmt.Sprintf(`{"refs":[%q]}`, before[3].Ref)))
+		assert.Equal(s.t, before[:3], list())
+	})
+}
