@@ -2,6 +2,8 @@ package bus
 
 import (
 	"context"
+	"errors"
+	"math"
 	"time"
 
 	"github.com/warren/warren"
@@ -41,6 +43,9 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 	if err != nil {
 		return err
 	}
+	if !t.Durable() {
+		return readAtOnce(q, end, visit)
+	}
 	start := warren.FromFirst()
 	if from.After(Beginning) {
 		start = warren.FromTime(from)
@@ -53,9 +58,14 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 	if err := t.Send(ctx, q.Name(), transport.Message{Type: transport.MarkType, Origin: transport.Replacement}); err != nil {
 		return err
 	}
+	var next int64
 	for d := range c.Deliveries() {
-		event := embeddedDelivery{d}
-		if offset, _ := d.Offset(); offset >= end || event.Envelope().Type != transport.MarkType && !visit(event) {
+		offset, _ := d.Offset()
+		if next > 0 && offset > next && next < end {
+			return errors.New("its retention has dropped events faster than they were read")
+		}
+		next = offset + 1
+		if !showBefore(end, d, visit) {
 			return nil
 		}
 		if err := d.Ack(); err != nil {
@@ -63,6 +73,25 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 		}
 	}
 	return c.Err()
+}
+
+// readAtOnce takes hold of all the events first. A consumer would skip those that a
+// burst pushes out of the history while it reads.
+func readAtOnce(history *warren.Queue, end int64, visit func(transport.Delivery) bool) error {
+	all, err := history.Peek(math.MaxInt)
+	for _, d := range all {
+		if !showBefore(end, d, visit) {
+			break
+		}
+	}
+	return err
+}
+
+// showBefore reports whether to read on.
+func showBefore(end int64, d warren.Delivery, visit func(transport.Delivery) bool) bool {
+	event := embeddedDelivery{d}
+	offset, _ := d.Offset()
+	return offset < end && (event.Envelope().Type == transport.MarkType || visit(event))
 }
 
 func (t *embedded) SendAll(_ context.Context, queue string, messages []transport.Message) error {
