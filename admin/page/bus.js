@@ -20,7 +20,7 @@ const groupColumns = (vhost) => [
   ["Group", (g) => h("a", { href: link("bus", vhost, g.name), "data-key": g.name }, g.name), "name"],
   ["Topics", (g) => g.topics.join(", "), "key"],
   ["Members", (g) => number(g.members), "figure"],
-  ["Waiting", (g) => [number(g.waiting), g.set_aside > 0 && tag(`${number(g.set_aside)} with no handler`)], "figure"],
+  ["Waiting", (g) => [number(g.waiting), g.set_aside > 0 && tag(`${number(g.set_aside)} set aside`)], "figure"],
   ["Oldest", (g) => (g.waiting > 0 ? age(g.oldest_seconds) : "–"), "figure"],
   ["Retries", (g) => number(g.retries), "figure"],
   ["Parked", (g) => h("span", { class: g.parked > 0 && "alarm" }, number(g.parked)), "figure"],
@@ -47,7 +47,10 @@ function parked(place) {
   async function load(skip, count, signal) {
     const all = await api([...groupsPath, name, "parked"], { query: { count: Math.min(skip + count, mostParked) }, signal });
     const group = (await api(groupsPath, { signal })).find((g) => g.name === name);
-    return { items: all.slice(skip), total: Math.max(all.length, group?.parked ?? 0), reachable: mostParked };
+    // Several events may have one ID, and those that are alike in everything have one ref.
+    const alike = Map.groupBy(all, (e) => e.ref);
+    const items = all.slice(skip).map((e) => ({ ...e, id: `${e.ref} ${alike.get(e.ref).indexOf(e)}`, eventID: e.id }));
+    return { items, total: Math.max(all.length, group?.parked ?? 0), reachable: mostParked };
   }
 
   const action = (label, chosen, total) => button(label, () => {
@@ -55,7 +58,7 @@ function parked(place) {
     const which = chosen ? counted(chosen.length, "parked event") : `all parked events, ${number(total)} when last counted,`;
     confirm(verb, `${verb} ${which} of the group ${name}?`, signal, async (_, cancelled, status) => {
       status.append(h("progress"));
-      const body = chosen ? { ids: chosen.map((event) => event.id) } : { all: true };
+      const body = chosen ? { refs: chosen.map((event) => event.ref) } : { all: true };
       const { count } = await api([...groupsPath, name, verb.toLowerCase()], { method: "POST", body, signal: cancelled });
       notify(`${verb}ed ${counted(count, "event")}.`);
       await view.reload();
@@ -69,7 +72,7 @@ function parked(place) {
     summary: (e) => [h("b", {}, e.topic), h("span", { class: "alarm" }, e.error), preview(e)],
     details: (e) => [
       pairs({
-        id: e.id, error: e.error, attempts: e.attempts, published: when(e.published), parked: when(e.parked),
+        id: e.eventID, error: e.error, attempts: e.attempts, published: when(e.published), parked: when(e.parked),
         ...Object.fromEntries(Object.entries(e.headers ?? {}).map(([header, value]) => [`header ${header}`, value])),
       }),
       bodyView(e),
