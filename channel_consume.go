@@ -77,7 +77,7 @@ func (ch *Channel) consumerEnded(c *Consumer) {
 	defer ch.mu.Unlock()
 	delete(ch.consumers, c.tag)
 	if ch.gone.err() == nil {
-		ch.addNoticeLocked(Notice{Kind: NoticeConsumerEnded, Consumer: c.tag, Err: c.cause})
+		ch.addNoticeLocked(Notice{Kind: NoticeConsumerEnded, Consumer: c.tag, Err: c.Err()})
 	}
 }
 

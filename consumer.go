@@ -69,7 +69,7 @@ type Consumer struct {
 	feeder        *feeder
 	unread        unread
 	stopping      bool
-	cause         error
+	cause         tombstone // read without the lock
 	stopWatching  func() bool
 
 	tag      string
@@ -226,9 +226,7 @@ func (c *Consumer) Deliveries() <-chan Delivery { return c.deliveries }
 // queue was deleted, [ErrAckTimeout], or [ErrClosed] from the broker. It is nil
 // while the consumer runs, and after its own Cancel or Close.
 func (c *Consumer) Err() error {
-	c.queue.mu.Lock()
-	defer c.queue.mu.Unlock()
-	return c.cause
+	return c.cause.err()
 }
 
 // Cancel stops new deliveries and closes [Consumer.Deliveries]. What is in there
@@ -267,7 +265,8 @@ func (c *Consumer) stopLocked(cause error, release bool) (pending <-chan struct{
 		c.revoked = cmp.Or(cause, errConsumerClosed)
 	}
 	if !c.stopping {
-		c.stopping, c.cause = true, cause
+		c.stopping = true
+		c.cause.set(cause)
 		c.serve(false)
 		if c.feeder != nil {
 			close(c.feeder.interrupt)
@@ -309,7 +308,7 @@ func (c *Consumer) endLocked() {
 	}
 	if q.consumers.count == 0 {
 		q.touchLocked()
-		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !q.outlastsConsumer(c.cause)
+		q.autoDeleteDue = q.autoDelete && q.gone.err() == nil && !q.outlastsConsumer(c.Err())
 		q.hasDeferredWork = true
 	}
 	if c.stopWatching != nil {

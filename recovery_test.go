@@ -41,8 +41,8 @@ func survivorsOf(b *warren.Broker) survivors {
 	return s
 }
 
-// furnish declares one of everything, some of which it then changes or deletes.
-func furnish(t *testing.T, b *warren.Broker) {
+// declareOneOfEach declares one of everything, some of which it then changes or deletes.
+func declareOneOfEach(t *testing.T, b *warren.Broker) {
 	v := must(b.DeclareVirtualHost("shop", nil))
 	must(b.DeclareVirtualHost("shop", &warren.VirtualHostOptions{Description: "odd \xff name", DefaultQueueType: warren.Quorum}))
 	x := must(v.DeclareExchange("orders", warren.Headers, &warren.ExchangeOptions{AlternateExchange: "amq.fanout"}))
@@ -79,7 +79,7 @@ func furnish(t *testing.T, b *warren.Broker) {
 func TestAStoreKeepsWhatARestartKeeps(t *testing.T) {
 	d := new(disk)
 	b := d.open(t)
-	furnish(t, b)
+	declareOneOfEach(t, b)
 	recovered := d.crash().open(t)
 	require.NoError(t, b.Restart())
 
@@ -92,7 +92,7 @@ func TestAStoreKeepsWhatARestartKeeps(t *testing.T) {
 func TestDeletingLeavesNothingBehindWhereverACrashCutsIt(t *testing.T) {
 	d := new(disk)
 	b := d.open(t)
-	furnish(t, b)
+	declareOneOfEach(t, b)
 	start := len(d.crash().log)
 	deleteAll := func(b *warren.Broker) {
 		for _, u := range b.Users() {

@@ -37,6 +37,9 @@ func scalingWorkloads() []workload {
 		twoSizes("bind and unbind, fanout", 1e5, bindAndUnbind(warren.Fanout)),
 		twoSizes("bind to a hash exchange in use", 1e4, bindWhileHashing),
 		twoSizes("declare and delete, beside a nearly full table of queues", 1e5, declareBesideOthers),
+		twoSizes("close channels with unread notices", 1e5, closeUnreadChannels),
+		twoSizes("start, serve and stop consumers of distinct priorities", 1e4, distinctPriorities),
+		twoSizes("pass along a chain of dead-letter queues", 100, deadLetterChain),
 		twoSizes("delete bound queues", 1e5, deleteQueues),
 		twoSizes("priorities in use", 250, priorities),
 		twoSizes("consumers on a queue, all but one full", 1e4, fullConsumers),
@@ -216,4 +219,39 @@ func idleQueue(b *warren.Broker) float64 {
 			empty(q, 1)
 		}
 	}) / 1e4
+}
+
+func closeUnreadChannels(b *warren.Broker, n int) float64 {
+	connection, channels := must(b.Connect(nil)), make([]*warren.Channel, n)
+	for i := range channels {
+		channels[i] = must(connection.Channel(nil))
+		must(channels[i].Publish(background, "", "nowhere", warren.Message{}))
+	}
+	return perCall(n, func(i int) { check(channels[i].Close()) })
+}
+
+func distinctPriorities(b *warren.Broker, n int) float64 {
+	q, consumers := must(b.DeclareQueue("work", nil)), make([]*warren.Consumer, n)
+	return perCall(n, func(i int) {
+		consumers[i] = must(q.Consume(background, &warren.ConsumeOptions{Priority: i, Prefetch: 1}))
+	}) + perCall(n, func(int) {
+		check(q.Publish(background, warren.Message{}))
+	}) + perCall(n, func(i int) {
+		check(consumers[i].Cancel())
+		check((<-consumers[i].Deliveries()).Ack())
+	})
+}
+
+// deadLetterChain returns the time for each hop. A message's history grows with each.
+func deadLetterChain(b *warren.Broker, n int) float64 {
+	last := must(b.DeclareQueue(strconv.Itoa(n), nil))
+	for i := range n {
+		args := warren.Table{"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": strconv.Itoa(i + 1)}
+		must(b.DeclareQueue(strconv.Itoa(i), &warren.QueueOptions{Args: args}))
+	}
+	first := must(b.Queue("0"))
+	return perCall(1e5/n, func(int) {
+		check(first.Publish(background, warren.Message{}))
+		check(must(last.Next(background)).Ack())
+	}) / float64(n)
 }
