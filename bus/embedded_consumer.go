@@ -2,10 +2,12 @@ package bus
 
 import (
 	"context"
+	"errors"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/property"
 )
 
@@ -51,6 +53,9 @@ func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.
 	if err != nil {
 		return err
 	}
+	if t.Durable() {
+		return browseInPlace(q, visit)
+	}
 	var seen []transport.Delivery
 	defer func() { requeue(seen) }()
 	for range q.Stats().Ready {
@@ -63,6 +68,35 @@ func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.
 			break
 		}
 	}
+	return nil
+}
+
+// browseInPlace holds one message at a time. Those that were taken and requeued would
+// stay in memory, which a stored queue may be larger than.
+func browseInPlace(q *warren.Queue, visit func(transport.Delivery) bool) error {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	_, err := frontend.Inspection.Sift(ctx, q, private.Sifting[warren.Delivery]{Discard: true, Select: func(d warren.Delivery) bool {
+		shown := &shownDelivery{embeddedDelivery: embeddedDelivery{d}}
+		if !visit(shown) {
+			stop()
+		}
+		return shown.acked
+	}})
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	return err
+}
+
+// shownDelivery is a ready message, which leaves its queue after the visit if it is acked.
+type shownDelivery struct {
+	embeddedDelivery
+	acked bool
+}
+
+func (d *shownDelivery) Ack() error {
+	d.acked = true
 	return nil
 }
 
