@@ -3,6 +3,7 @@ package warren
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/field"
@@ -29,8 +30,8 @@ type ReplayResult struct {
 //
 // A message is left as it was, in its place, if it is no dead letter, or if its
 // queue is missing or at its length limit. Messages that arrive meanwhile are not
-// looked at. Replays of one queue take turns. If ctx ends or the store fails, the
-// result says what was done until then.
+// looked at. Replays of one queue take turns. If ctx ends, the store fails, or there is
+// no memory for more of a backlog that is on the disk, the result says what was done until then.
 func (q *Queue) Replay(ctx context.Context, options *ReplayOptions) (ReplayResult, error) {
 	return q.sift(ctx, private.Sifting[Delivery]{Select: orZero(options).Select})
 }
@@ -59,7 +60,7 @@ func (q *Queue) sift(ctx context.Context, s private.Sifting[Delivery]) (result R
 	j := q.vhost.broker.journal
 	for more := true; more && err == nil; {
 		if err = cmp.Or(q.usable(), ctx.Err(), j.Err()); err == nil {
-			more, err = r.step()
+			more, err = r.step(ctx)
 			more = more && (s.Most == 0 || r.Replayed+r.Left < s.Most)
 		}
 	}
@@ -84,11 +85,15 @@ type replay struct {
 
 // step deals with the next message, and reports false if there is none. The message
 // is out of the backlog meanwhile, so that no consumer gets it as well.
-func (r *replay) step() (more bool, err error) {
+func (r *replay) step(ctx context.Context) (more bool, err error) {
 	q := r.queue
 	q.lockBothEnds()
 	e, run, ok := r.cursor.Take()
 	for ; run != nil; e, run, ok = r.cursor.Take() {
+		if b := q.vhost.broker; b.memory.Flooded() {
+			q.unlock()
+			return true, b.awaitEndOfFlood(ctx)
+		}
 		if err := q.awaitRunLocked(run); err != nil {
 			q.unlock()
 			return false, err
@@ -120,6 +125,25 @@ func (r *replay) step() (more bool, err error) {
 		r.Replayed, sent = r.Replayed+1, true
 	}
 	return true, nil
+}
+
+// awaitEndOfFlood keeps a Replay from drawing a backlog into memory faster than its
+// targets page it out or pass it on. It waits as long as a publisher would.
+func (b *Broker) awaitEndOfFlood(ctx context.Context) error {
+	ended := make(chan struct{})
+	b.afterFlood(func() { close(ended) })
+	b.journal.Flush()
+	b.pageOut()
+	select {
+	case <-ended:
+		return nil
+	case <-b.done:
+		return errBrokerClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(b.options.PublishTimeout):
+		return b.memoryError()
+	}
 }
 
 func (r *replay) finish(e backlog.Entry, sent bool) {

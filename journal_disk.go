@@ -73,6 +73,7 @@ func (b *Broker) Backup(dir string) error {
 		return errBrokerClosed
 	}
 	_ = b.journal.Flush().Wait() // what cannot be written has not been confirmed
+	defer b.journal.Reclaim()    // no file is removed during the copy
 	if err := b.options.Store.Backup(dir); err != nil {
 		return refusal(codeInternalError, ErrStore, "cannot back up the store: %v", err).and(err)
 	}

@@ -153,7 +153,13 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 	q.releaseRetriesLocked(true)
 	count := q.ready.Len()
 	// A Replay may have a message from between two runs in hand.
-	q.ready.DropRuns(len(q.replayTurnLocked()) == 0, func(run backlog.Run) { q.discardRunLocked(run, reason) })
+	join := len(q.replayTurnLocked()) == 0
+	q.ready.DropRuns(join, func(run backlog.Run) {
+		if join { // all the rest of the lane goes too, so the store need not read its end
+			run.Last = q.vhost.broker.journal.NextID()
+		}
+		q.discardRunLocked(run, reason)
+	})
 	for range q.ready.Len() {
 		q.discardLocked(q.ready.Pop(), reason)
 	}

@@ -131,7 +131,12 @@ func (q *Queue) readLocked(run *backlog.Run) {
 // have. Each that they settle leads to another look.
 func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
 	b, p := q.vhost.broker, q.paging
-	if int64(out)*(run.Bytes/int64(max(run.Count, 1))+2*memory.Overhead) > b.memory.Limit()/2 {
+	// The run's messages may be far larger than those that are out.
+	estimate, most := int64(out)*(run.Bytes/int64(max(run.Count, 1))+2*memory.Overhead), q.ready.Bytes()+int64(out)*memory.Overhead
+	if q.stream != nil {
+		most = b.memory.Used()
+	}
+	if min(estimate, most) > b.memory.Limit()/2 {
 		return true
 	}
 	flooded := out > 0 && b.memory.Flooded()

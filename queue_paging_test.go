@@ -163,6 +163,34 @@ func TestAPurgeSparesAMessageThatPassedOneInTheHandsOfAReplay(t *testing.T) {
 	})
 }
 
+func TestAFewTransientMessagesDoNotKeepABacklogInMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := must(new(disk).openSmall(t).DeclareQueue("q", durable))
+		for range 150 {
+			publishTransient(t, q, "transient")
+			publishPadded(t, q, 0, 40)
+		}
+		assert.Equal(t, 150*41, q.Stats().Ready)
+	})
+}
+
+func TestAReplayStopsWhenItsTargetHasFilledTheMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := new(disk).openSmall(t)
+		dead := must(b.DeclareQueue("dead", durable))
+		o := deadLetteringTo("dead", warren.QueueOptions{MessageTTL: time.Hour})
+		o.Durable = false
+		q := must(b.DeclareQueue("q", o))
+		for n := range backlogLength {
+			publishPadded(t, q, n, n+1)
+			require.NoError(t, get(t, q).Reject())
+		}
+		result, err := dead.Replay(t.Context(), nil)
+		assert.ErrorIs(t, err, warren.ErrMemoryLimit)
+		assert.Equal(t, backlogLength-result.Replayed, dead.Stats().Ready)
+	})
+}
+
 func TestAnExpiredBacklogIsDeadLetteredWithinTheLimit(t *testing.T) {
 	withBacklog(t, deadLetteringTo("dead", warren.QueueOptions{MessageTTL: time.Hour}), func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
 		must(b.DeclareQueue("dead", durable))
@@ -291,6 +319,7 @@ func TestPagingChangesNothingThatAClientSees(t *testing.T) {
 				require.NoError(t, errors.Join(paged.Restart(), plain.Restart()))
 				letPass(time.Minute)
 				recovered := d.crash().openSmall(t)
+				synctest.Wait() // what has just expired must be read first
 				for _, name := range []string{"q", "dead"} {
 					want := waitingNumbers(plain, name)
 					require.Equal(t, want, waitingNumbers(paged, name))

@@ -203,6 +203,20 @@ func TestAMissingOrShortFileIsDamage(t *testing.T) {
 	}
 }
 
+func TestAPurgeOfAQueueWhoseFileIsUnreadableIsWritten(t *testing.T) {
+	dir := t.TempDir()
+	b := must(openOn(dir, smallFiles))
+	q := must(b.DeclareQueue("q", durable))
+	publishRange(t, q, 0, 2000)
+	require.NoError(t, must(q.Next(t.Context())).Ack())
+	first := logsIn(dir)[0]
+	require.NoError(t, errors.Join(os.Remove(first), os.Mkdir(first, 0o700))) // so that reading it fails
+	must(q.Purge())
+	publishRange(t, q, 2000, 2001)
+	require.NoError(t, b.Close())
+	assert.Equal(t, []int{2000}, numbers(open(t, dir), "q"))
+}
+
 func TestADamagedMessageIsReportedWhenItIsReadAndStaysUntilItIsPurged(t *testing.T) {
 	dir, _, want := filled(t)
 	log := logsIn(dir)[0]

@@ -3,6 +3,7 @@ package boltstore
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -47,6 +48,13 @@ func (s *boltStore) readExtent(e *extent, first, last uint64) ([]record, error) 
 		}
 	}
 	return records, nil
+}
+
+// isLost reports whether reading an extent has failed for the state of its file, and
+// not for want of something, such as a file descriptor.
+func isLost(err error) bool {
+	var failed *fs.PathError
+	return errors.Is(err, ErrDamaged) || errors.As(err, &failed) && (failed.Op == "read" || errors.Is(err, fs.ErrNotExist))
 }
 
 type extentReader struct {

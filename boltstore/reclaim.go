@@ -33,7 +33,7 @@ func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 		return false, nil
 	}
 	err = s.append(func(f *frame) error { return s.moveOut(f, file) })
-	if errors.Is(err, ErrDamaged) {
+	if isLost(err) {
 		s.unmovable = append(s.unmovable, file)
 	}
 	if err != nil {

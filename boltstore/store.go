@@ -130,7 +130,8 @@ func (s *boltStore) write(changes []store.Change) error {
 }
 
 // deleteRange drops the extents that lie within the range, and reads only those at
-// its ends. One of those that is damaged stays, since nothing is known of its messages.
+// its ends. One of those that is damaged goes whole if the range covers its end: what it
+// has before the range is in memory, and could not be read back either. Otherwise it stays.
 func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) error {
 	growing := uint64(0)
 	if f.addsTo(lane) {
@@ -142,8 +143,11 @@ func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) e
 			continue
 		}
 		records, err := s.readExtent(&e, first, last)
-		if err != nil && !errors.Is(err, ErrDamaged) {
+		switch {
+		case err != nil && !isLost(err):
 			return err
+		case err != nil && e.Last <= last && e.key != growing:
+			f.dropExtent(&e)
 		}
 		for _, r := range records {
 			f.deleteMessage(lane, r)

@@ -164,13 +164,20 @@ func (l *lane) removeRun(r *Run) {
 // be written. It keeps about that many bytes at the front of each lane. The tail must
 // be closed.
 func (b *Backlog) PageOut(through uint64, keep int64) {
+	// A few transient messages among stored ones are copied, or each would keep a
+	// segment. Where they are the most, their segments are the cheaper.
+	copies := 8
 	for _, l := range b.allLanes {
 		for (l.runs != nil || b.bytes > keep) && l.length > 0 && l.front().sequence <= through {
-			r := b.leaveLog(l)
-			if r.previous == 0 || l.runs == nil && l.pageable+r.Bytes() <= keep {
+			switch r := b.leaveLog(l); {
+			case r.previous == 0 && copies > 0:
+				r.Entry, copies = b.Detach(r.Entry), copies-1
 				l.insert(r)
-			} else {
+			case r.previous == 0 || l.runs == nil && l.pageable+r.Bytes() <= keep:
+				l.insert(r)
+			default:
 				b.evict(l, r)
+				copies++
 			}
 		}
 		if l.pageable > 3*keep {

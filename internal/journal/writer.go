@@ -44,6 +44,16 @@ func (j *Journal) startLocked() {
 	}
 }
 
+// Reclaim starts to give back space, which otherwise waits for the next write.
+func (j *Journal) Reclaim() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.closed {
+		j.next = cmp.Or(j.next, newReceipt())
+		j.startLocked()
+	}
+}
+
 // run writes for as long as somebody waits, and gives space back between writes.
 func (j *Journal) run() {
 	j.mu.Lock()
