@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 const (
@@ -81,6 +82,7 @@ func Explore(t *testing.T, test func(t *testing.T, s *Server), options ...Option
 	case result.failed || result.problem != "":
 		t.Fatal("warrentest: the run without a fault failed, so nothing was explored. " + result.problem + first.story())
 	}
+	e.usualTimes = first.stepTimes
 	c := e.config.explore
 	all := possibleInjections(first.places, c)
 	if len(all) == 0 {
@@ -104,11 +106,13 @@ func Explore(t *testing.T, test func(t *testing.T, s *Server), options ...Option
 type exploration struct {
 	test   func(*testing.T, *Server)
 	config config
+	// usualTimes are when the run without a fault took its steps, in order.
+	usualTimes []time.Duration
 
-	explored, unfired, frozen int
-	overLimit, afterFailure   int
-	failed                    []Fault // the first fault of each run that failed
-	filtered                  bool    // go test has left a run out
+	explored, unfired       int
+	overLimit, afterFailure int
+	failed                  []Fault // the first fault of each run that failed
+	filtered                bool    // go test has left a run out
 }
 
 func (e *exploration) check() error {
@@ -143,10 +147,13 @@ func (e *exploration) try(t *testing.T, p plan) {
 		ran = true
 		r := e.newRun(p)
 		result := r.execute(t)
+		if result.frozenInFault && !t.Failed() {
+			t.Log("warrentest: a wait for a mutex stopped the clock during the fault, so the run is made again. The first attempt's goroutines stay behind")
+			r = e.newRun(p)
+			r.watchful = true
+			result = r.execute(t)
+		}
 		switch {
-		case result.inconclusive && !t.Failed():
-			e.frozen++
-			t.Skip("warrentest: not explored. " + result.problem)
 		case result.problem != "" || t.Failed():
 			e.explored++
 			e.report(t, r, result.problem)
@@ -182,7 +189,6 @@ func (e *exploration) summary() string {
 		why   string
 	}{
 		{e.unfired, "their fault did not fire"},
-		{e.frozen, "a wait for a mutex stopped their clock"},
 		{e.afterFailure, "others had failed"},
 		{e.overLimit, "of the limit, which WithMaxRuns raises"},
 	} {

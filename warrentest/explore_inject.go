@@ -16,10 +16,11 @@ const mostStepsAtOnce = 50_000
 
 // faultState is where a run stands in its plan. The run's mutex guards it.
 type faultState struct {
-	places []injection    // all that are possible, if the plan is empty
-	counts map[string]int // of steps since the last fault
-	fired  int
-	over   chan struct{} // closed when the test's function has returned
+	places    []injection     // all that are possible, if the plan is empty
+	stepTimes []time.Duration // since the run began, likewise
+	counts    map[string]int  // of steps since the last fault
+	fired     int
+	over      chan struct{} // closed when the test's function has returned
 
 	instant     time.Time
 	stepsAtOnce int
@@ -70,6 +71,9 @@ func (r *run) step(name string, possible ...Fault) Fault {
 	r.mu.Lock()
 	if now := time.Now(); !now.Equal(r.instant) {
 		r.instant, r.stepsAtOnce = now, 0
+		if len(r.plan) == 0 {
+			r.stepTimes = append(r.stepTimes, now.Sub(r.began))
+		}
 	}
 	r.stepsAtOnce++
 	if r.stepsAtOnce == mostStepsAtOnce {

@@ -2,6 +2,8 @@ package warrentest
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/warren/warren"
@@ -22,6 +24,9 @@ type recoveryState struct {
 //
 // A goroutine that waits for a mutex stops the clock, and the mutex's holder may be
 // waiting for this fault to end. Then it ends at once, which RabbitMQ may do too.
+// Nothing can wake a bubble from outside, so this must be awake at the very instant at
+// which the clock stops. That is mostly one at which the application would have taken a
+// step but for the fault. To look at all others is slow, and only a watchful run does so.
 func (r *run) last(d time.Duration, ending string, end func()) chan struct{} {
 	ended := make(chan struct{})
 	r.mu.Lock()
@@ -29,10 +34,12 @@ func (r *run) last(d time.Duration, ending string, end func()) chan struct{} {
 	r.lasting++
 	go func() {
 		defer close(ended)
-		until := time.Now().Add(d)
+		began := time.Now()
+		until := began.Add(d)
 		for time.Now().Before(until) && !isClosed(r.over) && !clockWouldStop(*r.bubble.Load()) {
+			r.progress.Add(1)
 			select {
-			case <-time.After(time.Until(until)):
+			case <-time.After(min(time.Until(until), r.untilNextLook(began))):
 			case <-r.over:
 			case <-r.lookAgain:
 			}
@@ -49,6 +56,24 @@ func (r *run) last(d time.Duration, ending string, end func()) chan struct{} {
 		r.lastFault = time.Now()
 	}()
 	return ended
+}
+
+// untilNextLook is for a fault that began at that time.
+func (r *run) untilNextLook(began time.Time) time.Duration {
+	const mostUsualLooks = 100
+	pause, now := time.Duration(math.MaxInt64), time.Since(r.began)
+	first, _ := slices.BinarySearch(r.usualTimes, began.Sub(r.began))
+	if next, _ := slices.BinarySearch(r.usualTimes, now+1); next < min(len(r.usualTimes), first+mostUsualLooks) {
+		pause = r.usualTimes[next] - now
+	}
+	if !r.watchful {
+		return pause
+	}
+	lasted, interval := time.Since(began), time.Millisecond // timers mostly fire at round times
+	if lasted >= time.Second {
+		interval = 10 * time.Millisecond
+	}
+	return min(pause, interval-lasted%interval)
 }
 
 // lastAs is last for a fault that others must be able to look up.

@@ -25,6 +25,8 @@ type run struct {
 	*exploration
 	plan   plan
 	server *Server
+	// watchful makes a lasting fault look for a wait for a mutex all along: see [run.last].
+	watchful bool
 
 	bubble   atomic.Pointer[string] // its number in stack traces
 	progress atomic.Uint64          // steps, and turns of the hang guard
@@ -40,7 +42,7 @@ type run struct {
 type result struct {
 	failed, skipped bool
 	problem         string // a hang, a leak or a panic
-	inconclusive    bool   // the problem is virtual time's, and not the application's
+	frozenInFault   bool   // a mutex stopped the clock, and its holder may be waiting for a fault to end
 }
 
 func (e *exploration) newRun(p plan) *run {
@@ -75,7 +77,7 @@ func (r *run) execute(t *testing.T) result {
 		switch {
 		case frozen >= periodsFrozen:
 			return result{
-				inconclusive: r.faultInForce() || all.anySleeps(),
+				frozenInFault: r.faultInForce(),
 				problem: "A goroutine waits for a mutex. That is a deadlock, unless its holder waits for time to pass, " +
 					"which cannot happen in a bubble meanwhile: then use a channel as the lock." + all.describe(),
 			}

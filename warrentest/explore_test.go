@@ -183,7 +183,7 @@ func TestTheDeadLetterOfAFullQueueCanBeLate(t *testing.T) {
 	assert.Equal(t, []int{1, 0}, seenAtOnce)
 }
 
-func TestARunWhoseClockAMutexStopsLaterIsSkippedAndSaysSo(t *testing.T) {
+func TestAFaultIsLiftedWhenAMutexStopsTheClockLater(t *testing.T) {
 	output := explored(t, func(t *testing.T, s *warrentest.Server) {
 		a := inMemory(t, s)
 		require.NoError(t, a.Confirm(false))
@@ -193,11 +193,52 @@ func TestARunWhoseClockAMutexStopsLaterIsSkippedAndSaysSo(t *testing.T) {
 			defer mu.Unlock()
 			a.send("1").Wait()
 		}
-		defer time.AfterFunc(time.Second, publish).Stop()
+		defer time.AfterFunc(25*time.Millisecond, publish).Stop()
 		publish()
 	}, only(warrentest.LateConfirm))
-	assert.Equal(t, []string{"late_confirm_of_1st_basic.publish"}, runs(t, output, "SKIP"))
-	assert.Contains(t, output, "1 left out because a wait for a mutex stopped their clock")
+	assert.Equal(t, []string{"late_confirm_of_1st_basic.publish"}, runs(t, output, "PASS"), output)
+	assert.Contains(t, output, "the run is made again")
+}
+
+func TestAPoolThatPublishesUnderAMutexIsExploredAndLeavesNothingBehind(t *testing.T) {
+	calls, runs := 0, map[string]bool{}
+	warrentest.Explore(t, func(t *testing.T, s *warrentest.Server) {
+		calls++
+		runs[t.Name()] = true
+		a := inMemory(t, s)
+		require.NoError(t, a.Confirm(false))
+		var mu sync.Mutex
+		var workers sync.WaitGroup
+		for i := range 3 {
+			workers.Go(func() {
+				for range 2 {
+					time.Sleep(time.Duration(i+1) * 1234 * time.Microsecond)
+					mu.Lock()
+					assert.True(t, a.send("1").Wait())
+					mu.Unlock()
+				}
+			})
+		}
+		workers.Wait()
+	}, only(warrentest.LateConfirm, warrentest.MemoryAlarm))
+	assert.Greater(t, len(runs), 6)
+	assert.Len(t, runs, calls, "a run was made again")
+}
+
+func TestADeadlockDuringAFaultIsReported(t *testing.T) {
+	output := explored(t, func(t *testing.T, s *warrentest.Server) {
+		a := inMemory(t, s)
+		require.NoError(t, a.Confirm(false))
+		var mu sync.Mutex
+		mu.Lock()
+		select {
+		case <-a.send("1").Done():
+		case <-time.After(25 * time.Millisecond):
+			mu.Lock()
+		}
+	}, only(warrentest.LateConfirm))
+	assert.Equal(t, []string{"late_confirm_of_1st_basic.publish"}, runs(t, output, "FAIL"), output)
+	assert.Contains(t, output, "waits for a mutex")
 }
 
 // RabbitMQ lets queue.declare overtake a requeue on its channel, but not basic.get.
@@ -307,6 +348,13 @@ func TestARunThatCannotEndIsReportedWithItsCauseAndTheNextGoesOn(t *testing.T) {
 		"a leak":  {func(*warrentest.Server) { go reportTo(make(chan error), nil) }, `(?s)Goroutines were left.*\[chan send.*reportTo`},
 		"a panic": {func(*warrentest.Server) { panic("boom") }, `The test panicked: boom`},
 		"a deadlock": {func(*warrentest.Server) {
+			var mu sync.Mutex
+			for range 2 {
+				mu.Lock()
+			}
+		}, `(?s)waits for a mutex.*\[sync.Mutex.Lock`},
+		"a deadlock beside a sleeper": {func(*warrentest.Server) {
+			go func() { time.Sleep(time.Second) }()
 			var mu sync.Mutex
 			for range 2 {
 				mu.Lock()

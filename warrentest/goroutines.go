@@ -63,15 +63,6 @@ func (all goroutines) frozenByMutex() bool {
 	return all.atRest() && slices.ContainsFunc(all, goroutine.waitsForMutex)
 }
 
-// anySleeps reports whether one of the application's is in time.Sleep.
-func (all goroutines) anySleeps() bool {
-	return slices.ContainsFunc(all, func(g goroutine) bool {
-		_, afterSleep, _ := strings.Cut(g.stack, "\n")
-		_, caller, _ := strings.Cut(afterSleep, "\n")
-		return strings.HasPrefix(g.state, "sleep") && !strings.HasPrefix(caller, kitFunction)
-	})
-}
-
 // clockWouldStop waits, in real time, until the bubble is at rest, and reports whether
 // a goroutine then waits for a mutex.
 func clockWouldStop(bubble string) bool {
