@@ -75,6 +75,7 @@ func (g *group) sendToParked(m transport.Message) error {
 		return err
 	}
 	if count := state.Ready + state.Unacked; count >= b.options.ParkLimit {
+		b.dropOutdatedParked(g.name) // for the next try
 		return fmt.Errorf("the group has %d events parked, which is the limit: replay or discard some", count)
 	}
 	return b.transport.Send(ctx, queue.Name, m)
@@ -146,18 +147,28 @@ func (b *Bus) removeParked(ctx context.Context, group string, which func(ParkedE
 }
 
 func (b *Bus) removeFromParkedQueue(ctx context.Context, group string, which func(ParkedEvent) bool, replay bool) (count int, err error) {
+	outdated, err := b.loadParkedRows(ctx, group)
+	if err != nil {
+		return 0, err
+	}
 	browseErr := b.transport.Browse(ctx, parkedQueue(group), func(d transport.Delivery) bool {
+		if outdated(d) {
+			err = d.Ack()
+			return err == nil
+		}
 		if !which(parkedEventOf(d, group)) {
 			return true
 		}
-		b.outbox.unparked(d, replay)
-		if replay {
+		removed := true
+		if l, row := b.outbox.rowOf(d); l != nil {
+			removed, err = l.outbox.Unpark(ctx, row, replay)
+		} else if replay {
 			err = b.transport.Send(ctx, groupQueue(group), copyOf(d, warren.Table{}))
 		}
 		if err == nil {
 			err = d.Ack()
 		}
-		if err == nil {
+		if err == nil && removed {
 			count++
 		}
 		return err == nil

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/relay"
@@ -25,20 +27,28 @@ type outboxLink struct {
 	outbox relay.Outbox
 	// hasSubscribers is set once a durable bus is known to have had one. It is the relay's own.
 	hasSubscribers bool
+	// unrouted are the topics that have been logged as having no group. They are the relay's own too.
+	unrouted map[string]bool
+	// droppedAt is, by group, the time of the last [Bus.dropOutdatedParked].
+	droppedAt sync.Map
 }
 
 func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus], error) {
-	l := &outboxLink{bus: b, outbox: o}
+	l := &outboxLink{bus: b, outbox: o, unrouted: map[string]bool{}}
 	return l, b.change(ctx, func() error {
 		if b.outbox.Load() != nil {
 			return invalid("the bus has an outbox already")
 		}
 		if !b.transport.Durable() {
+			if !memoryOutboxes.add(l) {
+				return invalid("another bus on this broker has an outbox, and a broker in memory can have only one")
+			}
 			queues, err := b.transport.List(ctx, transport.Group)
 			for _, q := range queues {
 				err = errors.Join(err, o.DeclareGroup(ctx, strings.TrimPrefix(q.Name, groupPrefix), q.Patterns))
 			}
 			if err != nil {
+				memoryOutboxes.remove(l)
 				return err
 			}
 		}
@@ -120,23 +130,42 @@ func relayedMessage(e relay.Event) transport.Message {
 
 func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
 	b, m := l.bus, relayedMessage(e)
-	if !l.hasSubscribers {
-		b.monitor.arm(b)
-		switch err := b.publishCounted(ctx, e.Key, &m); { // route would hide that nobody got it
-		case err == nil:
-			l.hasSubscribers = true
-			b.published.Add(1)
-			return nil
-		case !errors.Is(err, warren.ErrUnroutable):
-			return err
-		}
-		groups, err := b.transport.List(ctx, transport.Group)
+	b.monitor.arm(b)
+	err := b.publishCounted(ctx, e.Key, &m) // route would hide that nobody got it
+	if errors.Is(err, warren.ErrUnroutable) && !l.hasSubscribers {
+		groups, listErr := b.transport.List(ctx, transport.Group)
 		if _, private := l.Subscribed(); len(groups) == 0 && !private {
-			return cmp.Or(err, errNoGroupYet)
+			return cmp.Or(listErr, errNoGroupYet)
 		}
-		l.hasSubscribers = true // and it is sent again, since its group may have come just now
+		err = b.publishCounted(ctx, e.Key, &m) // its group may have come just now
 	}
-	return b.route(ctx, e.Key, &m)
+	if errors.Is(err, warren.ErrUnroutable) {
+		l.noteUnrouted(e)
+	} else if err != nil {
+		return l.markTooLarge(e, err)
+	}
+	l.hasSubscribers = true
+	b.published.Add(1)
+	return nil
+}
+
+// mostUnroutedTopics bounds what is remembered, and logged, if topics have IDs in them.
+const mostUnroutedTopics = 1000
+
+func (l *outboxLink) noteUnrouted(e relay.Event) {
+	l.bus.unrouted.Add(1)
+	if !l.unrouted[e.Key] && len(l.unrouted) < mostUnroutedTopics {
+		l.unrouted[e.Key] = true
+		l.bus.options.Logger.Warn("bus: no group has this topic, so its events from the outbox are dropped; DeclareGroup makes one collect them", "key", e.Key, "id", e.ID)
+	}
+}
+
+// markTooLarge has to read RabbitMQ's text, since faults that hit all events have the same code.
+func (l *outboxLink) markTooLarge(e relay.Event, err error) error {
+	if errors.Is(err, warren.ErrInvalid) && (l.bus.inProcess && len(e.Body) > l.bus.maxBodySize || strings.Contains(err.Error(), "message size")) {
+		return fmt.Errorf("%w: %w", relay.ErrTooLarge, err)
+	}
+	return err
 }
 
 var errNoGroupYet = errors.New("the bus has no group yet, so events wait until one subscribes or is declared")
@@ -148,7 +177,9 @@ func (l *outboxLink) DeclareGroup(ctx context.Context, group string, patterns []
 func (l *outboxLink) Announce(events []relay.Event) {
 	b := l.bus
 	b.published.Add(uint64(len(events)))
-	for _, e := range events {
+	wanted := make([]bool, len(events))
+	for i, e := range events {
+		wanted[i] = len(e.Groups) > 0 || b.options.History.mayRetain(e.Key)
 		if !b.options.History.mayRetain(e.Key) {
 			continue
 		}
@@ -161,14 +192,20 @@ func (l *outboxLink) Announce(events []relay.Event) {
 			continue
 		}
 		patterns := g.wantedPatterns()
-		for _, e := range events {
+		for i, e := range events {
 			if slices.ContainsFunc(patterns, func(pattern string) bool { return match.Topic(pattern, e.Key) }) {
+				wanted[i] = true
 				m := relayedMessage(e)
 				m.Headers[keyHeader], m.Origin = e.Key, transport.Replacement // one that falls behind is ended, which bounds this
 				if err := b.transport.Send(b.alive, groupQueue(g.name), m); err != nil && !errors.Is(err, warren.ErrUnroutable) {
 					g.warn(&g.troubles, "bus: cannot pass an event from the outbox to a private subscription", "key", e.Key, "error", err)
 				}
 			}
+		}
+	}
+	for i, e := range events {
+		if !wanted[i] {
+			l.noteUnrouted(e)
 		}
 	}
 }
@@ -183,5 +220,5 @@ func (l *outboxLink) Deliver(ctx context.Context, group string, row int64, e rel
 		markParked(&m, queue, f.Attempts, f.Error, f.Time)
 		queue = parkedQueue(group)
 	}
-	return l.bus.transport.Send(ctx, queue, m)
+	return l.markTooLarge(e, l.bus.transport.Send(ctx, queue, m))
 }

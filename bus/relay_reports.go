@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren/warren/bus/internal/relay"
 	"github.com/warren/warren/bus/internal/transport"
@@ -18,18 +19,20 @@ const rowHeader = "bus-row"
 // and to the groups.
 type outboxReports struct{ atomic.Pointer[outboxLink] }
 
-// rowOf returns nil if d has no row.
-func (r *outboxReports) rowOf(d transport.Delivery) (*outboxLink, int64) {
-	l := r.Load()
-	if l == nil {
+// rowOf returns nil if d has no row. Its outbox may be that of another bus on the broker.
+func (*outboxReports) rowOf(d transport.Delivery) (*outboxLink, int64) {
+	links := memoryOutboxes.all()
+	if len(links) == 0 {
 		return nil, 0
 	}
-	number, own := strings.CutPrefix(header[string](d, rowHeader), l.bus.idPrefix)
-	if !own {
-		return nil, 0
+	name := header[string](d, rowHeader)
+	for _, l := range links {
+		if number, own := strings.CutPrefix(name, l.bus.idPrefix); own {
+			row, _ := strconv.ParseInt(number, 10, 64) // Deliver has written it
+			return l, row
+		}
 	}
-	row, _ := strconv.ParseInt(number, 10, 64) // Deliver has written it
-	return l, row
+	return nil, 0
 }
 
 // done is for an event that has been handled or discarded.
@@ -47,13 +50,44 @@ func (r *outboxReports) parked(j *job) {
 	}
 }
 
-// unparked is for an event that is being replayed, or else discarded.
-func (r *outboxReports) unparked(d transport.Delivery, replay bool) {
-	if !replay {
-		r.done(d)
-	} else if l, row := r.rowOf(d); l != nil {
-		l.outbox.SetFailure(row, nil)
+// loadParkedRows brings a group's parked queue up to date with the outbox. It returns
+// a test for the copies there that no longer stand for a row, and are to be dropped.
+func (b *Bus) loadParkedRows(ctx context.Context, group string) (outdated func(transport.Delivery) bool, err error) {
+	l := memoryOutboxes.on(b.Broker())
+	if l == nil {
+		return func(transport.Delivery) bool { return false }, nil
 	}
+	var gone map[int64]bool
+	if _, missing := b.transport.Inspect(ctx, parkedQueue(group)); missing == nil { // Browse tells of that
+		gone, err = l.outbox.LoadParked(ctx, group)
+	}
+	return func(d transport.Delivery) bool {
+		owner, row := b.outbox.rowOf(d)
+		if owner == nil {
+			return header[string](d, rowHeader) != "" // from an outbox that has stopped
+		}
+		if gone[row] {
+			owner.outbox.Left(row)
+		}
+		return gone[row]
+	}, err
+}
+
+// dropOutdatedParked frees the room of the parked events that other processes have replayed
+// or discarded. That reads all parked rows, so it is not done at each call.
+func (b *Bus) dropOutdatedParked(group string) {
+	const interval = 5 * time.Second
+	l, now := b.outbox.Load(), time.Now()
+	if l == nil || l.Durable() {
+		return
+	}
+	if last, ok := l.droppedAt.Load(group); ok && now.Sub(last.(time.Time)) < interval {
+		return
+	}
+	l.droppedAt.Store(group, now)
+	ctx, cancel := context.WithTimeout(b.alive, interval)
+	defer cancel()
+	_, _ = b.Discard(ctx, group, func(ParkedEvent) bool { return false }) // the caller logs that there is no room
 }
 
 // leaves reports whether the event is to be dropped unhandled, because the bus is
@@ -141,6 +175,7 @@ func (r *outboxReports) groupDeleted(ctx context.Context, group string) error {
 
 func (r *outboxReports) stop(ctx context.Context) error {
 	if l := r.Load(); l != nil {
+		defer memoryOutboxes.remove(l)
 		return l.outbox.Stop(ctx)
 	}
 	return nil

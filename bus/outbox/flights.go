@@ -17,7 +17,7 @@ type flights struct {
 	counts   map[string]int // by group
 	parked   map[string]int // of those
 	done     map[int64]struct{}
-	failures map[int64]*relay.Failure // nil for one that has been replayed
+	failures map[int64]*relay.Failure
 }
 
 type flight struct {
@@ -70,10 +70,16 @@ func (f *flights) forget(group string) {
 	delete(f.parked, group)
 }
 
-func (f *flights) count(group string) int {
+func (f *flights) parkedRows(group string) map[int64]bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.counts[group]
+	rows := map[int64]bool{}
+	for row, of := range f.rows {
+		if of.parked && of.group == group {
+			rows[row] = true
+		}
+	}
+	return rows
 }
 
 func (f *flights) unparked(group string) int {
@@ -99,7 +105,7 @@ func (r *relayer) SetFailure(row int64, failure *relay.Failure) {
 	f.failures[row] = failure
 	if of, ok := f.rows[row]; ok {
 		f.countLocked(of, -1)
-		of.parked = failure != nil
+		of.parked = true
 		f.rows[row] = of
 		f.countLocked(of, 1)
 	}
@@ -129,10 +135,7 @@ func (f *flights) save(ctx context.Context, s *store) error {
 		f.mu.Unlock()
 	}
 	for row, failure := range failures {
-		values := []any{0, 0, nil, row}
-		if failure != nil {
-			values = []any{max(nanoseconds(failure.Time), 1), failure.Attempts, []byte(failure.Error), row}
-		}
+		values := []any{max(nanoseconds(failure.Time), 1), failure.Attempts, []byte(failure.Error), row}
 		if _, err := s.exec(ctx, s.db, `UPDATE {deliveries} SET parked_at = ?, attempts = ?, failure = ? WHERE seq = ?`, values...); err != nil {
 			return err
 		}

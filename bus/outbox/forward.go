@@ -39,6 +39,9 @@ func (r *relayer) publish(ctx context.Context, q *queue) error {
 		waiting, cancel := context.WithTimeout(r.running, publishTimeout)
 		err = r.bus.Publish(waiting, row.event)
 		cancel()
+		if errors.Is(err, relay.ErrTooLarge) {
+			err = r.postpone(ctx, row, err)
+		}
 		if err != nil {
 			err = fmt.Errorf("cannot publish the event %q of %q: %w", row.event.ID, row.event.Key, err)
 			break
@@ -47,6 +50,18 @@ func (r *relayer) publish(ctx context.Context, q *queue) error {
 	}
 	r.worked(q, more)
 	return errors.Join(err, r.deleteSent(ctx))
+}
+
+// postponement is how long an event that is too large waits for the broker's limit to be raised.
+const postponement = 10 * time.Minute
+
+// postpone schedules a copy of an event, so that its row can go and those behind it can pass.
+func (r *relayer) postpone(ctx context.Context, row row, cause error) error {
+	e := row.event
+	r.options.Logger.Error("outbox: an event is too large for the broker; it is tried again later, and later events pass it",
+		"key", e.Key, "id", e.ID, "after", postponement, "error", cause)
+	e.Time = time.Now().Add(postponement)
+	return r.store.schedule(ctx, r.store.db, fmt.Sprintf("too large %d", row.seq), e)
 }
 
 func (r *relayer) deleteSent(ctx context.Context) error {
@@ -115,7 +130,7 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	if !slices.Equal(patterns, q.patterns) {
 		q.patterns, q.cursor = patterns, 0
 	}
-	if len(patterns) == 0 || q.newest <= q.cursor && r.flights.count(q.name) == 0 {
+	if len(patterns) == 0 || q.newest <= q.cursor && r.flights.unparked(q.name) == 0 {
 		return r.rest(ctx, q)
 	}
 	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor || r.bus.Draining() {
@@ -130,6 +145,10 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	if err != nil || ready > q.fetched/2 {
 		return err
 	}
+	if err := r.beginDelivering(ctx); err != nil {
+		return err
+	}
+	defer r.endDelivering()
 	batch, more, err := q.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, q.cursor)
 	q.fetched = len(batch)
 	noWait, cancel := context.WithCancel(ctx) // for memory, since the other groups would wait too
@@ -138,18 +157,35 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 		if r.bus.Draining() {
 			break
 		}
-		if matchesAny(patterns, row.event.Key) && r.flights.add(row.seq, flight{group: q.name, suspect: q.suspects > 0, parked: row.failure != nil}) {
-			q.suspects--
-			if err := r.bus.Deliver(noWait, q.name, row.seq, row.event, row.failure); err != nil {
-				r.Left(row.seq)
-				return fmt.Errorf("cannot pass the event %q to the group %q: %w", row.event.ID, q.name, err)
+		if matchesAny(patterns, row.event.Key) {
+			if err := r.deliverRow(noWait, row, flight{group: q.name, suspect: q.suspects > 0, parked: row.failure != nil}); err != nil {
+				return err
 			}
-			if r.bus.Durable() {
-				r.Done(row.seq)
+			if row.failure == nil {
+				q.suspects--
 			}
 		}
 		q.cursor = row.seq
 	}
 	r.worked(q, more)
 	return err
+}
+
+// deliverRow does nothing if the bus has the row already.
+func (r *relayer) deliverRow(ctx context.Context, row row, as flight) error {
+	if !r.flights.add(row.seq, as) {
+		return nil
+	}
+	switch err := r.bus.Deliver(ctx, as.group, row.seq, row.event, row.failure); {
+	case errors.Is(err, relay.ErrTooLarge):
+		r.Left(row.seq)
+		r.options.Logger.Error("outbox: an event is too large for the broker; its row stays for the next start, and later events pass it",
+			"group", as.group, "key", row.event.Key, "id", row.event.ID, "error", err)
+	case err != nil:
+		r.Left(row.seq)
+		return fmt.Errorf("cannot pass the event %q to the group %q: %w", row.event.ID, as.group, err)
+	case r.bus.Durable():
+		r.Done(row.seq)
+	}
+	return nil
 }

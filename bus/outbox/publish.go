@@ -63,13 +63,19 @@ func (r *relayer) Record(ctx context.Context, e relay.Event) error {
 		_, err = r.store.exec(ctx, to.tx, `INSERT INTO {events} (`+eventColumns+`) VALUES (?, ?, ?, ?, ?, ?)`, eventValues(e)...)
 	} else {
 		e.Time = to.due
-		_, err = r.store.exec(ctx, to.tx, `{insert new} INTO {scheduled} (`+eventColumns+`, name) VALUES (?, ?, ?, ?, ?, ?, ?){if new}`, append(eventValues(e), to.name)...)
+		err = r.store.schedule(ctx, to.tx, to.name, e)
 	}
 	if err != nil {
 		return fmt.Errorf("outbox: %w", err)
 	}
 	r.wake()
 	return nil
+}
+
+// schedule stores an event that is due at its Time, unless one has that name.
+func (s *store) schedule(ctx context.Context, in session, name string, e relay.Event) error {
+	_, err := s.exec(ctx, in, `{insert new} INTO {scheduled} (`+eventColumns+`, name) VALUES (?, ?, ?, ?, ?, ?, ?){if new}`, append(eventValues(e), name)...)
+	return err
 }
 
 // These are what every transport takes by default.

@@ -111,6 +111,9 @@ func (r *relayer) rest(ctx context.Context, q *queue) error {
 		r.lookAgainBy(end)
 		return nil
 	}
+	if err := r.flights.save(ctx, r.store); err != nil {
+		return err // or the next holder would repeat what has just been done or parked
+	}
 	_, err := r.store.exec(ctx, r.store.db, `UPDATE {queues} SET holder = '', renewals = renewals + 1 WHERE id = ? AND holder = ?`, q.id, r.name)
 	return err
 }

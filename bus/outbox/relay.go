@@ -23,6 +23,8 @@ type relayer struct {
 	name    string
 	flights *flights
 	woken   chan struct{}
+	// delivering is held from reading deliveries until the bus has them, and to change parked ones.
+	delivering chan struct{}
 
 	// running ends when the relay is to stop, and alive when it must.
 	running, alive context.Context
@@ -58,6 +60,7 @@ const (
 
 func newRelayer(s *store, o Options) *relayer {
 	r := &relayer{store: s, options: o, name: rand.Text(), flights: newFlights(), woken: make(chan struct{}, 1), periodic: map[string]*periodic{}}
+	r.delivering = make(chan struct{}, 1)
 	r.alive, r.abort = context.WithCancel(context.Background())
 	r.running, r.stop = context.WithCancel(r.alive)
 	return r
@@ -103,6 +106,17 @@ func (r *relayer) wake() {
 	default:
 	}
 }
+
+func (r *relayer) beginDelivering(ctx context.Context) error {
+	select {
+	case r.delivering <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (r *relayer) endDelivering() { <-r.delivering }
 
 // lookAgainBy brings the next round forward to t, unless that is zero.
 func (r *relayer) lookAgainBy(t time.Time) {

@@ -32,6 +32,7 @@ const (
 	selectEvents = `SELECT seq, ` + eventColumns + `, 0, 0, '' FROM {events} ORDER BY seq LIMIT ?`
 	// Deliveries become visible in order (see [store.withTurn]), so a cursor misses none.
 	selectDeliveries = `SELECT seq, ` + eventColumns + `, parked_at, attempts, failure FROM {deliveries} WHERE queue_id = ? AND seq > ? ORDER BY seq LIMIT ?`
+	selectParked     = `SELECT seq, ` + eventColumns + `, parked_at, attempts, failure FROM {deliveries}` + ofGroup + ` AND seq > ? AND parked_at <> 0 ORDER BY seq LIMIT ?`
 )
 
 // A batch ends at the first of these.

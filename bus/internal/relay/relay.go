@@ -4,6 +4,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -24,6 +25,9 @@ type Failure struct {
 	Error    string
 }
 
+// ErrTooLarge marks a broker's refusal of one event for its size.
+var ErrTooLarge = errors.New("the event is too large for the broker")
+
 // Outbox is told what happens on its bus. A row is the number of one group's copy
 // of one event. The methods without a context do not wait.
 type Outbox interface {
@@ -37,8 +41,14 @@ type Outbox interface {
 
 	// Done means that the event has been handled or discarded.
 	Done(row int64)
-	// SetFailure means that it has been parked or, with nil, replayed.
+	// SetFailure means that it has been parked.
 	SetFailure(row int64, f *Failure)
+	// LoadParked delivers those of a group's parked rows that the bus lacks. It returns
+	// those that the bus has, and that another process has replayed or discarded.
+	LoadParked(ctx context.Context, group string) (gone map[int64]bool, err error)
+	// Unpark replays or discards a row, and the bus is then to drop its copy. It
+	// reports false if another process was first.
+	Unpark(ctx context.Context, row int64, replay bool) (bool, error)
 	// Left means that the bus has dropped it unhandled.
 	Left(row int64)
 	// InFlight counts the rows that have been delivered, and are neither done nor left.

@@ -8,11 +8,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
 	"github.com/warren/warren/bus/outbox"
+	"github.com/warren/warren/bus/rabbitmq"
+	"github.com/warren/warren/warrentest"
 )
 
 func TestAPeriodicEventMayBeMadeFromTheDatabase(t *testing.T) {
@@ -101,5 +104,48 @@ func TestEventsWithNoRowDoNotKeepThoseWithOneFromTheirGroup(t *testing.T) {
 		}
 		p.publish(numbers, wanted)
 		w.expect(&got, wanted)
+	})
+}
+
+func TestAnEventWithNoGroupIsCountedAndItsTopicLoggedOnce(t *testing.T) {
+	inVirtualTime(t, func(w *world) {
+		p := w.newProcess()
+		got := p.collect("group")
+		p.box.Start()
+		p.publish(others, 1, 2, 3)
+		p.publish(numbers, 4)
+		w.expect(got, 4)
+		p.awaitNoRows()
+		require.EqualValues(w, 3, p.events.Stats().Unrouted)
+		require.Equal(w, 1, strings.Count(strings.Join(w.logs.all(), ""), "no group has this topic"))
+	})
+}
+
+func TestAnEventThatRabbitMQRefusesForItsSizeIsPassedAndKept(t *testing.T) {
+	const texts = bus.Topic[string]("text")
+	synctest.Test(t, func(t *testing.T) {
+		w := newVirtualWorld(t)
+		w.options.PollInterval = time.Minute
+		s := warrentest.New(t, warrentest.WithBrokerOptions(warren.Options{MaxBodySize: 1 << 10}))
+		w.transport = func() bus.Transport { return rabbitmq.New("amqp://warren", &amqp.Config{Dial: s.Dial}) }
+		p := w.newProcess()
+		got, large := p.collect("group"), strings.Repeat("x", 2<<10)
+		w.commit(func(tx *sql.Tx) error { return outbox.Publish(t.Context(), p.box, tx, texts, large) })
+		p.publish(numbers, 1)
+		p.box.Start()
+		w.expect(got, 1)
+		require.True(t, w.logged("too large for the broker"))
+		time.Sleep(15 * time.Minute)
+		require.Equal(t, 1, p.backlog().Scheduled)
+		p.shutDown()
+
+		useKit(w)
+		p = w.newProcess()
+		var late list[string]
+		_, err := texts.Subscribe(p.events, "texts", late.handle, nil)
+		require.NoError(t, err)
+		p.box.Start()
+		time.Sleep(10 * time.Minute)
+		require.Equal(t, []string{large}, late.all())
 	})
 }
