@@ -2,6 +2,7 @@ package warren
 
 import (
 	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // settlement is what is to become of an unacked message.
@@ -67,11 +68,11 @@ func (u *unackedSet) settledErrorLocked() error {
 	r := u.queue.resource()
 	switch {
 	case u.revoked != nil:
-		return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(u.revoked)).and(u.revoked)
+		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(u.revoked)).and(u.revoked)
 	case u.autoAck:
-		return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s was auto-acked", r)
+		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s was auto-acked", r)
 	}
-	return refusal(codePreconditionFailed, ErrAlreadySettled, "the delivery from %s is already settled", r)
+	return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s is already settled", r)
 }
 
 // settleLocked settles one slot. The caller then rebalances the queue.
@@ -157,4 +158,55 @@ func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
 	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
 		q.vhost.broker.journal.Requeued(q.storedAs, before, e)
 	}
+}
+
+// requeueCount is how often a message has come back to its queue: in all, and
+// after a delivery that failed. The two differ only in a quorum queue of a release
+// that counts acquisitions.
+//
+// Both share one word, so that a Delivery stays in registers. While they are equal
+// it is just their value. Otherwise its top bit is set, the next 15 are the
+// failures, and the rest are the other requeues. Failures are always exact: where
+// the word is too small, it is the others that are not counted.
+type requeueCount uint32
+
+const (
+	splitCount      = 1 << 31
+	oneSplitFailure = 1 << 16
+	mostSplitFailed = splitCount/oneSplitFailure - 1
+	mostSplitOthers = oneSplitFailure - 1
+)
+
+func (c requeueCount) parts() (failed, others uint32) {
+	if c < splitCount {
+		return uint32(c), 0
+	}
+	return uint32(c-splitCount) / oneSplitFailure, uint32(c) % oneSplitFailure
+}
+
+// add counts one more requeue.
+func (c requeueCount) add(isFailure bool) requeueCount {
+	failed, others := c.parts()
+	if isFailure {
+		failed = min(failed+1, splitCount-1)
+	} else {
+		others = min(others+1, mostSplitOthers)
+	}
+	if others == 0 || failed > mostSplitFailed {
+		return requeueCount(failed)
+	}
+	return requeueCount(splitCount + failed*oneSplitFailure + others)
+}
+
+// headers returns what a queue that counts deliveries adds to a redelivery.
+func (c requeueCount) headers(withAcquisitions bool) Table {
+	failed, others := c.parts()
+	headers := Table{}
+	if failed > 0 {
+		headers[deliveryCountHeader] = int64(failed)
+	}
+	if withAcquisitions {
+		headers["x-acquired-count"] = int64(failed) + int64(others)
+	}
+	return headers
 }

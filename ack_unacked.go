@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // unackedSet is the unacked messages that one consumer, or gets, took from a
@@ -267,10 +268,10 @@ func (u *unackedSet) checkTimeout() {
 	b, limit := u.queue.vhost.broker, u.ackTimeout.Milliseconds()
 	b.logger().Warn("warren: consumer closed for holding a delivery too long", "queue", u.queue.name, "timeout", u.ackTimeout)
 	if u.channel == nil {
-		u.consumer.stop(refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement from %s timed out after %v", u.queue.resource(), u.ackTimeout), true)
+		u.consumer.stop(refusal(rabbit.PreconditionFailed, ErrAckTimeout, "delivery acknowledgement from %s timed out after %v", u.queue.resource(), u.ackTimeout), true)
 		return
 	}
-	cause := refusal(codePreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, u.channel.number, limit)
+	cause := refusal(rabbit.PreconditionFailed, ErrAckTimeout, "delivery acknowledgement on channel %d "+advice, u.channel.number, limit)
 	switch q := u.queue; {
 	case !b.release.TimeoutCancelsConsumer || !q.traits.CountsDeliveries:
 		u.channel.close(cause)

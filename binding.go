@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Binding asks an exchange for the messages that match a key or arguments. It
@@ -146,7 +147,7 @@ func (b *Binding) Unbind() (err error) {
 		return err
 	}
 	if b.source.outgoing[b.bindingID] != b {
-		return refusal(codeNotFound, ErrNotFound, "no binding '%s' from %s to %s", b.key, b.source.resource(), b.resource())
+		return refusal(rabbit.NotFound, ErrNotFound, "no binding '%s' from %s to %s", b.key, b.source.resource(), b.resource())
 	}
 	b.removeLocked()
 	return nil

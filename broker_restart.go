@@ -4,9 +4,10 @@ import (
 	"errors"
 
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/rabbit"
 )
 
-var errRestarted error = refusal(codeConnectionForced, ErrClosed, shutdownText).and(ErrRestarted)
+var errRestarted error = refusal(rabbit.ConnectionForced, ErrClosed, shutdownText).and(ErrRestarted)
 
 // Restart does to the broker what stopping and starting does to RabbitMQ 4.2.
 //

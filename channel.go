@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ChannelOptions configure a channel.
@@ -78,7 +79,7 @@ func (c *Connection) Channel(options *ChannelOptions) (*Channel, error) {
 // Number returns the channel's number.
 func (ch *Channel) Number() int { return ch.number }
 
-var errChannelClosed error = refusal(codeChannelError, ErrClosed, "the channel is closed")
+var errChannelClosed error = refusal(rabbit.ChannelError, ErrClosed, "the channel is closed")
 
 // Close ends the channel's consumers, rolls its transaction back, and requeues
 // what it holds: marked as redelivered if it was received, and unmarked if it

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"iter"
 	"slices"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Ack settles the delivery with that tag as done. With multiple it settles all
@@ -49,9 +51,9 @@ func (ch *Channel) settle(tag uint64, multiple bool, how settlement) error {
 	if cause := ch.gone.err(); cause != nil || !ok {
 		ch.mu.Unlock()
 		if cause != nil {
-			return refusal(codeChannelError, ErrAlreadySettled, "delivery %d can no longer be settled: %s", tag, textOf(cause)).and(cause)
+			return refusal(rabbit.ChannelError, ErrAlreadySettled, "delivery %d can no longer be settled: %s", tag, textOf(cause)).and(cause)
 		}
-		return refusal(codePreconditionFailed, ErrAlreadySettled, "unknown delivery tag %d", tag)
+		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "unknown delivery tag %d", tag)
 	}
 	if ch.mode.Load() == transactionMode {
 		ch.tx.acks = append(ch.tx.acks, acks...)

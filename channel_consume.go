@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/warren/warren/internal/fifo"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Consume starts a consumer whose deliveries go to the channel's outbox, and
@@ -45,7 +46,7 @@ func (ch *Channel) consume(q *Queue, o ConsumeOptions) (tag string, err error) {
 
 func (ch *Channel) checkTagLocked(tag string) error {
 	if ch.gone.err() == nil && ch.consumers[tag] != nil {
-		return refusal(codeNotAllowed, ErrConflict, "attempt to reuse consumer tag '%s'", tag)
+		return refusal(rabbit.NotAllowed, ErrConflict, "attempt to reuse consumer tag '%s'", tag)
 	}
 	return ch.gone.err()
 }
@@ -88,7 +89,7 @@ func (ch *Channel) Cancel(tag string) error {
 	c := ch.consumers[tag]
 	ch.mu.Unlock()
 	if c == nil {
-		return cmp.Or[error](ch.gone.err(), refusal(codeNotFound, ErrNotFound, "no consumer '%s' on channel %d", tag, ch.number))
+		return cmp.Or[error](ch.gone.err(), refusal(rabbit.NotFound, ErrNotFound, "no consumer '%s' on channel %d", tag, ch.number))
 	}
 	c.stop(nil, false)
 	return nil

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"strings"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // RabbitMQ drops line breaks from the names that a client declares, binds or deletes.
@@ -94,7 +96,7 @@ func (ch *Channel) Queue(name string) (*Queue, error) {
 func (ch *Channel) queueNamed(name string) (resource, error) {
 	name = cmp.Or(name, orZero(ch.lastQueue.Load()))
 	if name == "" && ch.gone.err() == nil {
-		return resource{}, refusal(codeNotFound, ErrNotFound, "no previously declared queue")
+		return resource{}, refusal(rabbit.NotFound, ErrNotFound, "no previously declared queue")
 	}
 	return ch.vhost.queueNamed(name), ch.gone.err()
 }

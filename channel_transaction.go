@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // transaction is what a channel has been told since its last commit or rollback.
@@ -31,7 +32,7 @@ func (tx transaction) checkRoutes() error {
 	for _, p := range tx.publishes {
 		for _, q := range p.route.queues {
 			if !q.forReplies && q.vhost.queues.Get(q.name) == nil {
-				return refusal(codeResourceError, ErrNotFound, "failed to deliver message: {not_found,{resource,<<%q>>,queue,<<%q>>}}", q.vhost.name, q.name)
+				return refusal(rabbit.ResourceError, ErrNotFound, "failed to deliver message: {not_found,{resource,<<%q>>,queue,<<%q>>}}", q.vhost.name, q.name)
 			}
 		}
 	}
@@ -143,7 +144,7 @@ func (ch *Channel) Commit(ctx context.Context) error {
 		failure = cmp.Or(failure, o.wait(ctx, b))
 	}
 	if failure != nil {
-		return refusal(codePreconditionFailed, failure, "partial tx completion")
+		return refusal(rabbit.PreconditionFailed, failure, "partial tx completion")
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ConnectOptions configure a connection. The zero value gives a trusted one on
@@ -111,7 +112,7 @@ func (b *Broker) admitLocked(c *Connection, credentials *Credentials) (err error
 	if a != nil {
 		g := a.grants[c.vhost.name]
 		if g == nil {
-			return refusal(codeNotAllowed, ErrAccessRefused, "access to vhost '%s' refused for user '%s'", c.vhost.name, a.Name)
+			return refusal(rabbit.NotAllowed, ErrAccessRefused, "access to vhost '%s' refused for user '%s'", c.vhost.name, a.Name)
 		}
 		c.user, c.impersonates = a.Name, slices.Contains(a.Tags, impersonator)
 		c.grant.Store(g)
@@ -202,11 +203,11 @@ func (c *Connection) checkOwner(q *Queue) error {
 }
 
 func (q *Queue) lockedError() error {
-	return refusal(codeResourceLocked, ErrAccessRefused, "cannot obtain exclusive access to locked %s. It could be originally declared on "+
+	return refusal(rabbit.ResourceLocked, ErrAccessRefused, "cannot obtain exclusive access to locked %s. It could be originally declared on "+
 		"another connection or the exclusive property value does not match that of the original declaration.", q.resource())
 }
 
-var errConnectionClosed error = refusal(codeConnectionForced, ErrClosed, "the connection is closed")
+var errConnectionClosed error = refusal(rabbit.ConnectionForced, ErrClosed, "the connection is closed")
 
 // Close closes the connection's channels, which requeues what they hold, and
 // deletes its exclusive queues. Closing again does nothing.
@@ -217,7 +218,7 @@ func (c *Connection) Close() error {
 
 // Kick is Close for an operator: the client is told the reason.
 func (c *Connection) Kick(reason string) {
-	closeConnections([]*Connection{c}, refusal(codeConnectionForced, ErrClosed, "%s", reason))
+	closeConnections([]*Connection{c}, refusal(rabbit.ConnectionForced, ErrClosed, "%s", reason))
 }
 
 // closeConnections stops all their channels before any lets go of a message, so

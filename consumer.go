@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 const (
@@ -255,7 +256,7 @@ func (c *Consumer) stop(cause error, release bool) {
 	}
 }
 
-var errConsumerClosed error = refusal(codeChannelError, ErrClosed, "its consumer was closed, and it was requeued")
+var errConsumerClosed error = refusal(rabbit.ChannelError, ErrClosed, "its consumer was closed, and it was requeued")
 
 // stopLocked ends the consumer and, with release, takes back what it holds. A
 // Go channel cannot be closed under a sender, so if a feeder is at work, it

@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/memory"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 const (
@@ -328,7 +329,7 @@ func (q *Queue) checkDeadLetterExchangeLocked() error {
 	if !named || q.settings.atLeastOnce || q.gone.err() != nil || q.vhost.exchanges.Get(name) != nil {
 		return nil
 	}
-	return refusal(codeNotFound, ErrNotFound, "cannot reject, and the message stays unacked: %s dead-letters to %s, which does not exist",
+	return refusal(rabbit.NotFound, ErrNotFound, "cannot reject, and the message stays unacked: %s dead-letters to %s, which does not exist",
 		q.resource(), q.vhost.exchangeNamed(name))
 }
 

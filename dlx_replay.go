@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ReplayOptions configure [Queue.Replay]. The zero value gives the defaults.
@@ -180,7 +181,7 @@ func (r *replay) send(letter *message.Packed) error {
 	}
 	target, err := v.Queue(death.Queue)
 	if err != nil {
-		return refusal(codeNotFound, ErrNotFound, "queue '%s' no longer exists", death.Queue)
+		return refusal(rabbit.NotFound, ErrNotFound, "queue '%s' no longer exists", death.Queue)
 	}
 	p := new(publication)
 	defer p.free()

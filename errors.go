@@ -51,22 +51,6 @@ var (
 	ErrAckTimeout = errors.New("warren: acknowledgement timed out")
 )
 
-// AMQP's reply codes.
-const (
-	codeNoRoute            = rabbit.NoRoute
-	codeConnectionForced   = rabbit.ConnectionForced
-	codeAccessRefused      = rabbit.AccessRefused
-	codeNotFound           = rabbit.NotFound
-	codeResourceLocked     = rabbit.ResourceLocked
-	codePreconditionFailed = rabbit.PreconditionFailed
-	codeFrameError         = rabbit.FrameError
-	codeChannelError       = rabbit.ChannelError
-	codeResourceError      = rabbit.ResourceError
-	codeNotAllowed         = rabbit.NotAllowed
-	codeNotImplemented     = rabbit.NotImplemented
-	codeInternalError      = rabbit.InternalError
-)
-
 // Error is a refusal, as RabbitMQ would put it. It wraps one or more of the Err
 // values of this package.
 type Error struct {
@@ -93,23 +77,23 @@ func (e *Error) and(cause error) *Error {
 }
 
 func invalid(format string, args ...any) error {
-	return refusal(codePreconditionFailed, ErrInvalid, format, args...)
+	return refusal(rabbit.PreconditionFailed, ErrInvalid, format, args...)
 }
 
 func conflict(format string, args ...any) error {
-	return refusal(codePreconditionFailed, ErrConflict, format, args...)
+	return refusal(rabbit.PreconditionFailed, ErrConflict, format, args...)
 }
 
 func forbidden(format string, args ...any) error {
-	return refusal(codeAccessRefused, ErrAccessRefused, format, args...)
+	return refusal(rabbit.AccessRefused, ErrAccessRefused, format, args...)
 }
 
 func notImplemented(format string, args ...any) error {
-	return refusal(codeNotImplemented, ErrNotImplemented, format, args...)
+	return refusal(rabbit.NotImplemented, ErrNotImplemented, format, args...)
 }
 
 func notFound(what fmt.Stringer) error {
-	return refusal(codeNotFound, ErrNotFound, "no %s", what)
+	return refusal(rabbit.NotFound, ErrNotFound, "no %s", what)
 }
 
 // QueueFullError is the [ErrQueueFull] of one publish.

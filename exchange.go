@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/field"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ExchangeType is the rule by which an exchange matches its bindings: one of the
@@ -67,7 +68,7 @@ func (b *Broker) checkExchangeType(kind ExchangeType) error {
 	if custom || kind.builtIn() {
 		return nil
 	}
-	err := refusal(codePreconditionFailed, ErrInvalid, "unknown exchange type '%s'", kind)
+	err := refusal(rabbit.PreconditionFailed, ErrInvalid, "unknown exchange type '%s'", kind)
 	if strings.HasPrefix(string(kind), "x-") {
 		return err.and(ErrNotImplemented)
 	}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ErrRouter means that a [Router] panicked, or chose a binding that it was not given.
@@ -62,7 +64,7 @@ func (r Router) checkExchange(b *Broker, exchange resource, spec exchangeSpec) (
 	}
 	defer new(failureLog).catch(b, exchange, spec.routingType(), &err)
 	if err := r.CheckExchange(spec.args.Decode()); err != nil {
-		return refusal(codePreconditionFailed, ErrInvalid, "invalid arguments for %s: %v", exchange, err).and(err)
+		return refusal(rabbit.PreconditionFailed, ErrInvalid, "invalid arguments for %s: %v", exchange, err).and(err)
 	}
 	return nil
 }
@@ -74,7 +76,7 @@ func (r *customRouter) checkBinding(id bindingID) (err error) {
 	}
 	defer r.failures.catch(x.vhost.broker, x.resource(), x.routingType(), &err)
 	if err := r.CheckBinding(id.key, id.args.Decode()); err != nil {
-		return refusal(codePreconditionFailed, ErrInvalid, "invalid binding '%s' from %s: %v", id.key, x.resource(), err).and(err)
+		return refusal(rabbit.PreconditionFailed, ErrInvalid, "invalid binding '%s' from %s: %v", id.key, x.resource(), err).and(err)
 	}
 	return nil
 }
@@ -119,7 +121,7 @@ func (l *failureLog) catch(b *Broker, exchange resource, kind ExchangeType, err 
 		return
 	}
 	// The code is one that closes only the channel of an AMQP client.
-	*err = refusal(codePreconditionFailed, ErrRouter, "the type '%s' of %s failed: %v", kind, exchange, cause)
+	*err = refusal(rabbit.PreconditionFailed, ErrRouter, "the type '%s' of %s failed: %v", kind, exchange, cause)
 	count, now := l.count.Add(1), time.Now()
 	if until := l.quietUntil.Load(); until != nil && now.Before(*until) {
 		return

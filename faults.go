@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Faults makes a broker misbehave, on purpose, in ways that RabbitMQ may. It is
@@ -82,7 +84,7 @@ func (f *Faults) armLocked() {
 	f.armed.Store(f.refusals > 0 || len(f.withholdings) > 0 || f.injector.Load() != nil)
 }
 
-var errRefusedOnPurpose error = refusal(codeInternalError, ErrRefused, "the publish was refused on purpose")
+var errRefusedOnPurpose error = refusal(rabbit.InternalError, ErrRefused, "the publish was refused on purpose")
 
 // apply returns what the faults do to one publish.
 func (f *Faults) apply(p *publication, from *Connection, confirmed bool) outcome {
@@ -143,7 +145,7 @@ func (q *Queue) cancelOnPurpose(wanted func(*Consumer) bool) int {
 	}
 	q.mu.Unlock()
 	for _, c := range chosen {
-		c.stop(refusal(codeInternalError, ErrClosed, "the broker cancelled consumer '%s' of %s on purpose", c.tag, q.resource()), false)
+		c.stop(refusal(rabbit.InternalError, ErrClosed, "the broker cancelled consumer '%s' of %s on purpose", c.tag, q.resource()), false)
 	}
 	return len(chosen)
 }

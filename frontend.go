@@ -1,6 +1,13 @@
 package warren
 
-import "github.com/warren/warren/internal/private"
+import (
+	"cmp"
+	"context"
+
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
+)
 
 func init() {
 	private.Registered = private.Hooks[Connection, Channel, Delivery, Credentials]{
@@ -14,5 +21,53 @@ func init() {
 		EncodedProperties: Delivery.encodedProperties,
 		Retain:            func(c *Connection, d Delivery) { c.vhost.broker.memory.Retain(d.content()) },
 		Release:           func(c *Connection, d Delivery) { c.vhost.broker.memory.Release(d.content()) },
+	}
+}
+
+// A bus on a broker with no store publishes typed events in the form of package
+// compact. Only that bus reads the form. Everyone else gets the JSON that it stands for.
+
+func init() {
+	private.Compact = private.CompactHooks[Exchange, Message, Delivery]{
+		Publish: func(ctx context.Context, x *Exchange, key string, m Message) error {
+			p := publication{compact: true}
+			return p.complete(ctx, x, nil, key, &m)
+		},
+		Body: func(d Delivery) (string, bool) { return d.content().Body(), d.content().Has(message.Compact) },
+	}
+}
+
+// visibleBody returns the body that a message's readers see.
+func visibleBody(body string, flags message.Flags) string {
+	if flags.Has(message.Compact) {
+		return message.View(compact.JSON(body))
+	}
+	return body
+}
+
+func init() {
+	private.RegisteredInspection = private.Inspection[VirtualHost, Exchange, Queue, Delivery, Totals, Event, Observer, BindingSpec]{
+		Totals: (*VirtualHost).sum,
+		Trace:  (*Exchange).trace,
+		Observe: func(v *VirtualHost, buffer int, selects func(Event) bool) (*Observer, error) {
+			return v.broker.observe(ObserveOptions{Buffer: buffer}, func(e Event) bool { return e.VirtualHost == v.name && selects(e) })
+		},
+		Readable: func(v *VirtualHost, user string) func(queue, exchange, key string) bool {
+			g := v.grantOf(user)
+			return func(queue, exchange, key string) bool {
+				if g == nil || !g.patterns[read].Match(cmp.Or(queue, exchange)) {
+					return false
+				}
+				topic := g.topics[exchange]
+				return queue != "" || topic == nil || topic.patterns[read].Match(key)
+			}
+		},
+		Peek:     (*Queue).peek,
+		Sequence: func(d Delivery) uint64 { return d.generation },
+		Find:     (*Queue).find,
+		Sift: func(ctx context.Context, q *Queue, s private.Sifting[Delivery]) (private.Sifted, error) {
+			result, err := q.sift(ctx, s)
+			return private.Sifted{Removed: result.Replayed, Left: result.Left, Reason: result.Reason}, err
+		},
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // ClusterNameParameter is the global parameter that [Broker.ClusterName] reads.
@@ -53,7 +55,7 @@ func (b *Broker) DeleteGlobalParameter(name string) error {
 	return b.define(func() error {
 		p := b.parameters[name]
 		if p == nil {
-			return refusal(codeNotFound, ErrNotFound, "no global parameter '%s'", name)
+			return refusal(rabbit.NotFound, ErrNotFound, "no global parameter '%s'", name)
 		}
 		b.journal.DeleteDefinition(p.storedAs)
 		delete(b.parameters, name)

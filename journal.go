@@ -4,6 +4,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/store"
 )
 
@@ -25,10 +26,10 @@ func (b *Broker) newJournal(s Store) *journal.Journal {
 			return b.checkDisk()
 		},
 		WriteError: func(err error) error {
-			return refusal(codeInternalError, ErrStore, "the store cannot be written: %v", err).and(err)
+			return refusal(rabbit.InternalError, ErrStore, "the store cannot be written: %v", err).and(err)
 		},
 		UnsavedError: func(err error) error {
-			return refusal(codeInternalError, ErrUnconfirmed, "not saved, though it has taken effect: %s", textOf(err)).and(err)
+			return refusal(rabbit.InternalError, ErrUnconfirmed, "not saved, though it has taken effect: %s", textOf(err)).and(err)
 		},
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 const (
@@ -75,7 +76,7 @@ func (b *Broker) Backup(dir string) error {
 	_ = b.journal.Flush().Wait() // what cannot be written has not been confirmed
 	defer b.journal.Reclaim()    // no file is removed during the copy
 	if err := b.options.Store.Backup(dir); err != nil {
-		return refusal(codeInternalError, ErrStore, "cannot back up the store: %v", err).and(err)
+		return refusal(rabbit.InternalError, ErrStore, "cannot back up the store: %v", err).and(err)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Limit names something of which a virtual host or a user may have only so many.
@@ -109,12 +111,12 @@ func (c *Connection) checkLimitsLocked() error {
 	}
 	v, b := c.vhost, c.vhost.broker
 	if v.limits.reached(MaxConnections, func() int { return countLimited(v.connections, anyUser, one) }) {
-		return refusal(codeNotAllowed, ErrLimitReached, "access to vhost '%s' refused for user '%s': connection limit (%d) is reached",
+		return refusal(rabbit.NotAllowed, ErrLimitReached, "access to vhost '%s' refused for user '%s': connection limit (%d) is reached",
 			v.name, c.user, v.limits[MaxConnections])
 	}
 	limits := orZero(b.users[c.user]).limits
 	if limits.reached(MaxConnections, func() int { return countLimited(b.connections, c.user, one) }) {
-		return refusal(codeNotAllowed, ErrLimitReached, "connection refused for user '%s': user connection limit (%d) is reached",
+		return refusal(rabbit.NotAllowed, ErrLimitReached, "connection refused for user '%s': user connection limit (%d) is reached",
 			c.user, limits[MaxConnections])
 	}
 	return nil
@@ -128,7 +130,7 @@ func (c *Connection) checkChannelLimitLocked() error {
 	if c.options.IgnoreLimits || !limits.reached(MaxChannels, func() int { return countLimited(b.connections, c.user, (*Connection).channelCount) }) {
 		return nil
 	}
-	return refusal(codeNotAllowed, ErrLimitReached, "number of channels opened for user '%s' has reached the maximum allowed user limit of (%d)",
+	return refusal(rabbit.NotAllowed, ErrLimitReached, "number of channels opened for user '%s' has reached the maximum allowed user limit of (%d)",
 		c.user, limits[MaxChannels])
 }
 
@@ -156,7 +158,7 @@ func (v *VirtualHost) checkQueueLimitLocked(name string) error {
 	if !v.limits.reached(MaxQueues, v.countQueues) {
 		return nil
 	}
-	return refusal(codePreconditionFailed, ErrLimitReached, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached",
+	return refusal(rabbit.PreconditionFailed, ErrLimitReached, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached",
 		name, v.name, v.limits[MaxQueues])
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // EventKind is what an [Event] reports. Kinds can be joined with | to select several.
@@ -291,7 +292,7 @@ func (o *Observer) Wait(ctx context.Context) error {
 			return nil
 		}
 		if closed {
-			return refusal(codeChannelError, ErrClosed, "the observer is closed")
+			return refusal(rabbit.ChannelError, ErrClosed, "the observer is closed")
 		}
 		select {
 		case <-arrival:

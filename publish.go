@@ -7,8 +7,10 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Publish routes a message with the given routing key. If it returns nil, at
@@ -251,7 +253,7 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 			v.countRefusal()
 		}
 	case r.accepted > 0 && returned:
-		o.err = refusal(codeNoRoute, ErrUnroutable, "the message is delayed, and in no queue yet")
+		o.err = refusal(rabbit.NoRoute, ErrUnroutable, "the message is delayed, and in no queue yet")
 	case r.accepted > 0:
 	case v.gone.err() != nil:
 		o.err = v.gone.err()
@@ -259,7 +261,7 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 		v.discard(p.pack(), "", ReasonUnroutable)
 		b.totals.traffic.countUnroutable(optional)
 		if !optional {
-			o.err = refusal(codeNoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange), p.Key)
+			o.err = refusal(rabbit.NoRoute, ErrUnroutable, "%s routes the key '%s' to no queue", v.exchangeNamed(p.Exchange), p.Key)
 		}
 	}
 	return o
@@ -328,5 +330,47 @@ func (p *publication) distributeOnce(r *answers) (stale bool) {
 func (t *destinationSet) add(d destination) {
 	if t != nil {
 		insert(t, d, struct{}{})
+	}
+}
+
+// outcome is what became of a publish. It is not to be reported until nothing is pending.
+type outcome struct {
+	err      error
+	withheld <-chan struct{}  // or nil
+	receipt  *journal.Receipt // or nil
+}
+
+func (o outcome) late() bool { return o.withheld != nil || o.receipt != nil }
+
+func (o outcome) wait(ctx context.Context, b *Broker) error {
+	if o.withheld != nil {
+		select {
+		case <-o.withheld:
+		case <-b.done:
+			return refusal(rabbit.ConnectionForced, ErrUnconfirmed, "the broker closed while it withheld the outcome of a publish").and(ErrClosed)
+		case <-ctx.Done():
+			return refusal(rabbit.InternalError, ErrUnconfirmed, "the outcome of the publish is withheld: %v", ctx.Err()).and(ctx.Err())
+		}
+	}
+	return cmp.Or(o.receipt.Wait(), o.err)
+}
+
+// pending returns something that the outcome still waits for, or nil.
+func (o outcome) pending() <-chan struct{} {
+	switch {
+	case o.withheld != nil && !isClosed(o.withheld):
+		return o.withheld
+	case o.receipt != nil && !isClosed(o.receipt.Done()):
+		return o.receipt.Done()
+	}
+	return nil
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
 	}
 }

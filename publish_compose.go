@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/property"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // scratchBuffers stand in for the caller's stack, which a recursive encoder would
@@ -73,7 +74,7 @@ func (x *Exchange) composeEncoded(c *message.Contents, key string, properties, b
 		return err
 	}
 	if err := c.Properties.Check(); err != nil {
-		return refusal(codeFrameError, ErrInvalid, "invalid message properties: %v", err)
+		return refusal(rabbit.FrameError, ErrInvalid, "invalid message properties: %v", err)
 	}
 	return readProperties(c)
 }

@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // reserve returns once it has reserved a message's cost, on behalf of a channel or,
@@ -106,13 +108,13 @@ func (b *Broker) awaitRoom(ctx context.Context, ch *Channel, cost int64, timeout
 }
 
 func (b *Broker) transactionsTooLarge() error {
-	return refusal(codePreconditionFailed, ErrMemoryLimit,
+	return refusal(rabbit.PreconditionFailed, ErrMemoryLimit,
 		"the message and the uncommitted ones before it cannot fit under the memory limit of %d bytes: commit more often", b.memory.Limit())
 }
 
 func (b *Broker) memoryError() *Error {
 	if _, reason := b.memory.Blocked(); reason != "" {
-		return refusal(codeResourceError, ErrMemoryLimit, "publishers are blocked: %s", reason)
+		return refusal(rabbit.ResourceError, ErrMemoryLimit, "publishers are blocked: %s", reason)
 	}
 	type load struct {
 		owner resource
@@ -136,7 +138,7 @@ func (b *Broker) memoryError() *Error {
 	for _, l := range loads[:min(len(loads), 3)] {
 		fmt.Fprintf(&largest, "; %s holds %d", l.owner, l.bytes)
 	}
-	return refusal(codeResourceError, ErrMemoryLimit, "no room under the memory limit of %d bytes%s", b.memory.Limit(), &largest)
+	return refusal(rabbit.ResourceError, ErrMemoryLimit, "no room under the memory limit of %d bytes%s", b.memory.Limit(), &largest)
 }
 
 const (
@@ -215,4 +217,54 @@ func (s *blockedState) stopAlarm() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.alarm.Clear()
+}
+
+// incomingMessages is the memory of messages that are still arriving over AMQP.
+//
+// Only its completion lets a consumer free such memory, so connections that have
+// filled the limit with parts of messages would wait for each other for ever. One
+// at a time may therefore overdraw: it leaves the others' parts out of its count.
+// It keeps that right while the parts are over the limit, which bounds them by the
+// limit and what one connection may hold.
+type incomingMessages struct {
+	bytes      atomic.Int64
+	overdrawer atomic.Pointer[Connection]
+}
+
+// A connection with part of a message waits in line for overdraftDelay, and then
+// also tries to overdraw at each overdraftRetry.
+const (
+	overdraftDelay = time.Second
+	overdraftRetry = 100 * time.Millisecond
+)
+
+func reserveIncoming(ctx context.Context, ch *Channel, bytes int64) error {
+	b := ch.vhost.broker
+	_, err := b.reserve(ctx, ch, func() int64 { return bytes }, func() error { return nil })
+	if err == nil {
+		ch.connection.incoming.Add(bytes)
+		b.incoming.bytes.Add(bytes)
+	}
+	return err
+}
+
+func (c *Connection) unreserveIncoming(bytes int64) {
+	b := c.vhost.broker
+	own, all := c.incoming.Add(-bytes), b.incoming.bytes.Add(-bytes)
+	if own == 0 || all <= b.memory.Limit() {
+		b.incoming.overdrawer.CompareAndSwap(c, nil)
+	}
+	b.memory.Give(bytes)
+}
+
+// mayOverdraw reports whether c may take cost although that does not fit, and if so
+// makes it the overdrawer. Messages that are larger than the limit, alone or
+// together, may finish once half of it is free.
+func (c *Connection) mayOverdraw(cost int64) bool {
+	b := c.vhost.broker
+	limit, complete := b.memory.Limit(), b.memory.Used()-b.incoming.bytes.Load()
+	if _, reason := b.memory.Blocked(); reason != "" || complete > max(limit-c.incoming.Load()-cost, limit/2) {
+		return false
+	}
+	return b.incoming.overdrawer.Load() == c || b.incoming.overdrawer.CompareAndSwap(nil, c)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/warren/warren/internal/backlog"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // Get takes the next ready message, to be settled as any other, and reports
@@ -31,7 +32,7 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 		return false, q.notForStreams("basic.get")
 	}
 	if q.traits.PreemptsActiveConsumer && q.singleActive {
-		return false, refusal(codeResourceLocked, ErrAccessRefused,
+		return false, refusal(rabbit.ResourceLocked, ErrAccessRefused,
 			"cannot obtain access to locked %s. basic.get operations are not supported by <<\"quorum\">> queues with single active consumer", q.resource())
 	}
 	q.touchLocked()

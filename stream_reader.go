@@ -62,9 +62,9 @@ func parseStreamStart(r resource, given field.Value) (StreamStart, error) {
 	if age, ok := rabbit.ParseAge(text); ok {
 		return FromTime(time.Now().Add(-age)), nil
 	}
-	code := codePreconditionFailed
+	code := rabbit.PreconditionFailed
 	if text == "" || text[0] < '0' || text[0] > '9' {
-		code = codeInternalError // RabbitMQ's channel crashes
+		code = rabbit.InternalError // RabbitMQ's channel crashes
 	}
 	return StreamStart{}, refusal(code, ErrInvalid, "invalid arg 'x-stream-offset' for %s: {invalid_stream_offset_arg,{%s,<<%q>>}}", r, given.Type(), text)
 }
@@ -99,7 +99,7 @@ func (q *Queue) newStreamReader(o ConsumeOptions, args field.Table) (r *streamRe
 	case o.AutoAck:
 		return nil, notImplemented("automatic acknowledgement not supported by stream %s", q.resource())
 	case filter.Type() == "array" && r.filter == nil:
-		return nil, refusal(codeInternalError, ErrInvalid, "invalid arg 'x-stream-filter' for %s: it has no string", q.resource())
+		return nil, refusal(rabbit.InternalError, ErrInvalid, "invalid arg 'x-stream-filter' for %s: it has no string", q.resource())
 	}
 	slices.Sort(r.filter)
 	return r, err

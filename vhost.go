@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren/internal/index"
 	"github.com/warren/warren/internal/queuetype"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // DefaultVirtualHost is the name of the virtual host that a new broker has.
@@ -136,7 +137,7 @@ func (b *Broker) VirtualHost(name string) (*VirtualHost, error) {
 }
 
 func vhostNotFound(name string) error {
-	return refusal(codeNotAllowed, ErrNotFound, "vhost %s not found", name)
+	return refusal(rabbit.NotAllowed, ErrNotFound, "vhost %s not found", name)
 }
 
 // VirtualHosts lists the virtual hosts by name.
@@ -203,7 +204,7 @@ func (v *VirtualHost) Delete() (err error) {
 	inside := slices.SortedFunc(maps.Keys(v.connections), func(x, y *Connection) int { return cmp.Compare(x.serial, y.serial) })
 	b.mu.Unlock()
 
-	closeConnections(inside, refusal(codeConnectionForced, ErrClosed, "vhost '%s' is deleted", v.name))
+	closeConnections(inside, refusal(rabbit.ConnectionForced, ErrClosed, "vhost '%s' is deleted", v.name))
 	v.shut(vhostNotFound(v.name), ReasonQueueDeleted)
 	v.announce(Event{Change: "virtual host deleted"})
 	return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // A body of several frames is put together in the allocation that the queues will
@@ -76,7 +77,7 @@ func (ch *channel) reserve(bytes int64) error {
 func (ch *channel) assemble(part []byte) error {
 	c, in := ch.connection, &ch.incoming
 	if limit := max(largestAssembly, c.server.maxBodySize); c.arrivals.bytes+len(part) > limit {
-		return violation(resourceError, "incomplete messages on this connection are over the limit of %d bytes", limit)
+		return violation(rabbit.ResourceError, "incomplete messages on this connection are over the limit of %d bytes", limit)
 	}
 	if err := ch.makeRoom(len(in.body()) + len(part)); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // channel is the wire's side of a [warren.Channel].
@@ -27,10 +28,10 @@ type channel struct {
 func (c *connection) openChannel(number uint16, a *frame.Arguments) error {
 	if len(c.channels) >= c.channelMax {
 		c.method = 0
-		return violation(notAllowed, "number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.channels), c.channelMax)
+		return violation(rabbit.NotAllowed, "number of channels opened (%d) has reached the negotiated channel_max (%d)", len(c.channels), c.channelMax)
 	}
 	if c.method != frame.ChannelOpen {
-		return violation(channelError, "expected 'channel.open'")
+		return violation(rabbit.ChannelError, "expected 'channel.open'")
 	}
 	a.Short() // reserved
 	if err := cmp.Or(a.Err(), c.intercept()); err != nil {
@@ -106,9 +107,9 @@ func (ch *channel) handle(kind frame.Type, a *frame.Arguments) error {
 		}
 		return ch.carryOut(r)
 	case c.method.Known():
-		return violation(commandInvalid, "unimplemented method")
+		return violation(rabbit.CommandInvalid, "unimplemented method")
 	}
-	return violation(frameError, "unknown method %s", c.method)
+	return violation(rabbit.FrameError, "unknown method %s", c.method)
 }
 
 // handleWhileClosing passes over all that the client sent before it heard.
@@ -199,12 +200,12 @@ func refused(code int, format string, args ...any) request {
 
 func (ch *channel) reopen(a *frame.Arguments) request {
 	a.Short()
-	return refused(channelError, "second 'channel.open' seen")
+	return refused(rabbit.ChannelError, "second 'channel.open' seen")
 }
 
 func (ch *channel) flow(a *frame.Arguments) request {
 	if active := a.Bits().At(0); !active {
-		return refused(notImplemented, "active=false")
+		return refused(rabbit.NotImplemented, "active=false")
 	}
 	return request{reply: frame.ChannelFlowOK, fields: func(out *frame.Buffer) { out.Bits(true) }}
 }

@@ -124,7 +124,7 @@ func (c *connection) refuse(err error) {
 		c.logLoss(err)
 		return
 	}
-	if refusal.Code != accessRefused { // logIn has told the log more than the client may know
+	if refusal.Code != rabbit.AccessRefused { // logIn has told the log more than the client may know
 		c.logRefusal(0, refusal, c.method)
 	}
 	appendClose(&c.out, 0, refusal, c.method)
@@ -157,7 +157,7 @@ func (c *connection) logRefusal(channel uint16, refusal *warren.Error, failed fr
 	switch log := c.server.options.Logger; {
 	case channel != 0:
 		log.Debug("amqp: channel error", append(details, "channel", channel)...)
-	case refusal.Code != connectionForced:
+	case refusal.Code != rabbit.ConnectionForced:
 		log.Warn("amqp: connection error", details...)
 	}
 }
@@ -278,9 +278,9 @@ func (c *connection) handle(f frame.Frame) error {
 	case c.closing.Load() || f.Channel == 0 && heartbeat:
 		return nil
 	case !heartbeat && (f.Type < frame.TypeMethod || f.Type > frame.TypeBody):
-		return violation(frameError, "%v: unknown_frame", f)
+		return violation(rabbit.FrameError, "%v: unknown_frame", f)
 	case f.Channel == 0 || heartbeat:
-		return violation(unexpectedFrame, "%v", f)
+		return violation(rabbit.UnexpectedFrame, "%v", f)
 	}
 	if ch := c.channels[f.Channel]; ch != nil {
 		return ch.handle(f.Type, &a)
@@ -322,7 +322,7 @@ func (c *connection) handleOwn(a *frame.Arguments) error {
 		c.replyLocked(func(out *frame.Buffer) { out.Method(0, frame.ConnectionUpdateSecretOK).End() })
 		return nil
 	}
-	return violation(channelError, "unexpected method in connection state running")
+	return violation(rabbit.ChannelError, "unexpected method in connection state running")
 }
 
 func (c *connection) setBlockedLocked(blocked bool) {

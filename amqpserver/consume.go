@@ -6,12 +6,13 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 func (ch *channel) qos(a *frame.Arguments) request {
 	size, count, global := a.Uint32(), int(a.Uint16()), a.Bits().At(0)
 	if size != 0 {
-		return refused(notImplemented, "prefetch_size!=0 (%d)", size)
+		return refused(rabbit.NotImplemented, "prefetch_size!=0 (%d)", size)
 	}
 	return request{reply: frame.BasicQosOK, doLocked: func() error {
 		if global && !ch.connection.server.release.NoGlobalPrefetch {
@@ -78,7 +79,7 @@ func (ch *channel) get(a *frame.Arguments) request {
 func recovery(reply frame.Method) func(*channel, *frame.Arguments) request {
 	return func(ch *channel, a *frame.Arguments) request {
 		if requeue := a.Bits().At(0); !requeue {
-			return refused(notImplemented, "requeue=false")
+			return refused(rabbit.NotImplemented, "requeue=false")
 		}
 		return request{doLocked: ch.Recover, reply: reply}
 	}

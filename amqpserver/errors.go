@@ -9,24 +9,7 @@ import (
 	"github.com/warren/warren/internal/rabbit"
 )
 
-// The reply codes that the server itself uses.
-const (
-	noRoute            = rabbit.NoRoute
-	connectionForced   = rabbit.ConnectionForced
-	accessRefused      = rabbit.AccessRefused
-	preconditionFailed = rabbit.PreconditionFailed
-	frameError         = rabbit.FrameError
-	syntaxError        = rabbit.SyntaxError
-	commandInvalid     = rabbit.CommandInvalid
-	channelError       = rabbit.ChannelError
-	unexpectedFrame    = rabbit.UnexpectedFrame
-	resourceError      = rabbit.ResourceError
-	notAllowed         = rabbit.NotAllowed
-	notImplemented     = rabbit.NotImplemented
-	internalError      = rabbit.InternalError
-)
-
-var errShutdown = violation(connectionForced, rabbit.Shutdown)
+var errShutdown = violation(rabbit.ConnectionForced, rabbit.Shutdown)
 
 func violation(code int, format string, args ...any) error {
 	return &warren.Error{Code: code, Text: fmt.Sprintf(format, args...)}
@@ -37,7 +20,7 @@ func violation(code int, format string, args ...any) error {
 func asRefusal(err error) (refusal *warren.Error) {
 	var malformed frame.Error
 	if !errors.As(err, &refusal) && errors.As(err, &malformed) {
-		return &warren.Error{Code: frameError, Text: string(malformed)}
+		return &warren.Error{Code: rabbit.FrameError, Text: string(malformed)}
 	}
 	return refusal
 }

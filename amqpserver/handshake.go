@@ -77,7 +77,7 @@ func (c *connection) handshake() error {
 		return err
 	}
 	if options.VirtualHost == "" { // which to the broker would mean the default
-		return violation(notAllowed, "vhost  not found")
+		return violation(rabbit.NotAllowed, "vhost  not found")
 	}
 	if c.session, err = c.server.options.Connect(&options); err != nil {
 		return err
@@ -125,7 +125,7 @@ func (c *connection) ask(wanted frame.Method) (frame.Arguments, error) {
 	a := f.Arguments()
 	c.method = frame.Method(a.Uint32())
 	if f.Type != frame.TypeMethod || f.Channel != 0 || c.method != wanted {
-		return a, violation(channelError, "expected '%s'", wanted)
+		return a, violation(rabbit.ChannelError, "expected '%s'", wanted)
 	}
 	return a, nil
 }
@@ -157,7 +157,7 @@ func (c *connection) logIn(options *warren.ConnectOptions) error {
 	c.server.options.Logger.Warn("amqp: login refused", "connection", c.label, "error", err)
 	c.method = 0
 	if c.can("authentication_failure_close") {
-		return violation(accessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
+		return violation(rabbit.AccessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
 	}
 	select {
 	case <-time.After(c.server.options.RefusalDelay):
@@ -185,10 +185,10 @@ func (c *connection) parseResponse(mechanism, response string) (login warren.Cre
 			login.User, ok = table.Get("LOGIN").Text()
 		}
 	default:
-		return login, violation(commandInvalid, "unknown authentication mechanism '%s'", mechanism)
+		return login, violation(rabbit.CommandInvalid, "unknown authentication mechanism '%s'", mechanism)
 	}
 	if !ok {
-		return login, violation(syntaxError, "invalid %s response", mechanism)
+		return login, violation(rabbit.SyntaxError, "invalid %s response", mechanism)
 	}
 	return login, nil
 }
@@ -220,11 +220,11 @@ func (c *connection) tune() error {
 func checkNegotiated(name string, value, least, most uint32) error {
 	switch {
 	case value == 0:
-		return violation(notAllowed, "negotiated %s = 0 (no limit) is higher than the maximum allowed value (%d)", name, most)
+		return violation(rabbit.NotAllowed, "negotiated %s = 0 (no limit) is higher than the maximum allowed value (%d)", name, most)
 	case value > most:
-		return violation(notAllowed, "negotiated %s = %d is higher than the maximum allowed value (%d)", name, value, most)
+		return violation(rabbit.NotAllowed, "negotiated %s = %d is higher than the maximum allowed value (%d)", name, value, most)
 	case value < least:
-		return violation(notAllowed, "negotiated %s = %d is lower than the minimum allowed value (%d)", name, value, least)
+		return violation(rabbit.NotAllowed, "negotiated %s = %d is lower than the minimum allowed value (%d)", name, value, least)
 	}
 	return nil
 }

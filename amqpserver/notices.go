@@ -52,7 +52,7 @@ func (ch *channel) encodeNoticesLocked(notices []warren.Notice) {
 			}
 		case warren.NoticeUnroutable:
 			d := n.Delivery
-			out.Method(ch.number, frame.BasicReturn).Uint16(noRoute).Short(rabbit.CodeName(noRoute)).Short(d.Exchange()).Short(d.RoutingKey()).End()
+			out.Method(ch.number, frame.BasicReturn).Uint16(rabbit.NoRoute).Short(rabbit.CodeName(rabbit.NoRoute)).Short(d.Exchange()).Short(d.RoutingKey()).End()
 			ch.contentLocked(d)
 			ch.confirmLocked(frame.BasicAck, n.Sequence)
 		case warren.NoticeRefused:

@@ -6,6 +6,7 @@ import (
 	"github.com/warren/warren/internal/frame"
 	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // largestKeptProperties bounds what a channel holds without counting it.
@@ -36,7 +37,7 @@ func (ch *channel) beginPublish(a *frame.Arguments) error {
 		return err
 	}
 	if immediate := flags.At(1); immediate {
-		return violation(notImplemented, "immediate=true")
+		return violation(rabbit.NotImplemented, "immediate=true")
 	}
 	in := &ch.incoming
 	if in.exchange != string(exchange) {
@@ -50,7 +51,7 @@ func (ch *channel) beginPublish(a *frame.Arguments) error {
 }
 
 func outOfSequence(expected, got string) error {
-	return violation(unexpectedFrame, "expected %s, got %s instead", expected, got)
+	return violation(rabbit.UnexpectedFrame, "expected %s, got %s instead", expected, got)
 }
 
 func (ch *channel) receiveContent(kind frame.Type, a *frame.Arguments) error {
@@ -78,7 +79,7 @@ func (ch *channel) receiveHeader(a *frame.Arguments) error {
 	case class != frame.BasicPublish.Class():
 		return outOfSequence("content header for class 60", fmt.Sprint("one for class ", class))
 	case size > uint64(limit): // the broker would say so too, but only once it had all arrived
-		return violation(preconditionFailed, "message size %d is larger than configured max size %d", size, limit)
+		return violation(rabbit.PreconditionFailed, "message size %d is larger than configured max size %d", size, limit)
 	case size == 0:
 		return ch.publish(properties, nil)
 	}
@@ -97,7 +98,7 @@ func (ch *channel) receiveBody(part []byte) error {
 	in := &ch.incoming
 	switch received := len(in.body()); {
 	case received+len(part) > in.size:
-		return violation(frameError, "the body is longer than the %d bytes that its header announced", in.size)
+		return violation(rabbit.FrameError, "the body is longer than the %d bytes that its header announced", in.size)
 	case received == 0 && len(part) == in.size:
 		return ch.publish(in.properties, part)
 	case len(part) == 0:
