@@ -59,8 +59,6 @@ func mustBeWhole(whole bool) {
 	}
 }
 
-func checkOrder(o order) { mustBeWhole(o == anOrder) }
-
 func busWorkloads() (all []workload) {
 	isBasket := func(want basket) func(basket) bool {
 		return func(b basket) bool {
