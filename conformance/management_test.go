@@ -17,7 +17,7 @@ func TestManagementOverviewAndHealth(t *testing.T) {
 	p.send(200, "GET whoami", "")
 	p.send(200, "GET aliveness-test/$", "")
 	for _, check := range []string{"alarms", "local-alarms", "virtual-hosts", "is-in-service", "ready-to-serve-clients"} {
-		p.send(200, "GET health/checks/"+check, "")
+		p.await(200, "GET health/checks/"+check) // a virtual host that another test is creating counts as down
 	}
 	p.send(404, "GET no-such-path", "")
 }
