@@ -41,7 +41,7 @@ func TestARollingRestartOfThreeNodes(t *testing.T) {
 	}()
 
 	random, l, publisher, consumer := rand.New(rand.NewPCG(1, 0)), newLedger(w), w.open(), w.open()
-	l.subscribe(consumer, true, "single", "keyed", "exclusive", "unordered")
+	l.subscribe(consumer, true, "single", "keyed", "exclusive", "unordered", "batches")
 	w.serve(consumer, 0, twice)
 	private, _ := w.listen(consumer, "")
 	const later = bus.Topic[int]("later")
@@ -86,6 +86,6 @@ func TestARollingRestartOfThreeNodes(t *testing.T) {
 		publishThrough("start", node)
 	}
 	l.verify(publisher)
-	assert.Len(t, w.groups(publisher), 5)
-	t.Logf("%d events in each of 4 groups, and 60 delayed ones", len(l.accepted))
+	assert.Len(t, w.groups(publisher), 6)
+	t.Logf("%d events in each of 5 groups, and 60 delayed ones", len(l.accepted))
 }
