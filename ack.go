@@ -67,8 +67,8 @@ func (d Delivery) settle(how settlement) error {
 func (u *unackedSet) settledErrorLocked() error {
 	r := u.queue.resource()
 	switch {
-	case u.revoked != nil:
-		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(u.revoked)).and(u.revoked)
+	case u.revoked.err() != nil:
+		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s can no longer be settled: %s", r, textOf(u.revoked.err())).and(u.revoked.err())
 	case u.autoAck:
 		return refusal(rabbit.PreconditionFailed, ErrAlreadySettled, "the delivery from %s was auto-acked", r)
 	}
@@ -119,10 +119,10 @@ var settlementEvents = [...]EventKind{ack: EventAcked, requeue: EventRequeued, r
 
 // endCause returns why u's messages come back, if that is because its owner has gone.
 func (u *unackedSet) endCause() error {
-	if u.revoked == nil && u.channel != nil {
+	if u.revoked.err() == nil && u.channel != nil {
 		return u.channel.gone.err()
 	}
-	return u.revoked
+	return u.revoked.err()
 }
 
 func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {

@@ -30,7 +30,7 @@ type unackedSet struct {
 	count       int
 	generations uint64
 
-	revoked    error         // why its deliveries were taken back
+	revoked    tombstone     // why its deliveries were taken back
 	ackTimeout time.Duration // or 0
 	alarm      clock.Alarm
 

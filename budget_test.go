@@ -90,7 +90,9 @@ func TestAnIdleQueueTakesAtMostOneKibibyte(t *testing.T) {
 	w := newBudgetWorkbench(t)
 	before := liveHeapBytes()
 	for i := range queues {
-		w.queue(strconv.Itoa(i))
+		q := w.queue(strconv.Itoa(i))
+		w.fill(q, 1)
+		require.NoError(t, get(t, q).Ack())
 	}
 	assert.LessOrEqual(t, (liveHeapBytes()-before)/queues, 1024)
 }

@@ -262,8 +262,8 @@ var errConsumerClosed error = refusal(rabbit.ChannelError, ErrClosed, "its consu
 // Go channel cannot be closed under a sender, so if a feeder is at work, it
 // finishes the job, and closes the channel that stopLocked returns.
 func (c *Consumer) stopLocked(cause error, release bool) (pending <-chan struct{}) {
-	if release && c.revoked == nil {
-		c.revoked = cmp.Or(cause, errConsumerClosed)
+	if release && c.revoked.err() == nil {
+		c.revoked.set(cmp.Or(cause, errConsumerClosed))
 	}
 	if !c.stopping {
 		c.stopping = true
@@ -285,7 +285,7 @@ func (c *Consumer) finishLocked() {
 	if !c.ended {
 		c.endLocked()
 	}
-	if c.revoked != nil {
+	if c.revoked.err() != nil {
 		c.takeBackLocked()
 	}
 	for c.deliveries != nil && c.buffer.Len() > 0 {

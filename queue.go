@@ -262,7 +262,8 @@ func (q *Queue) evictLocked(cause error) (pending []<-chan struct{}) {
 				pending = append(pending, done)
 			}
 		case u.channel == nil:
-			u.ended, u.revoked, q.consumers.gets = true, cause, nil
+			u.ended, q.consumers.gets = true, nil
+			u.revoked.set(cause)
 			u.requeueAllLocked(nil)
 			q.rebalanceLocked()
 		}
