@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -34,6 +35,8 @@ type consumer struct {
 
 	mu        sync.Mutex
 	unsettled int
+	settled   int
+	settledAt time.Time // the last, once there have been pendingAcks
 	finished  bool
 	thawed    chan struct{} // or nil; settling waits until it is closed
 }
@@ -177,6 +180,10 @@ func (c *consumer) settle(send func() error) error {
 		c.mu.Lock()
 	}
 	c.unsettled--
+	c.settled++
+	if c.settled > pendingAcks {
+		c.settledAt = time.Now()
+	}
 	last := c.finished && c.unsettled == 0
 	err := send() // under the lock, so that the channel is not closed before it
 	c.mu.Unlock()

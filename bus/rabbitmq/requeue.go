@@ -70,9 +70,26 @@ func (c *consumer) fetchReturned() {
 	}
 }
 
+// pendingAcks is about how many acks RabbitMQ has on their way to a quorum queue. It
+// keeps further ones in the channel, and loses them if that closes.
+const pendingAcks = 32
+
+// awaitAcks gives a burst of acks time to leave the channel, or events that have been
+// handled would come again. AMQP has no way to ask whether they have.
+func (c *consumer) awaitAcks() {
+	const allowance = 250 * time.Millisecond
+	c.mu.Lock()
+	wait := time.Until(c.settledAt.Add(allowance))
+	c.mu.Unlock()
+	if wait > 0 {
+		_ = c.transport.pause(c.transport.alive, wait) // it is cut short only when the transport closes
+	}
+}
+
 // requeueAll closes the channel, and waits until the queue has the deliveries back.
 func (c *consumer) requeueAll() {
 	t := c.transport
+	c.awaitAcks()
 	c.fetchReturned()
 	if c.deliveries == nil && c.held() == 0 {
 		c.channel.Close()
