@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -64,6 +65,8 @@ func TestQueuesOfEveryTypePageSideBySide(t *testing.T) {
 		must(dead.Peek(3))
 	}
 	users.Wait()
+	settled := func() bool { return b.Totals().DeadLetters == 0 } // the last may wait for others to leave memory
+	require.Eventually(t, settled, time.Minute, time.Millisecond)
 	letters := numbers(b, "dead")
 	require.Len(t, letters, count)
 	assert.IsIncreasing(t, letters)
