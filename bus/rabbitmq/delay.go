@@ -59,7 +59,11 @@ func (t *broker) declareDelayQueue(ctx context.Context, n int) error {
 	if n == 0 {
 		deadLetters = expiredStream
 	}
-	return t.declareLasting(ctx, delayQueue(n), deadLetters)
+	err := t.declareLasting(ctx, delayQueue(n), deadLetters)
+	if err == nil {
+		t.delayDeclared[n].Store(true)
+	}
+	return err
 }
 
 func (t *broker) publishAt(ctx context.Context, due time.Time, exchange, key string, m transport.Message) error {
@@ -68,6 +72,9 @@ func (t *broker) publishAt(ctx context.Context, due time.Time, exchange, key str
 	headers := warren.Table{dueHeader: due.UnixNano(), leaveHeader: now.Add(wait).UnixNano(), exchangeHeader: exchange, keyHeader: key}
 	maps.Copy(headers, m.Headers)
 	m.Headers, m.Delay = headers, 0
+	if !t.delayDeclared[n].Load() { // or it could have an event, and no mark yet to tell of its loss
+		_ = t.declareDelayQueue(ctx, n) // the publish reports what matters
+	}
 	err := t.publish(ctx, "", delayQueue(n), m)
 	if errors.Is(err, warren.ErrUnroutable) {
 		if err = t.declareDelayQueue(ctx, n); err == nil {

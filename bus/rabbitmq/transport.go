@@ -14,6 +14,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -58,6 +59,8 @@ type broker struct {
 	private []*link                  // for private groups, which may need any number of channels
 	locks   map[string]chan struct{} // those held here; each is closed on release
 	closed  bool
+
+	delayDeclared [delayQueues]atomic.Bool
 }
 
 func (t *broker) newGuardedLink() *link {
