@@ -233,7 +233,7 @@ func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workL
 		return noRoute()
 	}
 	if p.route.copies() > 0 && v.broker.observers.want(EventDeadLettered) {
-		v.observe(Event{Kind: EventDeadLettered, Queue: q.name, Reason: l.reason, Queues: p.route.queueNames()}, p.pack())
+		p.observe(v, &Event{Kind: EventDeadLettered, Queue: q.name, Reason: l.reason})
 	}
 	switch r := p.distribute(); {
 	case r.full != nil && s.atLeastOnce:

@@ -49,8 +49,8 @@ func init() {
 	private.RegisteredInspection = private.Inspection[VirtualHost, Exchange, Queue, Delivery, Totals, Event, Observer, BindingSpec]{
 		Totals: (*VirtualHost).sum,
 		Trace:  (*Exchange).trace,
-		Observe: func(v *VirtualHost, buffer int, selects func(Event) bool) (*Observer, error) {
-			return v.broker.observe(ObserveOptions{Buffer: buffer}, func(e Event) bool { return e.VirtualHost == v.name && selects(e) })
+		Observe: func(v *VirtualHost, buffer int, text string, selects func(Event) bool) (*Observer, error) {
+			return v.broker.observe(ObserveOptions{Buffer: buffer}, v, text, selects)
 		},
 		Readable: func(v *VirtualHost, user string) func(queue, exchange, key string) bool {
 			g := v.grantOf(user)

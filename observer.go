@@ -38,9 +38,6 @@ var eventNames = [...]string{
 
 // String returns the kind's name, or those of several joined with |.
 func (k EventKind) String() string {
-	if i := bits.TrailingZeros16(uint16(k)); i < len(eventNames) && k == 1<<i {
-		return eventNames[i] // with no allocation, for a filter that asks of every event
-	}
 	var names []string
 	for i, name := range eventNames {
 		if k&(1<<i) != 0 {
@@ -89,6 +86,8 @@ type Observer struct {
 	observers *observers
 	kinds     EventKind
 	capacity  int
+	vhost     *VirtualHost // or nil for all
+	search    search
 	selects   func(Event) bool // or nil
 	onFull    func()           // or nil
 	full      atomic.Bool
@@ -120,16 +119,20 @@ type observers struct {
 // Observe starts recording events. Options may be nil. The caller must call
 // [Observer.Close].
 func (b *Broker) Observe(options *ObserveOptions) (*Observer, error) {
-	return b.observe(orZero(options), nil)
+	return b.observe(orZero(options), nil, "", nil)
 }
 
-// observe records only the events that selects takes, unless that is nil.
-func (b *Broker) observe(opts ObserveOptions, selects func(Event) bool) (*Observer, error) {
+// observe records only the events of v that have the text and that selects takes.
+// Each of the three may be zero.
+func (b *Broker) observe(opts ObserveOptions, v *VirtualHost, text string, selects func(Event) bool) (*Observer, error) {
 	if err := checkNotNegative("Buffer", opts.Buffer); err != nil {
 		return nil, err
 	}
 	all := &b.observers
-	o := &Observer{observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024), onFull: opts.OnFull, selects: selects}
+	o := &Observer{
+		observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024), onFull: opts.OnFull,
+		vhost: v, search: newSearch(text), selects: selects,
+	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.closed {
@@ -180,12 +183,29 @@ func (all *observers) haveRoom(kind EventKind) bool {
 	return false
 }
 
+// mayTake reports whether an event is worth building for o.
+func (o *Observer) mayTake(v *VirtualHost, e *Event, c *message.Contents, route *route) bool {
+	return o.kinds&e.Kind != 0 && (o.vhost == nil || o.vhost == v) && o.search.finds(e, c, route)
+}
+
 // observe records an event that is wanted, about p if that is not nil.
-func (v *VirtualHost) observe(e Event, p *message.Packed) {
-	e.VirtualHost = v.name
-	e.setMessage(p)
+func (v *VirtualHost) observe(e *Event, p *message.Packed, route *route) {
+	c := message.Contents{Exchange: e.Exchange, Key: e.RoutingKey}
+	if p != nil {
+		c = p.Unpack()
+	}
 	for _, o := range v.broker.observers.current() {
-		if o.kinds&e.Kind == 0 || o.selects != nil && !o.selects(e) {
+		if !o.mayTake(v, e, &c, route) {
+			continue
+		}
+		if e.Time.IsZero() {
+			e.VirtualHost = v.name
+			e.setMessage(p)
+		}
+		if route != nil {
+			e.Queues = route.queueNames() // a list for each, since its reader may change it at once
+		}
+		if o.selects != nil && !o.selects(*e) {
 			continue
 		}
 		if e.Time.IsZero() { // an event that nobody selects costs no clock and no copy
@@ -194,9 +214,7 @@ func (v *VirtualHost) observe(e Event, p *message.Packed) {
 				e.setMessage(p.Detached())
 			}
 		}
-		own := e
-		own.Queues = slices.Clone(e.Queues) // its reader may change it at once
-		o.record(own)
+		o.record(*e)
 	}
 }
 
@@ -209,16 +227,27 @@ func (e *Event) setMessage(p *message.Packed) {
 func (v *VirtualHost) announce(e Event) {
 	e.Kind = EventTopology
 	if v.broker.observers.want(e.Kind) {
-		v.observe(e, nil)
+		v.observe(&e, nil, nil)
+	}
+}
+
+// observe packs the message only if somebody may take the event.
+func (p *publication) observe(v *VirtualHost, e *Event) {
+	for _, o := range v.broker.observers.current() {
+		if o.mayTake(v, e, &p.Contents, &p.route) {
+			v.observe(e, p.pack(), &p.route)
+			return
+		}
 	}
 }
 
 func (u *unackedSet) observe(kind EventKind, held backlog.Entry) {
-	e := Event{Kind: kind, Queue: u.queue.name, Delivery: Delivery{place: place{requeues: held.Requeues}}}
+	e := Event{Kind: kind, Queue: u.queue.name}
+	e.Delivery.requeues = held.Requeues
 	if u.consumer != nil {
 		e.Consumer = u.consumer.tag
 	}
-	u.queue.vhost.observe(e, held.Message)
+	u.queue.vhost.observe(&e, held.Message, nil)
 }
 
 func (o *Observer) record(e Event) {

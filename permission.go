@@ -165,7 +165,7 @@ func (c *Connection) may(kind access, r resource) error {
 
 func (g *grant) check(user string, kind access, r resource) error {
 	if r.kind == "exchange" {
-		r.name = cmp.Or(r.name, "amq.default")
+		r.name = cmp.Or(r.name, defaultExchangeName)
 	}
 	if g != nil && g.patterns[kind].Match(r.name) {
 		return nil

@@ -239,7 +239,7 @@ func (p *publication) send(v *VirtualHost, from *Connection, optional, confirmed
 		return o
 	}
 	if b.observers.want(EventPublished) {
-		v.observe(Event{Kind: EventPublished, Queues: p.route.queueNames()}, p.pack())
+		p.observe(v, &Event{Kind: EventPublished})
 	}
 	returned := p.route.seemsEmpty() && !optional
 	r := p.distribute()

@@ -159,7 +159,7 @@ func (v *VirtualHost) discard(p *message.Packed, queue string, reason Reason) {
 		kind = EventUnroutable
 	}
 	if v.broker.observers.want(kind) {
-		v.observe(Event{Kind: kind, Queue: queue, Reason: reason}, p)
+		v.observe(&Event{Kind: kind, Queue: queue, Reason: reason}, p, nil)
 	}
 }
 

@@ -27,7 +27,7 @@ func (v *VirtualHost) SetTracing(on bool) error {
 		case !on:
 			v.stopTracingLocked()
 		case v.tracer == nil:
-			v.tracer, err = b.observe(ObserveOptions{Kinds: EventPublished | EventDelivered, Buffer: traceBacklog}, v.traces)
+			v.tracer, err = b.observe(ObserveOptions{Kinds: EventPublished | EventDelivered, Buffer: traceBacklog}, v, "", isTraced)
 			if err == nil {
 				go v.trace(v.tracer)
 			}
@@ -50,9 +50,7 @@ func (v *VirtualHost) stopTracingLocked() {
 	}
 }
 
-func (v *VirtualHost) traces(e Event) bool {
-	return e.VirtualHost == v.name && e.Exchange != traceExchange
-}
+func isTraced(e Event) bool { return e.Exchange != traceExchange }
 
 // trace runs until the observer is closed, which closing the broker does too.
 func (v *VirtualHost) trace(o *Observer) {

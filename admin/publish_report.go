@@ -66,7 +66,7 @@ func (c *call) publishAndReport() (any, error) {
 		return nil, err
 	}
 	w := &publishWatch{key: key, body: string(m.Body), drops: map[string]int{}, dropped: map[string]queueOutcome{}}
-	observer, err := frontend.Inspection.Observe(c.vhost, 1, w.hear)
+	observer, err := frontend.Inspection.Observe(c.vhost, 1, "", w.hear)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,13 +15,12 @@ import (
 
 // The tail passes on at most tailBuffer events in each tailInterval. The broker
 // only counts the rest, which costs a publisher next to nothing. Until the buffer
-// is full, it puts every event to the filter.
+// is full, it searches every event for the filter's text.
 const (
-	tailBuffer      = 100
-	tailInterval    = 250 * time.Millisecond
-	longestSilence  = 10 * time.Second // after which it sends an empty batch
-	longestBody     = 200
-	longestSearched = 4 << 10 // of a body, and of the properties
+	tailBuffer     = 100
+	tailInterval   = 250 * time.Millisecond
+	longestSilence = 10 * time.Second // after which it sends an empty batch
+	longestBody    = 200
 )
 
 type tailBatch struct {
@@ -44,20 +42,9 @@ type tailLine struct {
 	Body         string   `json:"body,omitempty"`
 }
 
-// tailFilter chooses events before they take room in the buffer.
+// tailFilter leaves out what the user may not read, before it takes room in the buffer.
 type tailFilter struct {
-	text     string
 	readable atomic.Pointer[func(queue, exchange, key string) bool] // nil if all is
-}
-
-func (f *tailFilter) selects(e warren.Event) bool { return f.matches(e) && f.permits(e) }
-
-// matches looks in the properties too, where a dead letter has its earlier keys.
-func (f *tailFilter) matches(e warren.Event) bool {
-	has := func(text string) bool { return strings.Contains(text[:min(len(text), longestSearched)], f.text) }
-	return has(e.RoutingKey) || has(cmp.Or(e.Exchange, defaultExchange)) || has(e.Queue) || slices.ContainsFunc(e.Queues, has) ||
-		has(e.Delivery.BodyString()) || has(frontend.Broker.EncodedProperties(e.Delivery)) ||
-		has(e.Reason.String()) || has(e.Change) || has(e.Kind.String())
 }
 
 func (f *tailFilter) permits(e warren.Event) bool {
@@ -75,9 +62,9 @@ func (c *call) tail() (any, error) {
 		return nil, busy("live tails")
 	}
 	c.atEnd(c.limits.tails.release)
-	filter := &tailFilter{text: c.r.URL.Query().Get("filter")}
+	filter := new(tailFilter)
 	c.renewAccess(filter)
-	observer, err := frontend.Inspection.Observe(c.vhost, tailBuffer, filter.selects)
+	observer, err := frontend.Inspection.Observe(c.vhost, tailBuffer, c.r.URL.Query().Get("filter"), filter.permits)
 	if err != nil {
 		return nil, err
 	}

@@ -123,3 +123,25 @@ func TestTheTailKeepsToTopicPermissions(t *testing.T) {
 		assert.Equal(t, tailed{lines: []string{"published ann.salary"}}, read())
 	})
 }
+
+func TestTheTailsFilterLooksInEveryName(t *testing.T) {
+	for filter, want := range map[string][]string{
+		"orders":      {"published one", "delivered one", "rejected one", "discarded one"},
+		"amq.fanout":  {"published one", "delivered one", "rejected one", "discarded one"},
+		"the.key":     {"published one", "delivered one", "rejected one", "discarded one"},
+		"rejected":    {"rejected one", "discarded one"}, // a kind, and a reason
+		"amq.default": {"published two"},
+		"neither":     nil,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t)
+			x, q, other := must(s.Exchange("amq.fanout")), s.queue("orders"), s.queue("other")
+			must(q.Bind(x, "", nil))
+			read := s.tailOf("?filter=" + filter)
+			require.NoError(t, x.Publish(t.Context(), "the.key", warren.Message{Body: []byte("one")}))
+			require.NoError(t, must(q.Next(t.Context())).Reject())
+			require.NoError(t, other.Publish(t.Context(), warren.Message{Body: []byte("two")}))
+			assert.Equal(t, want, read().lines, filter)
+		})
+	}
+}

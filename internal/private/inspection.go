@@ -12,10 +12,10 @@ type Inspection[VirtualHost, Exchange, Queue, Delivery, Totals, Event, Observer,
 	Totals func(*VirtualHost) Totals
 	// Trace is Exchange.Route that tells each step.
 	Trace func(x *Exchange, key string, headers map[string]any) (Trace[Exchange, BindingSpec], error)
-	// Observe records up to buffer of those events of a virtual host that selects
-	// takes. That runs under the broker's locks, so it must not wait or call back.
-	// The event that it gets has no time, and is not to be kept.
-	Observe func(v *VirtualHost, buffer int, selects func(Event) bool) (*Observer, error)
+	// Observe records up to buffer of those events of a virtual host that have the
+	// text, in a name or in the message, and that selects takes. That runs under the
+	// broker's locks, so it must not wait or call back, nor keep the event.
+	Observe func(v *VirtualHost, buffer int, text string, selects func(Event) bool) (*Observer, error)
 	// Readable returns a test for what a user may read now: a queue or else, if that is "",
 	// what is published to an exchange with a key. It takes no lock.
 	Readable func(v *VirtualHost, user string) func(queue, exchange, key string) bool
