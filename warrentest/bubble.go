@@ -9,6 +9,8 @@ import (
 var (
 	errSocketInBubble = errors.New("URL needs a socket, which would freeze the clock of this synctest bubble: " +
 		"use s.Connect(), or give s.Dial to amqp.DialConfig as Config.Dial")
+	errSocketInExplore = errors.New("URL needs a socket, which would freeze the virtual clock of Explore: " +
+		"let the application connect with amqp.DialConfig(url, amqp.Config{Dial: s.Dial})")
 	errOutsideBubble = errors.New("the server was made outside this synctest bubble: call warrentest.New inside it")
 )
 

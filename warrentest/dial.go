@@ -19,7 +19,9 @@ import (
 // A socket would stop the clock of a synctest bubble, so there URL fails the test.
 func (s *Server) URL() string {
 	s.test().Helper()
-	if inBubble() {
+	if s.run != nil {
+		s.check(errSocketInExplore)
+	} else if inBubble() {
 		s.check(errSocketInBubble)
 	}
 	address, err := s.listen()

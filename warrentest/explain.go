@@ -1,6 +1,7 @@
 package warrentest
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -13,7 +14,7 @@ const indent = "\n  "
 
 // explain says what the broker holds, and how it came to.
 func (s *Server) explain() (text string) {
-	if advice := s.virtualHostAdvice(); advice != "" {
+	if advice := cmp.Or(s.virtualHostAdvice(), s.connectionAdvice()); advice != "" {
 		text = "\n" + advice
 	}
 	if s.run != nil { // whose story says more
@@ -24,6 +25,20 @@ func (s *Server) explain() (text string) {
 		events = append(events, s.describeEvent(e))
 	}
 	return text + "\n\nqueues:" + indent + s.describeQueues() + "\n\nrecent messages:" + indent + list(events, len(events), indent)
+}
+
+// connectionAdvice is empty unless the application seems to be missing.
+func (s *Server) connectionAdvice() string {
+	s.mu.Lock()
+	loggedIn, ownDials := len(s.applicationHosts) > 0, int64(len(s.clients))
+	s.mu.Unlock()
+	switch totals := s.Broker.Totals(); {
+	case s.run != nil && s.dialled.Load() > ownDials && len(s.applicationPeers()) == 0:
+		return "The application is no longer connected. If it exits when it loses the broker, and counts on being started again, start it in a loop."
+	case !loggedIn && ownDials == 0 && totals.Consumers == 0 && totals.Delivered == 0:
+		return "No client has logged in. If the application uses AMQP, check that it is running, with s.Dial or s.URL()."
+	}
+	return ""
 }
 
 func (s *Server) describeQueues() string {

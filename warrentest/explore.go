@@ -33,12 +33,11 @@ func exploreOption(apply func(*exploreConfig)) Option {
 }
 
 // WithMaxRuns bounds the runs that [Explore] makes with one fault. The default is 1,000.
-// If there are more places, it takes some of every kind, spread over the whole test.
+// If more are possible, Explore takes some of every kind, spread over the whole test.
 func WithMaxRuns(n int) Option { return exploreOption(func(c *exploreConfig) { c.maxRuns = n }) }
 
-// WithPairs makes [Explore] go on to at most that many runs with two faults, chosen
-// by the seed. The place of the second is counted from the first, so that it often
-// hits the application while it recovers.
+// WithPairs adds up to that many runs with two faults to [Explore]. The seed chooses
+// them. The second fault often comes while the application recovers from the first.
 func WithPairs(runs int, seed uint64) Option {
 	return exploreOption(func(c *exploreConfig) { c.pairs, c.seed = runs, seed })
 }
@@ -55,19 +54,25 @@ func WithBrokerConsumers() Option {
 	return exploreOption(func(c *exploreConfig) { c.brokerConsumers = true })
 }
 
-// Explore runs test once without a fault, and notes what the application did through
-// [Server.Dial]. Then it runs it again for each of those places and each [Fault] that
-// RabbitMQ could cause there. Every run has a new server and a synctest bubble of its
-// own, so test must make all that it uses, and Explore cannot be called in a bubble.
+// Explore runs test once without a fault, and notes each AMQP method that the application
+// sends. Then it runs test again for each of those methods and each [Fault] that RabbitMQ
+// could cause there. The application must connect through [Server.Dial] or consume on the
+// Broker, and must stop when t.Context() ends.
 //
-// The test should assert only what must hold whatever happens: that nothing is lost,
-// say, and not that nothing comes twice. What it does through the server's methods, through
-// [Server.Connect] or on the Broker is never faulted, and the queues that it declares
-// there outlive a restart.
+// Every run has a new server, and virtual time in a [testing/synctest] bubble of its own.
+// So test must create all of its state, and Explore cannot be called in a bubble. Virtual
+// time cannot pass while a goroutine waits for a mutex, so a run fails if the application
+// sleeps while it holds one that is contended. A channel used as a lock has no such limit.
 //
-// Each run is a subtest, such as "cut_before_2nd_basic.ack". One that fails, hangs or
-// leaks a goroutine tells its story. One whose fault did not fire is skipped. After a
-// failure, the rest of that kind of fault is left out, and after three, all the rest.
+// The test should assert only what must hold whatever happens: for example that nothing
+// is lost, and not that nothing comes twice. What the test itself does through the
+// server's methods, through [Server.Connect] or on the Broker is never faulted, and the
+// queues that it declares there outlive a restart.
+//
+// Each run is a subtest, such as "cut_before_2nd_basic.ack". If a run fails, hangs or
+// leaks a goroutine, Explore prints what happened and where each message ended. A run
+// whose fault did not fire is skipped. After a failure, the other runs with that kind of
+// fault are left out, and exploring stops at the third failure.
 func Explore(t *testing.T, test func(t *testing.T, s *Server), options ...Option) {
 	t.Helper()
 	e := &exploration{test: test, config: configure(options)}

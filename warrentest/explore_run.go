@@ -76,11 +76,7 @@ func (r *run) execute(t *testing.T) result {
 		}
 		switch {
 		case frozen >= periodsFrozen:
-			return result{
-				frozenInFault: r.faultInForce(),
-				problem: "A goroutine waits for a mutex. That is a deadlock, unless its holder waits for time to pass, " +
-					"which cannot happen in a bubble meanwhile: then use a channel as the lock." + all.describe(),
-			}
+			return result{frozenInFault: r.faultInForce(), problem: all.explainMutex() + all.describe()}
 		case idle >= periodsStuck:
 			return result{problem: "The virtual clock has stopped: a goroutine is busy, or waits for something outside the bubble." + all.describe()}
 		}
@@ -133,7 +129,7 @@ func (r *run) guardAgainstHang(finished <-chan struct{}) {
 		if now := r.waits.Load(); now != waits || now%2 == 1 {
 			patience, waits = r.server.newPatience(), now
 		} else if waited := patience.exhausted(); waited != "" {
-			r.giveUp(fmt.Sprintf("The test hangs: it has not ended after %s of virtual time.", waited) + r.goroutines().describe())
+			r.giveUp(fmt.Sprintf("The test hangs: it has not ended after %s.", waited) + r.goroutines().describe())
 		}
 	}
 }

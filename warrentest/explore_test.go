@@ -400,3 +400,40 @@ func TestExploreRefusesWhatItCannotExplore(t *testing.T) {
 		})
 	}
 }
+
+func TestASleepUnderAContendedMutexIsNamedAsALimitOfVirtualTime(t *testing.T) {
+	output := explored(t, func(*testing.T, *warrentest.Server) {
+		var mu sync.Mutex
+		var workers sync.WaitGroup
+		for range 2 {
+			workers.Go(func() {
+				mu.Lock()
+				defer mu.Unlock()
+				time.Sleep(time.Millisecond)
+			})
+		}
+		workers.Wait()
+	})
+	assert.Regexp(t, `waits for a mutex at \S+explore_test.go:\d+\.\s+Another sleeps at \S+explore_test.go:\d+\.`, output)
+	assert.Contains(t, output, "the application may well be right")
+	assert.NotContains(t, output, "SemacquireMutex")
+}
+
+func TestTheFirstMistakesWithExploreAreNamed(t *testing.T) {
+	for name, c := range map[string]struct {
+		start  func(*warrentest.Server)
+		advice string
+	}{
+		"a URL":   {func(s *warrentest.Server) { s.URL() }, "amqp.Config{Dial: s.Dial}"},
+		"no dial": {func(*warrentest.Server) {}, "No client has logged in"},
+		"an exit": {func(s *warrentest.Server) { must(dial(s, "amqp://rabbitmq")).Close() }, "is no longer connected"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			output := explored(t, func(_ *testing.T, s *warrentest.Server) {
+				c.start(s)
+				s.Queue("jobs")
+			})
+			assert.Contains(t, output, c.advice)
+		})
+	}
+}

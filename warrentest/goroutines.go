@@ -1,7 +1,6 @@
 package warrentest
 
 import (
-	"fmt"
 	"regexp"
 	"runtime"
 	"slices"
@@ -54,6 +53,8 @@ func (g goroutine) waitsForMutex() bool {
 	return strings.HasPrefix(g.state, "sync.Mutex") || strings.HasPrefix(g.state, "sync.RWMutex")
 }
 
+func (g goroutine) sleeps() bool { return strings.HasPrefix(g.state, "sleep") }
+
 // atRest reports whether each waits for a mutex or for another in the bubble.
 func (all goroutines) atRest() bool {
 	return !slices.ContainsFunc(all, func(g goroutine) bool { return !g.waitsForMutex() && !strings.HasSuffix(g.state, "(durable)") })
@@ -105,17 +106,4 @@ func (all goroutines) areLeftByRecovery() bool {
 	}
 	isOthers := func(g goroutine) bool { return !strings.Contains(g.stack, "created by "+clientFunction) }
 	return slices.ContainsFunc(all, isWatcher) && !slices.ContainsFunc(all, isOthers)
-}
-
-// describe lists the goroutines, without the housekeeping unless there are no others.
-func (all goroutines) describe() string {
-	shown := slices.DeleteFunc(slices.Clone(all), goroutine.isHousekeeping)
-	if len(shown) == 0 {
-		shown = all
-	}
-	var texts []string
-	for _, g := range shown {
-		texts = append(texts, fmt.Sprintf("[%s]\n    %s", g.state, list(strings.Split(strings.TrimSpace(g.stack), "\n"), 16, "\n    ")))
-	}
-	return "\n\ngoroutines:" + indent + list(texts, 10, indent)
 }

@@ -79,7 +79,7 @@ func TestAFailingWaitEndsEarlyIfTheApplicationHasAFastTicker(t *testing.T) {
 			tick(inner)
 			s.Next("missing")
 		})
-		assert.Regexp(t, `after 2h\d+m0s \(fast timers.*WithTimeout`, output)
+		assert.Regexp(t, `after 2h\d+m0s of virtual time \(fast timers.*WithTimeout`, output)
 	})
 }
 

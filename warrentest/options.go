@@ -41,7 +41,8 @@ func WithUser(name, password string) Option {
 }
 
 // WithDefinitions imports RabbitMQ's definitions.json, and logs what it skips.
-// The file's users do not keep anybody out. It may be given more than once.
+// Although the file may define users, any login is still accepted. The option may be
+// given more than once.
 func WithDefinitions(path string) Option {
 	return func(c *config) { c.definitions = append(c.definitions, path) }
 }
@@ -55,7 +56,7 @@ func WithBrokerOptions(o warren.Options) Option { return func(c *config) { c.bro
 func WithRelease(release string) Option { return func(c *config) { c.release = release } }
 
 // WithTimeout sets how long the waiting methods wait. The default is 10 seconds
-// or, in a synctest bubble, 48 virtual hours. If the application's timers make
-// those take over about half a second of real time, the default wait ends after 2 hours, unless
-// a message still has a TTL or a delay to run out.
+// or, in a synctest bubble, 48 virtual hours. A fast ticker in the application makes
+// virtual time slow. If 48 hours would then take more than about half a second, the
+// default is 2 hours, unless a message is still waiting for its TTL or delay.
 func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }

@@ -52,7 +52,11 @@ func (p *patience) pause() time.Duration {
 // exhausted returns how long the wait has lasted, if that is enough, and otherwise "".
 func (p *patience) exhausted() string {
 	s, waited := p.server, time.Since(p.began)
-	if waited >= s.timeout() {
+	switch {
+	case waited < s.timeout():
+	case s.bubbled:
+		return s.timeout().String() + " of virtual time"
+	default:
 		return s.timeout().String()
 	}
 	lap := time.Since(p.lap)
@@ -66,7 +70,7 @@ func (p *patience) exhausted() string {
 	if waited < shortestWait || p.bestRealCost*float64(s.timeout()) < float64(allowed) || s.holdsTimedMessages() {
 		return ""
 	}
-	return fmt.Sprintf("%v (fast timers make virtual time slow here; WithTimeout waits longer)", waited.Round(time.Minute))
+	return fmt.Sprintf("%v of virtual time (fast timers make it slow here; WithTimeout waits longer)", waited.Round(time.Minute))
 }
 
 // realTime reads the wall clock, which a bubble hides from package time.

@@ -2,12 +2,20 @@
 //
 //	s := warrentest.New(t)
 //
-// The code under test reaches it through [Server.URL], [Server.Connect] or
-// [Server.Dial], or as a plain [warren.Broker]. The test then waits for results
-// without sleeping, and can inject faults. Inside a [testing/synctest] bubble,
-// TTLs, heartbeats and back-offs run in virtual time.
+// The code under test connects in one of these ways, or uses s.Broker directly:
 //
+//	amqp.Dial(s.URL())                              // through a loopback port
+//	amqp.DialConfig(url, amqp.Config{Dial: s.Dial}) // in memory, with any URL
+//
+// The test gives it work with [Server.Publish], and waits for the results, without
+// sleeping, with [Server.WaitPublished], [Server.WaitAcked] or [Server.Next]. A wait
+// that times out fails the test, and says what happened instead.
+//
+// Methods such as [Server.DropConnections] and [Server.NackNext] inject one fault.
 // [Explore] runs a test once for every place at which the broker could fail.
+//
+// Inside a [testing/synctest] bubble, TTLs, heartbeats and back-offs run in virtual
+// time. Connections there must be in memory.
 package warrentest
 
 import (
@@ -32,6 +40,8 @@ import (
 // Until the test configures users, with [WithUser] or on the Broker, any login
 // is accepted, and any virtual host is created when a client asks for it.
 type Server struct {
+	// Broker is the broker that the server serves. Its own methods for queues and
+	// exchanges use the virtual host "/": see [Server.VirtualHost].
 	Broker *warren.Broker
 
 	config   config

@@ -55,7 +55,7 @@ func (s *Server) virtualHostAdvice() string {
 	if home == s.config.vhost {
 		return ""
 	}
-	return fmt.Sprintf("The application is in virtual host %q, while s.Broker, definitions that name none and earlier calls of the kit went to \"/\". "+
+	return fmt.Sprintf("The application is in virtual host %q, while s.Broker, definitions that name none and earlier calls of its methods went to \"/\". "+
 		"Give the server WithVirtualHost(%q), and use s.VirtualHost() in place of s.Broker.", home, home)
 }
 
@@ -67,9 +67,8 @@ func (s *Server) checkVirtualHost() error {
 	return nil
 }
 
-// VirtualHost returns the one that the kit's methods go to: that of [WithVirtualHost],
-// or else the one that the application has connected to, or else "/". The Broker's own
-// queues and exchanges are always those of "/".
+// VirtualHost returns the virtual host that the server's methods use: that of
+// [WithVirtualHost], or else the one that the application has connected to, or else "/".
 func (s *Server) VirtualHost() *warren.VirtualHost {
 	s.test().Helper()
 	s.awaitClients()
