@@ -1,6 +1,7 @@
 package admin_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/admin"
+	"github.com/warren/warren/bus"
 )
 
 func Example() {
@@ -57,6 +59,25 @@ func ExampleOptions_guardedByApplication() {
 	// Output:
 	// operators only
 	// {"status":"ok"}
+}
+
+// On a developer's machine, the login is guest, with the password guest.
+func Example_bus() {
+	events, mux := bus.New(), http.NewServeMux()
+	defer events.Shutdown(context.Background())
+	if err := events.DeclareGroup(context.Background(), "billing", "order.paid"); err != nil {
+		log.Fatal(err)
+	}
+
+	page := admin.New(events.Broker(), &admin.Options{Bus: events, LocalGuest: true})
+	mux.Handle("/warren/", http.StripPrefix("/warren", page))
+
+	r := httptest.NewRequest("GET", "http://localhost/warren/api/warren/bus/groups", nil)
+	r.RemoteAddr = "127.0.0.1:50000"
+	r.SetBasicAuth("guest", "guest")
+	fmt.Print(answer(mux, r))
+	// Output:
+	// [{"name":"billing","topics":["order.paid"],"members":0,"waiting":0,"set_aside":0,"parked":0,"oldest_seconds":0,"retries":0}]
 }
 
 // The handler needs no server to draw a topology.

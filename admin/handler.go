@@ -6,8 +6,11 @@
 //	mux.Handle("/broker/", http.StripPrefix("/broker", admin.New(b, nil)))
 //
 // The page is then at /broker/, the API at /broker/api/ and the metrics at
-// /broker/metrics. The page's own files are the same for every broker, and open to
-// all. By default everything else takes a login of one of the broker's users.
+// /broker/metrics.
+//
+// By default all but the page's static files needs the login of one of the broker's
+// users, other than "guest". So a new broker admits nobody until you add a user, as the
+// example does, or set [Options].LocalGuest or [Options].GuardedByApplication.
 package admin
 
 import (
@@ -24,10 +27,11 @@ import (
 
 // Options configure a handler. The zero value is the safest.
 type Options struct {
-	// Bus adds that bus's groups and parked events. Its broker is [bus.Bus.Broker].
+	// Bus adds that bus's groups and parked events to the page, the API and the metrics.
+	// Pass its [bus.Bus.Broker] to [New].
 	Bus *bus.Bus
-	// GuardedByApplication states that the application lets only those reach the
-	// handler who may do anything to the broker. No login is then asked for.
+	// GuardedByApplication turns the login off, and makes everybody who reaches the
+	// handler an administrator. Set it only behind the application's own access check.
 	GuardedByApplication bool
 	// LocalGuest lets "guest" log in from this machine. Set it only if no proxy
 	// is in front, as one can make everybody look local. A request that shows signs
@@ -56,7 +60,17 @@ type handler struct {
 }
 
 // New returns the handler for b. Options may be nil.
+//
+// For a bus on RabbitMQ, whose Broker is nil, b may be nil. The handler then shows the bus
+// beside an empty broker, whose only user is "guest". To have other users, pass a broker
+// that has them.
 func New(b *warren.Broker, options *Options) http.Handler {
+	if b == nil && (options == nil || options.Bus == nil) {
+		panic("admin: New needs a broker, or a bus in Options.Bus")
+	}
+	if b == nil {
+		b = warren.New() // which has nothing running, and so needs no closing
+	}
 	h := &handler{broker: b, limits: newLimits(), started: time.Now(), sampler: newSampler(b), lift: func() {}}
 	if options != nil {
 		h.options = *options
@@ -87,6 +101,9 @@ func (h *handler) serve(c *call) (result any, err error) {
 	}
 	if isPageFile(c.r) {
 		return c.pageFile()
+	}
+	if !hasKnownPrefix(c.r) {
+		return nil, errUnknownPrefix
 	}
 	if err := h.logIn(c); err != nil {
 		return nil, err
@@ -122,4 +139,9 @@ func (h *handler) serve(c *call) (result any, err error) {
 	slices.Sort(allowed)
 	c.w.Header().Set("Allow", strings.Join(slices.Compact(allowed), ", "))
 	return nil, &problem{http.StatusMethodNotAllowed, "method_not_allowed", method + " is not allowed here"}
+}
+
+func hasKnownPrefix(r *http.Request) bool {
+	first, _, _ := strings.Cut(strings.TrimLeft(r.URL.Path, "/"), "/")
+	return slices.Contains([]string{"", "api", "metrics", "page"}, first)
 }

@@ -51,7 +51,7 @@ func TestPageFilesHaveTheirTypes(t *testing.T) {
 
 func TestUnknownPathsAndMethodsGetAJSONError(t *testing.T) {
 	s := newSite(t)
-	s.refused(404, "GET /broker/api/queues", "", "Not Found")
+	s.refused(404, "GET /api/unknown", "", "Not Found")
 	s.refused(404, "GET /api/queues/missing", "", "Not Found")
 	s.refused(404, "GET /api/queues/%2F/missing", "", "Not Found")
 	s.refused(404, "GET /api/warren/peek/%2F/missing", "", "queue 'missing'")

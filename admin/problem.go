@@ -21,6 +21,11 @@ func (p *problem) Error() string { return p.Reason }
 
 var errNotFound = &problem{http.StatusNotFound, "Object Not Found", "Not Found"}
 
+var errUnknownPrefix = &problem{
+	http.StatusNotFound, errNotFound.Kind,
+	"the paths are /, /api/ and /metrics. To serve them under a prefix, wrap the handler in http.StripPrefix",
+}
+
 func badRequest(reason string) *problem {
 	return &problem{http.StatusBadRequest, "bad_request", reason}
 }
@@ -56,6 +61,7 @@ func problemOf(err error) (p *problem) {
 func (p *problem) fitted(r *http.Request) problem {
 	told := *p
 	switch {
+	case p == errUnknownPrefix:
 	case p.status == http.StatusNotFound && (r.Method == http.MethodPut || r.Method == http.MethodPost):
 		told.Kind = "not_found" // as in RabbitMQ
 	case p.status == http.StatusNotFound && !isFromPage(r) && !strings.Contains(r.URL.Path, "api/warren/"):
