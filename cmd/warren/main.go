@@ -30,8 +30,11 @@ func run(ctx context.Context, args, environ []string, stdout, stderr io.Writer) 
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprint(stdout, usage)
 		return 0
+	case len(args) == 0:
+		fmt.Fprint(stderr, usage)
+		return 2
 	case err != nil:
-		fmt.Fprintf(stderr, "warren: %v\n\n%s", err, usage)
+		fmt.Fprintf(stderr, "warren: %v\nRun \"warren --help\" for the commands and options.\n", err)
 		return 2
 	case c.version:
 		fmt.Fprintf(stdout, "warren %s, behaving as RabbitMQ %s\n", version.Warren(), rabbit.Default.Version)

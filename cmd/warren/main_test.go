@@ -54,9 +54,9 @@ func TestTheDefaultsAreRabbitMQsPortsOnLoopback(t *testing.T) {
 	assert.Equal(t, config{amqp: "127.0.0.1:5672", http: "127.0.0.1:15672"}, c)
 }
 
-func TestAWrongCommandLineGetsTheCauseAndTheUsage(t *testing.T) {
+func TestAWrongCommandLineGetsTheCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		"":                      "no command",
+		"--":                    "no command",
 		"start":                 `unknown command "start"`,
 		"--amqp :0 serve":       "flag provided but not defined: -amqp",
 		"serve --port 1":        "flag provided but not defined: -port",
@@ -70,8 +70,11 @@ func TestAWrongCommandLineGetsTheCauseAndTheUsage(t *testing.T) {
 		status, stdout, stderr := execute(t, strings.Fields(line)...)
 		assert.Equal(t, 2, status, line)
 		assert.Empty(t, stdout, line)
-		assert.Equal(t, "warren: "+cause+"\n\n"+usage, stderr, line)
+		assert.Equal(t, "warren: "+cause+"\nRun \"warren --help\" for the commands and options.\n", stderr, line)
 	}
+	status, _, stderr := execute(t)
+	assert.Equal(t, 2, status)
+	assert.Equal(t, usage, stderr)
 }
 
 func TestAFailureToStartPrintsNoURL(t *testing.T) {
@@ -80,7 +83,7 @@ func TestAFailureToStartPrintsNoURL(t *testing.T) {
 	defer taken.Close()
 	for cause, args := range map[string][]string{
 		taken.Addr().String():    {"--http", taken.Addr().String()},
-		"missing port":           {"--amqp", "127.0.0.1"},
+		"--amqp HOST:PORT":       {"--amqp", "127.0.0.1"},
 		"every address is empty": {"--amqp=", "--http="},
 		"absent.pem":             {"--amqps", anyPort, "--tls-cert", "absent.pem", "--tls-key", "absent.pem"},
 		"absent.json":            {"--definitions", "absent.json"},

@@ -102,7 +102,7 @@ func listen(c config) (all []entrance, err error) {
 		}
 		socket, err := net.Listen("tcp", wanted.address)
 		if err != nil {
-			return all, err
+			return all, fmt.Errorf("%w\nChoose another address with --%s HOST:PORT", err, wanted.scheme)
 		}
 		all = append(all, entrance{admin.Listener{Protocol: wanted.protocol, Address: socket.Addr()}, wanted.scheme, socket})
 		if wanted.scheme == "amqps" {
