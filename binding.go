@@ -212,6 +212,22 @@ func (s *bindingSet) update(list *bindingList) {
 
 func (s *bindingSet) empty() bool { return s.list.Load() == nil }
 
+// queuesAlone returns nil if s is nil or empty, or leads to an exchange too.
+func (s *bindingSet) queuesAlone() []*Queue {
+	if s == nil {
+		return nil
+	}
+	if q := s.onlyQueue.Load(); q != nil {
+		return q.alone[:]
+	}
+	if list := s.list.Load(); list != nil {
+		if to := list.destinations(); len(to.exchanges) == 0 {
+			return to.queues
+		}
+	}
+	return nil
+}
+
 // bindingList is bindings in no order. A change costs the same however many
 // there are, since their destinations are worked out on demand.
 type bindingList struct {

@@ -32,6 +32,8 @@ func (r *directRouter) route(w *walk) {
 	}
 }
 
+func (r *directRouter) lookUp(key string) []*Queue { return r.byKey.Get(key).queuesAlone() }
+
 // defaultRouter has every queue bound by its name, and takes no other binding.
 type defaultRouter struct {
 	vhost *VirtualHost
@@ -48,6 +50,13 @@ func (r defaultRouter) route(w *walk) {
 	}
 }
 
+func (r defaultRouter) lookUp(key string) []*Queue {
+	if q := r.vhost.queues.Get(key); q != nil {
+		return q.alone[:]
+	}
+	return nil
+}
+
 type fanoutRouter struct {
 	all bindingSet
 }
@@ -59,3 +68,5 @@ func (r *fanoutRouter) bind(b *Binding) error {
 
 func (r *fanoutRouter) unbind(b *Binding) { r.all.remove(b) }
 func (r *fanoutRouter) route(w *walk)     { w.addAll(&r.all) }
+
+func (r *fanoutRouter) lookUp(string) []*Queue { return r.all.queuesAlone() }

@@ -101,6 +101,13 @@ func (t *topicTrie) route(w *walk) {
 	}
 }
 
+func (t *topicTrie) lookUp(key string) []*Queue {
+	if known := t.recall(key); known != nil && len(known.nodes) == 1 {
+		return known.nodes[0].bindings.queuesAlone()
+	}
+	return nil
+}
+
 // trieWalk is the nodes that the words so far lead to. A # node, once reached,
 // takes every further word, so it stays. Any other node has one way in, from
 // its parent, so it cannot be there twice. A step therefore costs at most the
@@ -182,11 +189,20 @@ func (m *topicMemo) slot(key string) *atomic.Pointer[topicMatch] {
 	return &m.slots[maphash.String(memoSeed, key)%uint64(len(m.slots))]
 }
 
+// recall returns nil if the memo does not have the key.
+func (t *topicTrie) recall(key string) *topicMatch {
+	if memo := t.memo.Load(); memo != nil {
+		if known := memo.slot(key).Load(); known != nil && known.key == key {
+			return known
+		}
+	}
+	return nil
+}
+
 // match is [trieWalk.search], by way of the memo.
 func (t *topicTrie) match(s *trieWalk, key string) []*trieNode {
-	worthAsking := s.misses < missesBeforeSkipping || s.misses%keysPerAskWhileSkipping == 0
-	if memo := t.memo.Load(); memo != nil && worthAsking {
-		if known := memo.slot(key).Load(); known != nil && known.key == key {
+	if s.misses < missesBeforeSkipping || s.misses%keysPerAskWhileSkipping == 0 {
+		if known := t.recall(key); known != nil {
 			s.misses = 0
 			return known.nodes
 		}
