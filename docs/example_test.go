@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/amqpserver"
+	"github.com/warren/warren/boltstore"
 	"github.com/warren/warren/definitions"
 )
 
@@ -175,6 +177,34 @@ func Example_delayedExchange() {
 	fmt.Println(later.Info().Delayed, reminders.Stats().Ready)
 	_ = later.Delete(nil) // or Close would log what it drops
 	// Output: 1 0
+}
+
+func Example_durableQueue() {
+	dir, _ := os.MkdirTemp("", "warren")
+	defer os.RemoveAll(dir)
+	store, _ := boltstore.Open(dir)
+	b, _ := warren.Open(&warren.Options{Store: store})
+
+	jobs, err := b.DeclareQueue("jobs", &warren.QueueOptions{Durable: true})
+
+	fmt.Println(err, jobs.Publish(context.Background(), warren.Message{}), b.Close())
+	store, _ = boltstore.Open(dir)
+	b, _ = warren.Open(&warren.Options{Store: store})
+	defer b.Close()
+	fmt.Println(b.Totals().Ready)
+	// Output:
+	// <nil> <nil> <nil>
+	// 1
+}
+
+func Example_memoryLimit() {
+	b, err := warren.Open(&warren.Options{MemoryLimit: 64 << 20, PublishTimeout: time.Second})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer b.Close()
+	fmt.Println(b.Options().MemoryLimit)
+	// Output: 67108864
 }
 
 func Example_definitions() {

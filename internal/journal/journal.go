@@ -3,7 +3,7 @@
 //
 // A change is noted under the lock of whatever changed, which puts the changes in
 // order, and is written later under no lock. The records are described in
-// docs/durability.md.
+// docs/store-format.md.
 package journal
 
 import (

@@ -1,5 +1,5 @@
 // Package store is what the broker needs of a disk: tables of numbered records,
-// changed in atomic batches. What the records mean is in docs/durability.md.
+// changed in atomic batches. What the records mean is in docs/store-format.md.
 package store
 
 // Table is a key space.
