@@ -171,9 +171,10 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 		// Each letter grows by its history, and may go to many queues. So a flood of them
 		// pauses above the memory limit, unless that would lose them with their queue.
 		var failures [deadLetterBatch]Reason
+		var full []string // some queues that refused one
 		done := 0
 		for ; done < len(batch) && (!b.memory.Flooded() || q.gone.err() != nil); done++ {
-			failures[done] = q.forward(p, &batch[done], s, later)
+			failures[done] = q.forward(p, &batch[done], s, later, &full)
 			p.free()
 		}
 
@@ -183,6 +184,9 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 				d.loggedNoRoute, unrouted = true, q.noDeadLetterRoute(l, s)
 			}
 			q.concludeLocked(l, failures[i], s)
+		}
+		if full != nil && !d.loggedNoRoute {
+			d.loggedNoRoute, unrouted = true, &QueueFullError{Queues: full}
 		}
 		if done < len(batch) {
 			q.awaitMemoryLocked(batch[done:])
@@ -206,8 +210,9 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 }
 
 // forward records the death, routes the message, drops the routes that close a
-// cycle, and delivers it. If that fails, it returns why.
-func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workList) (failure Reason) {
+// cycle, and delivers it. If that fails, it returns why. If full queues drop their
+// copies, it puts their names in full.
+func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workList, full *[]string) (failure Reason) {
 	v := q.vhost
 	name, ok := s.deadLetterExchange.Text()
 	if !ok {
@@ -238,6 +243,9 @@ func (q *Queue) forward(p *publication, l *deadLetter, s *settings, later *workL
 	switch r := p.distribute(); {
 	case r.full != nil && s.atLeastOnce:
 		return ReasonRefused
+	case r.full != nil:
+		*full = r.full
+		return 0
 	case !r.unroutable() || l.takenBy != nil && len(*l.takenBy) > 0:
 		return 0
 	case p.closesCycle:

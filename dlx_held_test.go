@@ -125,6 +125,21 @@ func TestRejectingTowardsAMissingExchangeKeepsTheMessage(t *testing.T) {
 	})
 }
 
+func TestTheFirstDeadLetterThatAFullQueueRefusesIsLogged(t *testing.T) {
+	var log strings.Builder
+	b := openBroker(t, warren.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	dead := must(b.DeclareQueue("dead", &warren.QueueOptions{MaxLength: 1, Overflow: warren.RejectPublish}))
+	must(dead.Bind(must(b.Exchange("amq.fanout")), "", nil))
+	q := must(b.DeclareQueue("q", &warren.QueueOptions{DeadLetterExchange: "amq.fanout"}))
+	publish(t, q, "fits", "refused", "refused too")
+	for range 3 {
+		require.NoError(t, get(t, q).Reject())
+	}
+	assert.EqualValues(t, 2, b.Totals().Discards[warren.ReasonRefused])
+	assert.Equal(t, 1, strings.Count(log.String(), "nowhere to go"))
+	assert.Regexp(t, "queue=q .*dead", log.String())
+}
+
 func TestAFloodOfDeadLettersHoldsUpNobodyElse(t *testing.T) {
 	// The Router stands for a flood that takes long: it stops at the first letter.
 	entered, proceed := make(chan struct{}), make(chan struct{})

@@ -52,7 +52,10 @@ func (w *walk) delay(x *Exchange) bool {
 	if w.overAMQP && !readable {
 		w.err = refusal(rabbit.InternalError, ErrInvalid, "the header x-delay is not an integer: %s", rabbit.Term(header))
 	}
-	if delay == 0 || !canDelay(header, w.overAMQP) {
+	if delay == 0 && w.fromPublisher && !w.overAMQP && !asksNoDelay(header) {
+		w.err = invalid("the header x-delay must be a number of milliseconds up to %d, not %s", maxDelay.Milliseconds(), rabbit.Term(header))
+	}
+	if delay == 0 || w.overAMQP && header.Type() == "byte" { // the plugin ignores that type
 		return false
 	}
 	w.result.delayers = append(w.result.delayers, x.delayer)
@@ -61,39 +64,40 @@ func (w *walk) delay(x *Exchange) bool {
 	return true
 }
 
-// canDelay reports whether a header is of a type that counts. The plugin and the
-// Go API differ in that.
-func canDelay(header field.Value, overAMQP bool) bool {
-	switch header.Type() {
-	case "byte":
-		return !overAMQP
-	case "float", "double", "binary":
-		return overAMQP
-	}
-	return true
-}
-
 // parseDelay returns 0 unless the header is a number in the plugin's range. It is
 // not readable if it is text, but no integer.
 func parseDelay(header field.Value) (_ time.Duration, readable bool) {
-	n, isInteger := header.Int()
-	milliseconds := float64(n) // exact within the range
-	var err error
-	if !isInteger {
-		switch value := header.Decode().(type) {
-		case string, []byte:
-			n, err = strconv.ParseInt(fmt.Sprintf("%s", value), 10, 64)
-			milliseconds = float64(n)
-		case float32:
-			milliseconds = float64(value)
-		case float64:
-			milliseconds = value
-		}
-	}
+	milliseconds, err := delayMilliseconds(header)
 	if milliseconds >= 1 && milliseconds < 1<<32 {
 		return clock.Duration(int64(milliseconds)), true
 	}
 	return 0, !errors.Is(err, strconv.ErrSyntax)
+}
+
+// asksNoDelay reports whether a header is absent, or less than a millisecond. It is
+// negative in a message that has served its delay.
+func asksNoDelay(header field.Value) bool {
+	milliseconds, err := delayMilliseconds(header)
+	return err == nil && milliseconds < 1
+}
+
+// delayMilliseconds is exact within the plugin's range.
+func delayMilliseconds(header field.Value) (float64, error) {
+	if n, isInteger := header.Int(); isInteger {
+		return float64(n), nil
+	}
+	switch value := header.Decode().(type) {
+	case nil:
+		return 0, nil
+	case string, []byte:
+		n, err := strconv.ParseInt(fmt.Sprintf("%s", value), 10, 64)
+		return float64(n), err
+	case float32:
+		return float64(value), nil
+	case float64:
+		return value, nil
+	}
+	return 0, errors.ErrUnsupported
 }
 
 // delayOf returns the delay of a message that an exchange has chosen to hold.

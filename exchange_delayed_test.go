@@ -91,12 +91,18 @@ func TestInGoADelayedMessageHasNoneOfThePluginsQuirks(t *testing.T) {
 	inVirtualTime(t, warren.Options{}, func(t *testing.T, w workbench) {
 		x := must(w.DeclareExchange("x", warren.Fanout, &warren.ExchangeOptions{Delayed: true, AlternateExchange: "amq.fanout"}))
 		q, rest := w.bound("q", x, ""), w.bound("rest", must(w.Exchange("amq.fanout")), "")
-		for body, delay := range map[string]any{"late": int8(5), "float": 5.0, "word": "soon"} {
-			require.NoError(t, x.Publish(t.Context(), "", warren.Message{Body: []byte(body), Headers: warren.Table{"x-delay": delay}}))
+		send := func(body string, delay any) error {
+			return x.Publish(t.Context(), "", warren.Message{Body: []byte(body), Headers: warren.Table{"x-delay": delay}})
 		}
-		assert.ElementsMatch(t, []string{"float", "word"}, takeAll(t, q))
+		for body, delay := range map[string]any{"byte": int8(5), "float": 5.0, "bytes": []byte("5"), "served": -5, "void": nil} {
+			require.NoError(t, send(body, delay))
+		}
+		for _, delay := range []any{"5s", int64(1) << 33, true} {
+			assertFails(t, send("refused", delay), warren.ErrInvalid, "x-delay")
+		}
+		assert.ElementsMatch(t, []string{"served", "void"}, takeAll(t, q))
 		letPass(5 * time.Millisecond)
-		assert.Equal(t, []string{"late"}, takeAll(t, q))
+		assert.ElementsMatch(t, []string{"byte", "float", "bytes"}, takeAll(t, q))
 		assert.Empty(t, takeAll(t, rest))
 		assert.ErrorIs(t, failureOf(w.DeclareExchange("x", warren.Topic, &warren.ExchangeOptions{Delayed: true, AlternateExchange: "amq.fanout"})), warren.ErrConflict)
 	})

@@ -189,7 +189,7 @@ func (p *publication) walkFrom(x *Exchange) error {
 		p.walk.reset()
 	}
 	w := p.walk
-	w.own, w.overAMQP = p.Contents, p.overAMQP
+	w.own, w.overAMQP, w.fromPublisher = p.Contents, p.overAMQP, p.origin == fromPublisher
 	err := w.run(x, &w.own)
 	p.route = *w.route()
 	return err

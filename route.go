@@ -13,11 +13,12 @@ import (
 //
 // Every binding that matches passes through add or addAll.
 type walk struct {
-	contents  *message.Contents
-	otherKeys []string // from CC and BCC
-	origin    *Exchange
-	overAMQP  bool // set before a run, for the quirks of the delayed-message plugin
-	matched   bool // the exchange being visited has a matching binding
+	contents      *message.Contents
+	otherKeys     []string // from CC and BCC
+	origin        *Exchange
+	overAMQP      bool // set before a run, for the quirks of the delayed-message plugin
+	fromPublisher bool // likewise: somebody can be told that a delay makes no sense
+	matched       bool // the exchange being visited has a matching binding
 	// borrowed is true while result.queues is the list of the one bindingSet that
 	// has matched, which saves copying it. Otherwise the queues are in found.
 	borrowed  bool
@@ -141,7 +142,7 @@ func (w *walk) route() *route {
 // reset makes the walk ready for another run.
 func (w *walk) reset() {
 	w.contents, w.otherKeys, w.origin, w.err, w.result = nil, nil, nil, nil, route{}
-	w.overAMQP, w.borrowed = false, false
+	w.overAMQP, w.fromPublisher, w.borrowed = false, false, false
 	w.found.reset()
 	if len(w.exchanges.items) > 0 {
 		w.exchanges.reset()
