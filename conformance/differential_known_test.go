@@ -19,10 +19,10 @@ var knownDifferences = []struct {
 	name    string
 	matches func(evidence) bool
 }{
-	{"Requeueing a delivery whose queue was deleted and declared again", func(e evidence) bool {
+	{"A client requeues a delivery after its queue was deleted and declared again", func(e evidence) bool {
 		return e.settledStale && e.onlyMessagesDiffer()
 	}},
-	{"Which consumer is next, when a global prefetch is lifted or has room again", func(e evidence) bool {
+	{"A global prefetch is lifted, or has room again", func(e evidence) bool {
 		ours, theirs := consumersIn(e.ours), consumersIn(e.theirs)
 		return e.hadGlobalPrefetch && len(ours) > 0 && len(theirs) > 0 && e.onlyMessagesDiffer() &&
 			len(slices.Compact(slices.Sorted(slices.Values(append(ours, theirs...))))) > 1
@@ -32,20 +32,20 @@ var knownDifferences = []struct {
 			return h.queue.autoDelete && h.queue.deleted && h.queue.args["x-dead-letter-exchange"] != nil
 		})
 	}},
-	{"`reject-publish`, within one commit", func(e evidence) bool {
+	{"One commit takes a queue with `reject-publish` over its limit", func(e evidence) bool {
 		refuses := func(q *declaredQueue) bool { return q.isQuorum() && q.args["x-overflow"] == "reject-publish" }
 		return e.step.id == frame.TxCommit && slices.ContainsFunc(e.declared, refuses) &&
 			strings.Contains(e.ours, "partial tx completion") && strings.Contains(e.theirs, "tx.commit-ok")
 	}},
-	{"A commit that publishes to a queue and requeues to it", func(e evidence) bool {
+	{"One commit both publishes to a queue and requeues to it", func(e evidence) bool {
 		return e.step.id == frame.TxCommit && e.onlyMessagesDiffer() && len(consumersIn(e.ours)) > 0 &&
 			slices.ContainsFunc(e.released, func(h held) bool { return h.queue.isQuorum() })
 	}},
-	{"A closing channel gives back several messages, and an auto-ack consumer is waiting", func(e evidence) bool {
+	{"A closing channel requeues several messages while an auto-ack consumer is waiting", func(e evidence) bool {
 		return e.releasedOfQuorum() > 1 && e.onlyMessagesDiffer() &&
 			strings.Count(e.ours, `deliver "`+autoAckTag) > strings.Count(e.theirs, `deliver "`+autoAckTag)
 	}},
-	{"Which of several auto-ack consumers is next", func(e evidence) bool {
+	{"Several messages are requeued at once while several auto-ack consumers are waiting", func(e evidence) bool {
 		anonymous := func(said string) []string {
 			return slices.Sorted(strings.SplitSeq(autoAckDelivery.ReplaceAllString(said, ""), lineStart))
 		}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"strings"
 	"time"
@@ -13,6 +15,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/amqpserver"
 	"github.com/warren/warren/boltstore"
 	"github.com/warren/warren/definitions"
@@ -244,4 +247,22 @@ func Example_server() {
 	defer connection.Close()
 	fmt.Println(len(b.Connections()))
 	// Output: 1
+}
+
+func Example_management() {
+	b := warren.New()
+	defer b.Close()
+	_, _ = b.DeclareQueue("jobs", nil)
+	mux, password := http.NewServeMux(), "from your configuration"
+
+	_ = b.SetUser(warren.User{Name: "ops", Password: password, Tags: []string{warren.Administrator}})
+	_ = b.SetPermissions(warren.Permissions{User: "ops", VirtualHost: "/", Configure: ".*", Write: ".*", Read: ".*"})
+
+	mux.Handle("/broker/", http.StripPrefix("/broker", admin.New(b, nil)))
+
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/broker/api/queues/%2F?columns=name,messages", nil)
+	r.SetBasicAuth("ops", password)
+	mux.ServeHTTP(w, r)
+	fmt.Print(w.Body)
+	// Output: [{"messages":0,"name":"jobs"}]
 }
