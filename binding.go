@@ -135,7 +135,7 @@ func (b *Binding) Args() Table { return b.args.Decode() }
 // Queue returns the queue that the binding leads to, or nil if it leads to an exchange.
 func (b *Binding) Queue() *Queue { return b.queue }
 
-// Unbind removes the binding. It returns [ErrNotFound] if that has happened.
+// Unbind removes the binding. It returns [ErrNotFound] if it was removed already.
 func (b *Binding) Unbind() (err error) {
 	v := b.source.vhost
 	if b.survives() {

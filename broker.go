@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,8 +35,8 @@ type Options struct {
 	// MaxBodySize is the most bytes in one body. The default is 16 MiB and, as in
 	// RabbitMQ, the most is 512 MiB.
 	MaxBodySize int
-	// Logger hears of failed handlers and dropped messages, and of nothing in
-	// normal running. The default is [slog.Default].
+	// Logger receives failed handlers and dropped messages. Nothing is logged in normal
+	// running. The default is [slog.Default].
 	Logger *slog.Logger
 	// Store, if there is one, keeps all that would survive [Broker.Restart] for
 	// the next broker that opens it. The broker closes it, even if Open fails.
@@ -45,8 +46,8 @@ type Options struct {
 	// 50 MB, as in RabbitMQ.
 	DiskFreeLimit int
 	// Release is the release of RabbitMQ to follow: "4.2", the default, or "4.3".
-	// The latter refuses more, such as a queue that is neither durable nor
-	// exclusive, although only on a [Channel]: plain handles may declare one.
+	// Release 4.3 refuses more, such as a queue that a [Channel] declares as neither
+	// durable nor exclusive. [Broker.DeclareQueue] can still declare one.
 	Release string
 	// RemoteGuest lets the user "guest" log in from other machines too, as
 	// RabbitMQ's container image does.
@@ -202,6 +203,7 @@ func (b *Broker) Close() (err error) {
 	}
 	close(b.done)
 	closeConnections(b.Connections(), errShutdown)
+	losing := b.unstoredBacklogs()
 	if b.journal != nil {
 		for q := range b.queues {
 			q.evict(errBrokerClosed) // so that the store has the last word on what they held
@@ -218,9 +220,25 @@ func (b *Broker) Close() (err error) {
 	b.observers.closeAll()
 	close(b.stopped)
 	if dropped := b.totals.discarded[ReasonBrokerClosed].Load(); dropped > 0 {
-		b.logger().Warn("warren: broker closed with messages still in it", "dropped", dropped)
+		text := "warren: broker closed with messages still in it"
+		if b.journal != nil {
+			text += "; its store keeps only persistent messages in Durable queues"
+		}
+		b.logger().Warn(text, "dropped", dropped, "unstored_queues", losing)
 	}
 	return err
+}
+
+// unstoredBacklogs names the first few queues that have messages and are not stored.
+func (b *Broker) unstoredBacklogs() (names []string) {
+	const most = 10
+	for q := range b.queues {
+		if stats := q.Stats(); q.storedAs == 0 && stats.Ready+stats.Unacked > 0 {
+			names = append(names, q.name)
+		}
+	}
+	slices.Sort(names)
+	return names[:min(len(names), most)]
 }
 
 var (

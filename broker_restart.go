@@ -13,8 +13,9 @@ var errRestarted error = refusal(rabbit.ConnectionForced, ErrClosed, shutdownTex
 //
 // Connections and consumers end with [ErrRestarted], and what they held is
 // requeued and can no longer be settled. Queues that are not durable go, and so
-// do messages that are not persistent (see [Message.DeliveryMode]), except in
-// quorum queues and delaying exchanges. Everything else stays, and its handles stay valid.
+// do messages that are not persistent (see [Message.DeliveryMode]), except in quorum
+// queues, streams and delaying exchanges. Everything else stays, and its handles stay
+// valid.
 func (b *Broker) Restart() error {
 	if b.closed.Load() {
 		return errBrokerClosed

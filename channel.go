@@ -21,8 +21,8 @@ type ChannelOptions struct {
 
 // Channel is AMQP's channel, in Go. It names exchanges and queues instead of
 // holding handles, checks its user's permissions, numbers its deliveries, and
-// has confirms and transactions. All that the broker has to say to it goes into
-// one ordered outbox, which [Channel.Receive] reads.
+// has confirms and transactions. Deliveries, confirms and all else that the broker sends
+// to it wait, in order, in the channel's outbox, which [Channel.Receive] reads.
 //
 // It is safe for concurrent use. A refusal is an [*Error] and changes nothing;
 // unlike on the wire, it does not close the channel. Once the channel is

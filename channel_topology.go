@@ -11,8 +11,8 @@ import (
 // RabbitMQ drops line breaks from the names that a client declares, binds or deletes.
 var lineBreaks = strings.NewReplacer("\n", "", "\r", "")
 
-// DeclareExchange is [VirtualHost.DeclareExchange] for the channel's user. The
-// handle that it returns, like any other, is trusted.
+// DeclareExchange is [VirtualHost.DeclareExchange] for the channel's user. The handle
+// that it returns, like any other, checks no permissions.
 func (ch *Channel) DeclareExchange(name string, kind ExchangeType, options *ExchangeOptions) (*Exchange, error) {
 	if err := ch.gone.err(); err != nil {
 		return nil, err
@@ -29,7 +29,7 @@ func (ch *Channel) Exchange(name string) (*Exchange, error) {
 	return ch.vhost.Exchange(name)
 }
 
-// DeleteExchange is [Exchange.Delete] by name. It is content if there is none.
+// DeleteExchange is [Exchange.Delete] by name. It returns nil if there is none.
 func (ch *Channel) DeleteExchange(name string, options *DeleteOptions) error {
 	r := ch.vhost.exchangeNamed(lineBreaks.Replace(name))
 	if err := cmp.Or(ch.gone.err(), checkDeletable(r), ch.connection.may(configure, r)); err != nil {
@@ -127,7 +127,7 @@ func (ch *Channel) Purge(queue string) (int, error) {
 	return q.Purge()
 }
 
-// DeleteQueue is [Queue.Delete] by name. It is content if there is none.
+// DeleteQueue is [Queue.Delete] by name. It returns nil if there is none.
 func (ch *Channel) DeleteQueue(name string, options *DeleteOptions) (int, error) {
 	r, err := ch.queueNamed(lineBreaks.Replace(name))
 	if err != nil {
@@ -165,7 +165,7 @@ func (ch *Channel) Bind(spec BindingSpec) error {
 	return err
 }
 
-// Unbind is [Binding.Unbind] by names. It is content if there is no such binding.
+// Unbind is [Binding.Unbind] by names. It returns nil if there is no such binding.
 func (ch *Channel) Unbind(spec BindingSpec) error {
 	source, to, err := ch.bindingEnds(&spec)
 	if err != nil {

@@ -53,7 +53,8 @@ func (p uncommittedPublish) lost() error {
 // settlements take effect at [Channel.Commit], and vanish at [Channel.Rollback]
 // or Close. It returns [ErrConflict] if the channel is in confirm mode.
 //
-// A publish that could find room only after the commit gives [ErrMemoryLimit].
+// A publish gives [ErrMemoryLimit] if the transaction's own messages leave no room for
+// it.
 func (ch *Channel) Transact() error {
 	return ch.enterMode(transactionMode, "cannot switch from confirm to tx mode")
 }

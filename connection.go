@@ -12,8 +12,8 @@ import (
 	"github.com/warren/warren/internal/rabbit"
 )
 
-// ConnectOptions configure a connection. The zero value gives a trusted one on
-// the default virtual host.
+// ConnectOptions configure a connection. The zero value gives one on the default virtual
+// host, with no user and no checks of permissions.
 type ConnectOptions struct {
 	VirtualHost string
 	// Credentials log a user in, whose permissions are then checked.
@@ -22,16 +22,16 @@ type ConnectOptions struct {
 	Label      string
 	Properties Table
 	Network    Network
-	// IgnoreLimits keeps the connection and its channels from counting towards any
-	// [Limit], and from being refused by one. It is for a tool that manages the broker.
-	IgnoreLimits bool
-	// AckTimeout is the default for all that its channels deliver.
+	// AckTimeout is the default [ConsumeOptions.AckTimeout] for all that its channels
+	// deliver.
 	AckTimeout time.Duration
-	// OnBlocked is told when the connection's publishing starts to wait for
-	// memory, with the reason, and when it stops, with "". While the broker is
-	// nearly full, that is after half a second with no wait. It runs with no lock
+	// OnBlocked is called when the connection's publishing starts to wait for memory,
+	// with the reason, and when it stops, with "". While the broker is nearly full, it
+	// counts as stopped only after half a second with no wait. It runs with no lock
 	// held, one call at a time.
 	OnBlocked func(reason string)
+
+	ignoreLimits bool // for the management API
 }
 
 // Network describes how a client has reached the broker. It is zero for one in

@@ -80,10 +80,10 @@ type Consumer struct {
 }
 
 // Consume starts a consumer, which is cancelled when ctx ends. Options may be
-// nil. The caller must call [Consumer.Close], or else settle all that it got.
+// nil. The caller must call [Consumer.Close], or else settle every delivery.
 //
-// It returns [ErrAccessRefused] if an exclusive consumer is in the way, or this
-// one is exclusive and others are.
+// It returns [ErrAccessRefused] if the queue has an exclusive consumer, or if this one
+// is exclusive and the queue has others.
 func (q *Queue) Consume(ctx context.Context, options *ConsumeOptions) (*Consumer, error) {
 	return q.consume(ctx, orZero(options), true)
 }

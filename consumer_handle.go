@@ -38,7 +38,8 @@ type BatchOptions struct {
 	// Wait is how long a batch that has its first message waits to become full. By
 	// default it does not wait, and has the messages that are there.
 	Wait time.Duration
-	// Prefetch must be at least Size here, and is at least twice it by default.
+	// Its Prefetch must be at least Size. The default is 256 or twice Size, whichever is
+	// more.
 	ConsumeOptions
 }
 

@@ -12,7 +12,7 @@ const deliveryCountHeader = "x-delivery-count"
 
 // Delivery is a message that a queue has handed out, to be settled once with
 // Ack, Nack or Reject. It is a small value, safe to copy and for concurrent
-// use. Nothing that is done to what its methods return reaches anyone else.
+// use. Changing what its methods return affects no other consumer, and no redelivery.
 //
 // The zero Delivery reads as an empty message, and cannot be settled.
 type Delivery struct {

@@ -27,7 +27,7 @@ type Death struct {
 }
 
 // Deaths returns the message's "x-death" header, latest first, or nil if it has
-// none. It passes over whatever in the header is not a table.
+// none. It skips entries that are not tables.
 func (d Delivery) Deaths() (deaths []Death) {
 	for item := range field.Value(strings.Clone(string(historyOf(d.content().Properties())))).Items() {
 		if t, ok := item.Table(); ok {

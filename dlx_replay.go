@@ -22,7 +22,7 @@ type ReplayOptions struct {
 type ReplayResult struct {
 	Replayed int
 	Left     int
-	Reason   error // why the last of those was left
+	Reason   error // why the last message that was left could not be replayed
 }
 
 // Replay sends the queue's ready dead letters back, each to the queue where it last

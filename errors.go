@@ -13,7 +13,8 @@ import (
 var (
 	// ErrClosed means that the broker, connection, channel or consumer is closed.
 	ErrClosed = errors.New("warren: closed")
-	// ErrRestarted means that [Broker.Restart] ended it. It comes with ErrClosed.
+	// ErrRestarted means that [Broker.Restart] ended a connection or a consumer. It
+	// comes with ErrClosed.
 	ErrRestarted = errors.New("warren: broker restarted")
 	// ErrNotFound means that something does not exist, or has been deleted.
 	ErrNotFound = errors.New("warren: not found")
@@ -23,9 +24,10 @@ var (
 	// redeclare that differs, or a delete of something in use.
 	ErrConflict = errors.New("warren: conflict")
 	// ErrAccessRefused means a failed login, a missing permission, a reserved
-	// name, or something that another has for its exclusive use.
+	// name, or a queue that another client has for its exclusive use.
 	ErrAccessRefused = errors.New("warren: access refused")
-	// ErrNotImplemented means that Warren, or RabbitMQ too, does not do this.
+	// ErrNotImplemented means that Warren does not support the request. RabbitMQ may not
+	// either.
 	ErrNotImplemented = errors.New("warren: not implemented")
 	// ErrUnroutable means that a message matched no queue.
 	ErrUnroutable = errors.New("warren: unroutable")
@@ -39,9 +41,9 @@ var (
 	ErrRefused = errors.New("warren: refused")
 	// ErrMemoryLimit means that no room came free for a message in time.
 	ErrMemoryLimit = errors.New("warren: memory limit reached")
-	// ErrUnconfirmed means that a publish or a declaration has taken effect, but
-	// the broker does not vouch for it: its store failed, or the outcome was
-	// withheld for longer than the caller would wait.
+	// ErrUnconfirmed means that a publish or a declaration has taken effect, but may not
+	// be safe: the store failed, or the outcome was withheld for longer than the caller
+	// would wait.
 	ErrUnconfirmed = errors.New("warren: not confirmed")
 	// ErrStore means that the broker's [Store] cannot be read or written.
 	ErrStore = errors.New("warren: store failed")
@@ -49,6 +51,8 @@ var (
 	ErrAlreadySettled = errors.New("warren: already settled")
 	// ErrAckTimeout means that a consumer held a delivery for too long.
 	ErrAckTimeout = errors.New("warren: acknowledgement timed out")
+	// ErrRouter means that a [Router] panicked, or chose a binding that it was not given.
+	ErrRouter = errors.New("warren: exchange type failed")
 )
 
 // Error is a refusal, as RabbitMQ would put it. It wraps one or more of the Err

@@ -1,7 +1,6 @@
 package warren
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"runtime/debug"
@@ -12,9 +11,6 @@ import (
 
 	"github.com/warren/warren/internal/rabbit"
 )
-
-// ErrRouter means that a [Router] panicked, or chose a binding that it was not given.
-var ErrRouter = errors.New("warren: exchange type failed")
 
 // Router is an exchange type of the program's own, for [Options.ExchangeTypes].
 // The broker keeps the bindings, so a Router needs no state.

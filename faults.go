@@ -27,7 +27,7 @@ type withholding struct {
 	released  chan struct{}
 }
 
-// Faults returns the broker's switches for faults.
+// Faults returns the means to make the broker misbehave in a test.
 func (b *Broker) Faults() *Faults { return &b.faults }
 
 // Block stops all publishers as if memory had run out, until unblock is called.
@@ -107,9 +107,9 @@ func (f *Faults) apply(p *publication, from *Connection, confirmed bool) outcome
 	return outcome{}
 }
 
-// Redeliver requeues the unacked messages of q behind its consumers' backs, as
-// a change of leader does, and returns how many. On a channel, settling the old
-// deliveries then has no effect.
+// Redeliver requeues the unacked messages of q without telling its consumers, as a
+// change of leader does, and returns how many. On a channel, settling the old deliveries
+// then has no effect.
 func (f *Faults) Redeliver(q *Queue) int {
 	if q == nil {
 		return 0

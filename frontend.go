@@ -50,7 +50,7 @@ func init() {
 		Totals: (*VirtualHost).sum,
 		Trace:  (*Exchange).trace,
 		Observe: func(v *VirtualHost, buffer int, text string, selects func(Event) bool) (*Observer, error) {
-			return v.broker.observe(ObserveOptions{Buffer: buffer}, v, text, selects)
+			return v.broker.observe(ObserveOptions{Buffer: buffer}, &Observer{vhost: v, search: newSearch(text), selects: selects})
 		},
 		Readable: func(v *VirtualHost, user string) func(queue, exchange, key string) bool {
 			g := v.grantOf(user)

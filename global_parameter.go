@@ -9,11 +9,8 @@ import (
 	"github.com/warren/warren/internal/rabbit"
 )
 
-// ClusterNameParameter is the global parameter that [Broker.ClusterName] reads.
-const ClusterNameParameter = "cluster_name"
-
 // GlobalParameter is a value that the broker keeps for whoever manages it. Only
-// [ClusterNameParameter] means anything to the broker itself.
+// "cluster_name" means anything to the broker itself.
 type GlobalParameter struct {
 	Name  string
 	Value json.RawMessage
@@ -24,8 +21,8 @@ type globalParameter struct {
 	storedAs    recordID
 }
 
-// SetGlobalParameter adds or replaces one. It returns [ErrInvalid] for an empty
-// name, a value that is not JSON, or a cluster name that is not a string.
+// SetGlobalParameter adds or replaces a global parameter. It returns [ErrInvalid] for an
+// empty name, a value that is not JSON, or a cluster name that is not a string.
 func (b *Broker) SetGlobalParameter(p GlobalParameter) error {
 	if err := checkRequiredName("global parameter's name", p.Name); err != nil {
 		return err
@@ -33,7 +30,7 @@ func (b *Broker) SetGlobalParameter(p GlobalParameter) error {
 	if !json.Valid(p.Value) {
 		return invalid("the value of global parameter '%s' is not JSON", p.Name)
 	}
-	if p.Name == ClusterNameParameter {
+	if p.Name == rabbit.ClusterName {
 		var name string
 		if json.Unmarshal(p.Value, &name) != nil {
 			return invalid("the cluster name must be a string")
@@ -50,7 +47,7 @@ func (b *Broker) SetGlobalParameter(p GlobalParameter) error {
 	})
 }
 
-// DeleteGlobalParameter returns [ErrNotFound] if there is none of that name.
+// DeleteGlobalParameter removes a global parameter, or returns [ErrNotFound].
 func (b *Broker) DeleteGlobalParameter(name string) error {
 	return b.define(func() error {
 		p := b.parameters[name]
@@ -63,7 +60,7 @@ func (b *Broker) DeleteGlobalParameter(name string) error {
 	})
 }
 
-// GlobalParameters lists them by name.
+// GlobalParameters lists the global parameters by name.
 func (b *Broker) GlobalParameters() (all []GlobalParameter) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -74,11 +71,11 @@ func (b *Broker) GlobalParameters() (all []GlobalParameter) {
 }
 
 // ClusterName returns the name that the broker gives to clients and in its
-// metrics. It is "warren" unless [ClusterNameParameter] is set.
+// metrics. It is "warren" unless the global parameter "cluster_name" is set.
 func (b *Broker) ClusterName() (name string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if p := b.parameters[ClusterNameParameter]; p != nil {
+	if p := b.parameters[rabbit.ClusterName]; p != nil {
 		_ = json.Unmarshal([]byte(p.value), &name) // checked when it was set
 	}
 	return cmp.Or(name, "warren")

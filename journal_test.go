@@ -192,6 +192,17 @@ func TestCloseReportsWhatItCouldNotWriteAndOnlyWhatItDrops(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(log.String(), "the store cannot be written"))
 }
 
+func TestClosingNamesTheQueuesThatTheStoreDoesNotKeep(t *testing.T) {
+	var log strings.Builder
+	b := must(warren.Open(&warren.Options{Store: new(disk), Logger: slog.New(slog.NewTextHandler(&log, nil))}))
+	publishPersistent(t, must(b.DeclareQueue("kept", durable)), "1")
+	publishPersistent(t, must(b.DeclareQueue("jobs", nil)), "2")
+	must(b.DeclareQueue("empty", nil))
+
+	require.NoError(t, b.Close())
+	assert.Contains(t, log.String(), `in Durable queues" dropped=1 unstored_queues=[jobs]`)
+}
+
 func TestALongBatchIsWrittenInParts(t *testing.T) {
 	onDisk(t, func(t *testing.T, d *disk, b *warren.Broker, _ *warren.Queue) {
 		ch, before := trustedChannel(b), d.writeCount()

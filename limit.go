@@ -45,7 +45,7 @@ func (v *VirtualHost) SetLimit(limit Limit, most int) error {
 	return v.changeLimits(func(l *Limits) { insert(l, limit, most) })
 }
 
-// DeleteLimit lifts a limit. It is content if that is not set.
+// DeleteLimit lifts a limit. It returns nil if the limit is not set.
 func (v *VirtualHost) DeleteLimit(limit Limit) error {
 	return v.changeLimits(func(l *Limits) { delete(*l, limit) })
 }
@@ -64,7 +64,7 @@ func (v *VirtualHost) changeLimits(change func(*Limits)) error {
 	})
 }
 
-// Limits returns those of the virtual host.
+// Limits returns the virtual host's limits.
 func (v *VirtualHost) Limits() Limits {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -80,7 +80,7 @@ func (b *Broker) SetUserLimit(user string, limit Limit, most int) error {
 	return b.changeUserLimits(user, func(l *Limits) { insert(l, limit, most) })
 }
 
-// DeleteUserLimit lifts a user's limit. It is content if that is not set.
+// DeleteUserLimit lifts a user's limit. It returns nil if the limit is not set.
 func (b *Broker) DeleteUserLimit(user string, limit Limit) error {
 	return b.changeUserLimits(user, func(l *Limits) { delete(*l, limit) })
 }
@@ -97,7 +97,7 @@ func (b *Broker) changeUserLimits(user string, change func(*Limits)) error {
 	})
 }
 
-// UserLimits returns those of a user, or none if there is no such user.
+// UserLimits returns a user's limits, or none if there is no such user.
 func (b *Broker) UserLimits(user string) Limits {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -106,7 +106,7 @@ func (b *Broker) UserLimits(user string) Limits {
 
 // checkLimitsLocked is for a connection that is about to be admitted.
 func (c *Connection) checkLimitsLocked() error {
-	if c.options.IgnoreLimits {
+	if c.options.ignoreLimits {
 		return nil
 	}
 	v, b := c.vhost, c.vhost.broker
@@ -127,7 +127,7 @@ func (c *Connection) checkLimitsLocked() error {
 func (c *Connection) checkChannelLimitLocked() error {
 	b := c.vhost.broker
 	limits := orZero(b.users[c.user]).limits
-	if c.options.IgnoreLimits || !limits.reached(MaxChannels, func() int { return countLimited(b.connections, c.user, (*Connection).channelCount) }) {
+	if c.options.ignoreLimits || !limits.reached(MaxChannels, func() int { return countLimited(b.connections, c.user, (*Connection).channelCount) }) {
 		return nil
 	}
 	return refusal(rabbit.NotAllowed, ErrLimitReached, "number of channels opened for user '%s' has reached the maximum allowed user limit of (%d)",
@@ -141,7 +141,7 @@ func one(*Connection) int { return 1 }
 // countLimited sums something over those of a user's connections that limits apply to.
 func countLimited(connections map[*Connection]struct{}, user string, count func(*Connection) int) (sum int) {
 	for c := range connections {
-		if !c.options.IgnoreLimits && c.user == cmp.Or(user, c.user) && c.gone.err() == nil {
+		if !c.options.ignoreLimits && c.user == cmp.Or(user, c.user) && c.gone.err() == nil {
 			sum += count(c)
 		}
 	}

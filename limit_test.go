@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 var asGuest = &warren.Credentials{User: "guest", Password: "guest", Local: true}
@@ -40,7 +41,9 @@ func TestALimitOnConnectionsAdmitsThatManyAndNoMore(t *testing.T) {
 		require.NoError(t, set(b))
 		connect := func(int) error { return onlyError(b.Connect(&warren.ConnectOptions{Credentials: asGuest})) }
 		assert.Equal(t, 3, succeeding(t, connect))
-		must(b.Connect(&warren.ConnectOptions{Credentials: asGuest, IgnoreLimits: true}))
+		managing := &warren.ConnectOptions{Credentials: asGuest}
+		frontend.Management.IgnoreLimits(managing)
+		must(b.Connect(managing))
 		b.Connections()[0].Close()
 		assert.Equal(t, 1, succeeding(t, connect))
 	}
@@ -77,7 +80,7 @@ func TestLimitsTopicPermissionsTagsAndParametersAreStored(t *testing.T) {
 	for _, err := range []error{
 		v.SetLimit(warren.MaxQueues, 0), b.SetUserLimit("guest", warren.MaxChannels, 5), b.SetTopicPermissions(topics),
 		b.SetPermissions(warren.Permissions{User: "guest", VirtualHost: "shop", Write: ".*"}),
-		b.SetGlobalParameter(warren.GlobalParameter{Name: warren.ClusterNameParameter, Value: []byte(`"west"`)}),
+		b.SetGlobalParameter(warren.GlobalParameter{Name: "cluster_name", Value: []byte(`"west"`)}),
 	} {
 		require.NoError(t, err)
 	}
@@ -96,7 +99,7 @@ func TestLimitsTopicPermissionsTagsAndParametersAreStored(t *testing.T) {
 	assert.ErrorIs(t, onlyError(ch.Publish(t.Context(), "amq.topic", "other", text(""))), warren.ErrAccessRefused)
 
 	require.NoError(t, v.Delete())
-	require.NoError(t, b.DeleteGlobalParameter(warren.ClusterNameParameter))
+	require.NoError(t, b.DeleteGlobalParameter("cluster_name"))
 	assert.Equal(t, empty, d.size())
 }
 

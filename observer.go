@@ -70,18 +70,14 @@ type ObserveOptions struct {
 	// Buffer is the most events that wait to be read; further ones are dropped
 	// and counted. The default is 1,024, and [Unlimited] loses none.
 	//
-	// A waiting event keeps its message in memory, outside the broker's limit. So
-	// unless the buffer is Unlimited, it also drops the events of a message over 4 KiB
-	// if it would then have several such, and more than 32 MiB of them.
+	// A waiting event keeps its message in memory, outside the broker's limit. So unless
+	// the buffer is Unlimited, it holds at most 32 MiB of messages that are over 4 KiB,
+	// or a single larger one, and drops the events of further ones.
 	Buffer int
-	// OnFull is called, on a goroutine of its own, each time the buffer fills. With
-	// a Buffer of 1 it tells of the next event, and nothing has to wait for that.
-	OnFull func()
 }
 
-// Observer is a private buffer of events. Each is in it before the call that
-// caused it returns, and a slow reader holds nobody up. It is safe for
-// concurrent use.
+// Observer is a private buffer of events. An event is in the buffer before the call that
+// caused it returns, and a slow reader holds nobody up. It is safe for concurrent use.
 type Observer struct {
 	observers *observers
 	kinds     EventKind
@@ -119,20 +115,16 @@ type observers struct {
 // Observe starts recording events. Options may be nil. The caller must call
 // [Observer.Close].
 func (b *Broker) Observe(options *ObserveOptions) (*Observer, error) {
-	return b.observe(orZero(options), nil, "", nil)
+	return b.observe(orZero(options), new(Observer))
 }
 
-// observe records only the events of v that have the text and that selects takes.
-// Each of the three may be zero.
-func (b *Broker) observe(opts ObserveOptions, v *VirtualHost, text string, selects func(Event) bool) (*Observer, error) {
+// observe starts o, in which the caller may have set what ObserveOptions does not offer.
+func (b *Broker) observe(opts ObserveOptions, o *Observer) (*Observer, error) {
 	if err := checkNotNegative("Buffer", opts.Buffer); err != nil {
 		return nil, err
 	}
 	all := &b.observers
-	o := &Observer{
-		observers: all, kinds: cmp.Or(opts.Kinds, ^EventKind(0)), capacity: cmp.Or(opts.Buffer, 1024), onFull: opts.OnFull,
-		vhost: v, search: newSearch(text), selects: selects,
-	}
+	o.observers, o.kinds, o.capacity = all, cmp.Or(opts.Kinds, ^EventKind(0)), cmp.Or(opts.Buffer, 1024)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.closed {

@@ -35,7 +35,7 @@ func newSearch(text string) search {
 // in the name of a queue on its route, which may be nil. It looks in the properties too,
 // where a dead letter has its earlier keys.
 func (s *search) finds(e *Event, c *message.Contents, route *route) bool {
-	if s.kinds&e.Kind != 0 || s.defaultExchange && c.Exchange == "" {
+	if s.text == "" || s.kinds&e.Kind != 0 || s.defaultExchange && c.Exchange == "" {
 		return true
 	}
 	if route != nil && slices.ContainsFunc(route.queues, func(q *Queue) bool { return s.isIn(q.name) }) {

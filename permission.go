@@ -125,21 +125,6 @@ func (v *VirtualHost) grantOf(user string) *grant {
 	return a.grants[v.name]
 }
 
-// Admits reports whether a user has [Permissions] in the virtual host.
-func (v *VirtualHost) Admits(user string) bool { return v.grantOf(user) != nil }
-
-// CheckRead returns [ErrAccessRefused] unless a user may read a queue of that
-// name. It is for code that acts for a user through handles; a [Connection] with
-// credentials checks for itself.
-func (v *VirtualHost) CheckRead(user, queue string) error {
-	return v.grantOf(user).check(user, read, v.queueNamed(queue))
-}
-
-// CheckPublish is [VirtualHost.CheckRead] for writing to an exchange.
-func (v *VirtualHost) CheckPublish(user, exchange string) error {
-	return v.grantOf(user).check(user, write, v.exchangeNamed(exchange))
-}
-
 // Permissions lists all permissions, by user and virtual host.
 func (b *Broker) Permissions() (all []Permissions) {
 	b.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 func TestEachRequestNeedsExactlyItsPermissions(t *testing.T) {
@@ -88,20 +89,20 @@ func TestAVirtualHostTellsWhatAUserMayDoUntilItIsDeleted(t *testing.T) {
 	b := openBroker(t, warren.Options{})
 	v := must(b.DeclareVirtualHost("shop", nil))
 	require.NoError(t, b.SetUser(warren.User{Name: "ann"}))
-	assert.False(t, v.Admits("ann"))
-	assert.ErrorIs(t, v.CheckRead("nobody", "mine"), warren.ErrAccessRefused)
+	assert.False(t, frontend.Management.Admits(v, "ann"))
+	assert.ErrorIs(t, frontend.Management.CheckRead(v, "nobody", "mine"), warren.ErrAccessRefused)
 
 	ann := warren.Permissions{User: "ann", VirtualHost: "shop", Read: "^mine$", Write: `^amq\.default$`}
 	require.NoError(t, b.SetPermissions(ann))
-	assert.True(t, v.Admits("ann"))
-	assert.NoError(t, v.CheckRead("ann", "mine"))
-	assert.NoError(t, v.CheckPublish("ann", ""))
-	assert.ErrorContains(t, v.CheckRead("ann", "other"), "read access to queue 'other'")
-	assert.ErrorContains(t, v.CheckPublish("ann", "mine"), "write access to exchange 'mine'")
+	assert.True(t, frontend.Management.Admits(v, "ann"))
+	assert.NoError(t, frontend.Management.CheckRead(v, "ann", "mine"))
+	assert.NoError(t, frontend.Management.CheckPublish(v, "ann", ""))
+	assert.ErrorContains(t, frontend.Management.CheckRead(v, "ann", "other"), "read access to queue 'other'")
+	assert.ErrorContains(t, frontend.Management.CheckPublish(v, "ann", "mine"), "write access to exchange 'mine'")
 
 	require.NoError(t, v.Delete())
-	assert.False(t, must(b.DeclareVirtualHost("shop", nil)).Admits("ann"))
+	assert.False(t, frontend.Management.Admits(must(b.DeclareVirtualHost("shop", nil)), "ann"))
 	require.NoError(t, b.SetPermissions(ann))
-	assert.False(t, v.Admits("ann"), "the old one of that name")
+	assert.False(t, frontend.Management.Admits(v, "ann"), "the old one of that name")
 	assert.NoError(t, b.DeleteUser("ann"))
 }

@@ -27,8 +27,8 @@ const (
 // match. Each gets at most one policy and one operator policy: the one of
 // highest priority, among those with no key that its type does not support.
 //
-// Of a policy's limit and an argument's, the lower counts. Where both name an
-// exchange, a key or an overflow, the argument does, except for the overflow of
+// If a policy and a queue's argument both set a limit, the lower one applies. If both
+// name an exchange, a key or an overflow, the argument wins, except for the overflow of
 // a quorum queue.
 type Policy struct {
 	Name string

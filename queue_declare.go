@@ -141,7 +141,8 @@ const (
 // prefetched message is already unacked, so they do not touch it.
 type QueueOptions struct {
 	Type QueueType
-	// Durable makes the queue, and the [Persistent] messages in it, survive a restart.
+	// Durable makes the queue and its persistent messages (see [Message.DeliveryMode])
+	// survive a restart. A [Store] keeps only queues that have it.
 	Durable bool
 	// Exclusive keeps the queue for the connection that declares it, and deletes
 	// it when that closes. It needs a [Channel], and overrides Durable.

@@ -11,9 +11,6 @@ import (
 // This file has the refusals that only some releases of RabbitMQ make. They meet
 // what is asked for anew, and never what a store brings back.
 
-// Release returns the broker's [Options.Release].
-func (v *VirtualHost) Release() string { return v.broker.release.Name }
-
 func checkRelease(name string) error {
 	if rabbit.ReleaseNamed(name) == nil {
 		return invalid("option Release is %q, but the releases are %q and %q", name, rabbit.V42.Name, rabbit.V43.Name)

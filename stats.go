@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
 )
 
 // Reason is why a message was dead-lettered or discarded.
@@ -75,7 +76,7 @@ type QueueStats struct {
 	// Delayed were requeued, and wait for a delayed retry of release 4.3.
 	Delayed   int
 	Consumers int
-	Bytes     int64 // of all its messages, with their overhead
+	Bytes     int64 // of its messages in memory, with their overhead
 	Counters
 }
 
@@ -163,23 +164,6 @@ func (v *VirtualHost) discard(p *message.Packed, queue string, reason Reason) {
 	}
 }
 
-// Traffic splits up some of a broker's [Totals] as RabbitMQ's metrics do. Its
-// counters never go down.
-type Traffic struct {
-	// Deliveries, by the way that they were asked for.
-	Consumed, ConsumedAutoAck, Got, GotAutoAck uint64
-	// GotNothing counts the gets that found a queue empty.
-	GotNothing uint64
-	// Acked leaves out auto-acks.
-	Acked uint64
-	// Publishes on channels in confirm mode, and those whose outcome was reported.
-	ToConfirm, Confirmed uint64
-	// Publishes that matched no queue, by whether their publisher was told.
-	Returned, Dropped uint64
-	// QueuesDeclared includes declares of a queue that existed.
-	QueuesDeclared, QueuesCreated, QueuesDeleted uint64
-}
-
 // deliveryCounters are the rarer parts of a queue's Delivered and Acked, so that a
 // consumer which acks counts nothing more.
 type deliveryCounters struct {
@@ -226,8 +210,7 @@ func (ch *Channel) totalConfirmsLocked() {
 	ch.totalled = confirmsTotalled{ch.published, ch.reported}
 }
 
-// Traffic returns the broker's counts. It visits every queue and channel.
-func (b *Broker) Traffic() Traffic {
+func (b *Broker) traffic() private.Traffic {
 	b.Totals()
 	for _, c := range b.Connections() {
 		c.mu.Lock()
@@ -242,7 +225,7 @@ func (b *Broker) Traffic() Traffic {
 	b.totals.mu.Lock()
 	defer b.totals.mu.Unlock()
 	all, d, t := b.totals.counters, b.totals.deliveries, &b.totals.traffic
-	return Traffic{
+	return private.Traffic{
 		Consumed: all.Delivered - d.autoAckDeliveries - d.gets, ConsumedAutoAck: d.autoAckDeliveries - d.autoAckGets,
 		Got: d.gets, GotAutoAck: d.autoAckGets, GotNothing: d.emptyGets, Acked: all.Acked - d.autoAcks,
 		ToConfirm: t.toConfirm.Load(), Confirmed: t.confirmed.Load(), Returned: t.returned.Load(), Dropped: t.dropped.Load(),

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 )
 
 func TestTrafficTellsTheKindsOfPublishAndDeliveryApart(t *testing.T) {
@@ -21,15 +23,15 @@ func TestTrafficTellsTheKindsOfPublishAndDeliveryApart(t *testing.T) {
 	require.NoError(t, ch.Close())
 	publish(t, q, "a", "b", "c")
 	require.NoError(t, get(t, q).Ack())
-	assert.Equal(t, uint64(1), b.Traffic().Got)
+	assert.Equal(t, uint64(1), frontend.Management.Traffic(b).Got)
 	c := must(q.Consume(t.Context(), &warren.ConsumeOptions{AutoAck: true}))
 	assert.Len(t, buffered(c), 2)
 	c.Close()
 	_, found, _ := q.Get()
 	assert.False(t, found)
 	must(q.Delete(nil))
-	assert.Equal(t, warren.Traffic{
+	assert.Equal(t, private.Traffic{
 		ConsumedAutoAck: 2, Got: 1, GotNothing: 1, Acked: 1, ToConfirm: 2, Confirmed: 1, Returned: 1, Dropped: 1,
 		QueuesDeclared: 2, QueuesCreated: 1, QueuesDeleted: 1,
-	}, b.Traffic())
+	}, frontend.Management.Traffic(b))
 }

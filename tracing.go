@@ -27,7 +27,7 @@ func (v *VirtualHost) SetTracing(on bool) error {
 		case !on:
 			v.stopTracingLocked()
 		case v.tracer == nil:
-			v.tracer, err = b.observe(ObserveOptions{Kinds: EventPublished | EventDelivered, Buffer: traceBacklog}, v, "", isTraced)
+			v.tracer, err = b.observe(ObserveOptions{Kinds: EventPublished | EventDelivered, Buffer: traceBacklog}, &Observer{vhost: v, selects: isTraced})
 			if err == nil {
 				go v.trace(v.tracer)
 			}

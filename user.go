@@ -41,7 +41,7 @@ type User struct {
 	Tags []string
 }
 
-// Credentials are what a front end learns of whoever logs in.
+// Credentials are what a client logs in with.
 type Credentials struct {
 	User, Password string
 	// Local says that the peer is in this process or on this machine.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 // userTag is a user's tag, as RabbitMQ reads it.
@@ -73,7 +74,7 @@ func isLoopback(address string) bool {
 
 func (c *call) hasPermissions(user, vhost string) bool {
 	v, err := c.broker.VirtualHost(vhost)
-	return err == nil && v.Admits(user)
+	return err == nil && frontend.Management.Admits(v, user)
 }
 
 // mayEnter reports whether the user may know what is in a virtual host.
@@ -87,14 +88,14 @@ func (c *call) checkRead(queue string) error {
 	if c.credentials == nil {
 		return nil
 	}
-	return c.vhost.CheckRead(c.user.Name, queue)
+	return frontend.Management.CheckRead(c.vhost, c.user.Name, queue)
 }
 
 func (c *call) checkPublish(exchange string) error {
 	if c.credentials == nil {
 		return nil
 	}
-	return c.vhost.CheckPublish(c.user.Name, exchange)
+	return frontend.Management.CheckPublish(c.vhost, c.user.Name, exchange)
 }
 
 // virtualHosts returns the one that the path names, or else all that the user may enter.

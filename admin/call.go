@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -73,9 +74,9 @@ func read[T any](c *call, into *T, limit int) error {
 
 // channel acts as the call's user, so the broker checks the permissions.
 func (c *call) channel() (*warren.Channel, error) {
-	connection, err := c.broker.Connect(&warren.ConnectOptions{
-		VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel, IgnoreLimits: true,
-	})
+	options := &warren.ConnectOptions{VirtualHost: c.vhost.Name(), Credentials: c.credentials, Label: ownLabel}
+	frontend.Management.IgnoreLimits(options)
+	connection, err := c.broker.Connect(options)
 	if err != nil {
 		return nil, err
 	}

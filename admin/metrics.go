@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/version"
 )
 
@@ -70,7 +72,7 @@ func (e *exposition) identity(c *call) {
 		label(version.Warren()), label(c.release().Version)), 1)
 }
 
-func (e *exposition) traffic(totals warren.Totals, t warren.Traffic) {
+func (e *exposition) traffic(totals warren.Totals, t private.Traffic) {
 	const messages = "rabbitmq_global_messages_"
 	e.single(messages+"received_total", "Publishes, whether or not a queue took them.", totals.Published+t.Returned+t.Dropped)
 	e.single(messages+"received_confirm_total", "Publishes on channels in confirm mode.", t.ToConfirm)
@@ -113,7 +115,7 @@ func (c *call) metrics() (any, error) {
 
 	var e exposition
 	e.identity(c)
-	e.traffic(t, c.broker.Traffic())
+	e.traffic(t, frontend.Management.Traffic(c.broker))
 	e.single("rabbitmq_connections", "Open connections.", connections)
 	e.single("rabbitmq_channels", "Open channels.", channels)
 	e.single("rabbitmq_queues", "Queues.", queues)

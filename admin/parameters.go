@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -41,5 +42,5 @@ func (c *call) putClusterName() (any, error) {
 	if r.Name == nil {
 		return nil, record.Missing("name")
 	}
-	return done, c.broker.SetGlobalParameter(warren.GlobalParameter{Name: warren.ClusterNameParameter, Value: r.Name})
+	return done, c.broker.SetGlobalParameter(warren.GlobalParameter{Name: rabbit.ClusterName, Value: r.Name})
 }

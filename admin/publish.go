@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/record"
 )
 
@@ -27,7 +28,9 @@ func (c *call) publish() (any, error) {
 }
 
 // mayUse is mayEnter with no exception for an administrator.
-func (c *call) mayUse() bool { return c.credentials == nil || c.vhost.Admits(c.user.Name) }
+func (c *call) mayUse() bool {
+	return c.credentials == nil || frontend.Management.Admits(c.vhost, c.user.Name)
+}
 
 func (c *call) readPublish() (key string, m warren.Message, err error) {
 	var r struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 )
 
 const (
@@ -54,7 +55,7 @@ func (s *sampler) take() sample {
 // restLocked observes before it samples, so that no change falls between the two.
 func (s *sampler) restLocked() {
 	// It fails only on a closed broker, where nothing more will happen.
-	s.observer, _ = s.broker.Observe(&warren.ObserveOptions{Kinds: ^warren.EventTopology, Buffer: 1, OnFull: s.wake})
+	s.observer, _ = frontend.Management.OnNextMessage(s.broker, s.wake)
 	s.newer = s.take()
 	s.older = s.newer
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/rabbit"
 	"github.com/warren/warren/internal/record"
 	"github.com/warren/warren/internal/version"
@@ -67,7 +68,7 @@ func Export(b *warren.Broker, w io.Writer) error {
 // ExportVirtualHost is [Export] for what is in one virtual host. No object names
 // it, so the result can be imported into any other.
 func ExportVirtualHost(v *warren.VirtualHost, w io.Writer) error {
-	e := newExport(rabbit.ReleaseNamed(v.Release()), "single_virtual_host")
+	e := newExport(rabbit.ReleaseNamed(frontend.Management.Release(v)), "single_virtual_host")
 	e.OriginalName = v.Name()
 	if err := e.add(v.Info(), v.Limits(), ""); err != nil {
 		return err

@@ -22,8 +22,8 @@ type Options struct {
 	// VirtualHost takes the objects that name none, as in the export of a single
 	// one. The default is "/".
 	VirtualHost string
-	// Confine puts everything in VirtualHost, whatever it names, and passes over
-	// virtual hosts, users and permissions.
+	// Confine puts everything in VirtualHost, whatever it names, and skips virtual
+	// hosts, users and permissions.
 	Confine bool
 }
 
@@ -62,7 +62,7 @@ func Import(b *warren.Broker, r io.Reader, options *Options) (report Report, err
 
 // ImportFile is [Import] from a file, or from a folder. As in RabbitMQ, a
 // folder's files are imported in order of name. Those whose names start with a
-// dot are passed over, and the rest are all or nothing together.
+// dot are skipped, and the rest are all or nothing together.
 func ImportFile(b *warren.Broker, path string, options *Options) (report Report, err error) {
 	info, err := os.Stat(path)
 	if err != nil {

@@ -40,8 +40,9 @@ type pendingFault struct {
 // confirm and match the filters.
 //
 // Like the other faults that wait for something, it fails the test if it never fires.
-// It spares [Server.Publish] and, once the application has connected through Dial or
-// a URL, also what the test does through [Server.Connect] and the Broker.
+// It never applies to [Server.Publish]. Once the application has connected through Dial
+// or a URL, it does not apply to what the test does through [Server.Connect] and the
+// Broker either.
 func (s *Server) NackNext(n int, filters ...Filter) {
 	s.test().Helper()
 	s.check(filterList(filters).check(true, true))

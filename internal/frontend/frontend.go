@@ -14,3 +14,6 @@ var Broker = private.Registered.(private.Hooks[warren.Connection, warren.Channel
 var Inspection = private.RegisteredInspection.(private.Inspection[
 	warren.VirtualHost, warren.Exchange, warren.Queue, warren.Delivery, warren.Totals, warren.Event, warren.Observer, warren.BindingSpec,
 ])
+
+// Management has the hooks for the management API.
+var Management = private.RegisteredManagement.(private.Management[warren.Broker, warren.VirtualHost, warren.ConnectOptions, warren.Observer])
