@@ -14,6 +14,8 @@ const (
 	defaultMaxRuns = 1000
 	// mostFailures ends an exploration. Further ones would mostly have the same causes.
 	mostFailures = 3
+
+	unroutableReason = "a message that reaches no queue is always confirmed at once (bind a queue to explore its nack and late confirm)"
 )
 
 type exploreConfig struct {
@@ -115,6 +117,7 @@ type exploration struct {
 	usualTimes []time.Duration
 
 	explored, unfired       int
+	unroutable              int
 	overLimit, afterFailure int
 	failed                  []Fault // the first fault of each run that failed
 	filtered                bool    // go test has left a run out
@@ -162,6 +165,9 @@ func (e *exploration) try(t *testing.T, p plan) {
 		case result.problem != "" || t.Failed():
 			e.explored++
 			e.report(t, r, result.problem)
+		case r.unroutable.Load() && r.firedCount() < len(p):
+			e.unroutable++
+			t.Skip("warrentest: not explored, because " + unroutableReason)
 		case result.skipped || r.firedCount() < len(p):
 			e.unfired++
 			t.Skip("warrentest: not explored, because the fault did not fire or the test skipped itself")
@@ -194,6 +200,7 @@ func (e *exploration) summary() string {
 		why   string
 	}{
 		{e.unfired, "their fault did not fire"},
+		{e.unroutable, unroutableReason},
 		{e.afterFailure, "others had failed"},
 		{e.overLimit, "of the limit, which WithMaxRuns raises"},
 	} {

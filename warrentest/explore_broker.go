@@ -39,7 +39,11 @@ func (r *run) publishing(p *peer, publish private.Publish[warren.Delivery]) (fau
 			r.last(settlementLag, "the dead letter arrives", publish.Finish)
 			return nil
 		})
-	case !publish.Confirmed || !publish.Routed: // RabbitMQ confirms those that go nowhere at once
+	case !publish.Confirmed:
+	case !publish.Routed: // RabbitMQ confirms those that go nowhere at once
+		if r.takeDue(p, Nack) || r.takeDue(p, LateConfirm) {
+			r.unroutable.Store(true)
+		}
 	case r.takeDue(p, Nack):
 		r.fire("the broker nacks that publish, and drops it")
 		fault.Nack = true

@@ -32,6 +32,8 @@ type run struct {
 	progress atomic.Uint64          // steps, and turns of the hang guard
 	waits    atomic.Uint64          // odd while the test is in one of the kit's waits
 	givenUp  chan string            // is from outside the bubble, and takes the reason
+	// unroutable says that the fault was planned for a publish that reached no queue.
+	unroutable atomic.Bool
 
 	mu sync.Mutex // never held during a call to the broker
 	faultState

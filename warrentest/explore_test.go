@@ -141,7 +141,7 @@ func TestARunWhoseFaultDoesNotFireIsNotCounted(t *testing.T) {
 		a.send("1").Wait()
 	}, only(warrentest.Nack))
 	assert.Equal(t, []string{"nack_of_1st_basic.publish"}, runs(t, output, "SKIP"))
-	assert.Contains(t, output, "explored 1 runs, of which 0 failed; 1 left out because their fault did not fire")
+	assert.Contains(t, output, "explored 1 runs, of which 0 failed; 1 left out because a message that reaches no queue")
 }
 
 func TestLatenessFailsATestThatDoesNotWait(t *testing.T) {

@@ -76,6 +76,8 @@ func declare(ch *amqp.Channel) error {
 		ch.ExchangeDeclare(exchange, amqp.ExchangeTopic, true, false, false, false, nil),
 		declareQueue(queue, nil),
 		ch.QueueBind(queue, "order.placed", exchange, false, nil),
+		declareQueue("shipping", nil), // so that a result is kept even before its reader has started
+		ch.QueueBind("shipping", "order.paid", exchange, false, nil),
 	)
 	for _, delay := range retryDelays {
 		err = cmp.Or(err, declareQueue(waitQueue(delay), amqp.Table{
