@@ -92,18 +92,28 @@ func (v *VirtualHost) bind(source *Exchange, to destination, key string, args Ta
 	if source.vhost != v {
 		return nil, invalid("cannot bind %s to %s: it belongs to another virtual host or broker", to.resource(), source.resource())
 	}
-	id, err := newBindingID(to, key, args)
-	if err = cmp.Or(err, source.checkBindingKey(key)); err != nil {
+	id, err := source.checkBinding(to, key, args)
+	if err != nil {
 		return nil, err
-	}
-	if custom, ok := source.router.(*customRouter); ok {
-		if err := custom.checkBinding(id); err != nil {
-			return nil, err
-		}
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return source.addBindingLocked(id)
+}
+
+// checkBinding refuses a key or arguments that the exchange's type cannot use.
+func (x *Exchange) checkBinding(to destination, key string, args Table) (bindingID, error) {
+	id, err := newBindingID(to, key, args)
+	if err = cmp.Or(err, x.checkBindingKey(key)); err != nil {
+		return id, err
+	}
+	switch router := x.router.(type) {
+	case *headersRouter:
+		_, _, err = parseHeadersBinding(id.args)
+	case *customRouter:
+		err = router.checkBinding(id)
+	}
+	return id, err
 }
 
 func (x *Exchange) addBindingLocked(id bindingID) (*Binding, error) {

@@ -161,7 +161,14 @@ func byQueueAndConsumer(a, b pendingAck) int {
 // release requeues first, so that a consumer who takes over starts with those.
 func (r *closedChannels) release(cause error) {
 	slices.SortStableFunc(r.acks, byQueueAndConsumer) // a queue has all back before it hands any out
-	settleAll(r.acks)
+	var later workList
+	for acks := r.acks; len(acks) > 0; {
+		q := acks[0].set.queue
+		q.mu.Lock()
+		acks = q.settleRunLocked(acks)
+		q.unlockInto(&later)
+	}
+	later.run() // and all queues have theirs back before one gets another's dead letters
 	for _, c := range r.consumers {
 		c.stop(cause, false)
 	}

@@ -159,9 +159,14 @@ func (ch *Channel) Bind(spec BindingSpec) error {
 		return err
 	}
 	x, d, err := ch.vhost.resolve(source, to)
-	if err = cmp.Or(err, ch.mayChange(d)); err == nil {
-		_, err = ch.vhost.bind(x, d, spec.Key, spec.Args)
+	if err != nil {
+		return err
 	}
+	if locked := ch.mayChange(d); locked != nil {
+		_, err = x.checkBinding(d, spec.Key, spec.Args) // RabbitMQ names this fault first
+		return cmp.Or(err, locked)
+	}
+	_, err = ch.vhost.bind(x, d, spec.Key, spec.Args)
 	return err
 }
 

@@ -81,11 +81,13 @@ func (s *stream) wakeReadersLocked() {
 // RabbitMQ keeps a stream's messages in the form of AMQP 1.0. So one that comes over
 // the wire gets a delivery mode, has strings for its byte arrays, and loses the
 // arrays and tables among its headers, unless they are "CC" or start with "x-".
+// It also loses the headers whose names RabbitMQ uses for itself in that form.
 func (s *stream) stamp(c message.Contents, overAMQP bool) message.Contents {
 	headers := field.AppendInt(s.scratch[0][:0], offsetHeader, s.next)
 	for name, value := range c.Properties.Headers().All() {
 		switch kind := value.Type(); {
 		case name == offsetHeader:
+		case overAMQP && isReservedInStreams(name):
 		case overAMQP && (kind == "array" || kind == "table") && name != "CC" && !strings.HasPrefix(name, "x-"):
 		case overAMQP && kind == "binary":
 			headers = field.AppendField(headers, name, "S"+value[1:])
@@ -102,6 +104,10 @@ func (s *stream) stamp(c message.Contents, overAMQP bool) message.Contents {
 	}
 	c.Properties, c.Flags = property.List(message.View(properties)), c.Flags&^message.Expires|message.InStream
 	return c
+}
+
+func isReservedInStreams(header string) bool {
+	return header == deathHeader || header == "x-exchange" || header == "x-routing-key" || strings.HasPrefix(header, "x-basic-")
 }
 
 // dispatchStreamLocked gives each consumer in the rotation all that it has room for.

@@ -137,3 +137,22 @@ func TestMultipleRejectFreesRoomBeforeItsDeadLettersArrive(t *testing.T) {
 	c.ok(c.get("a").Nack(true, false))
 	c.delivered(deliveries, "dead")
 }
+
+// In RabbitMQ this is a race, which the dead letter all but always loses.
+func TestAClosingChannelGivesBackToEveryQueueBeforeAnyDeadLetterArrives(t *testing.T) {
+	t.Parallel()
+	_, url := startWarren(t)
+	c := connect(t, url)
+	source, target := "a", "b" // in the order in which they are given back to
+	c.ok(c.declare(source, dyingTo(target, amqp.Table{"x-max-length": 1})))
+	c.ok(c.declare(target, amqp.Table{"x-max-length": 1, "x-overflow": "reject-publish"}))
+	holder := c.another()
+	for queue, body := range map[string]string{source: "dying", target: "held"} {
+		c.fill(queue, body)
+		holder.get(queue)
+	}
+	c.fill(source, "later")
+	c.ok(holder.Close())
+	c.counts(target, 1, 0)
+	assert.Equal(t, "held", string(c.get(target).Body))
+}

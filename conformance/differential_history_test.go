@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
@@ -13,6 +15,7 @@ type scriptHistory struct {
 	consumed          map[string]*declaredQueue // by consumer tag; "" is for the latest get
 	released          []held                    // what this step has settled or given back
 	settledStale      bool                      // a delivery was settled after another queue took its queue's name
+	priorities        map[string]int            // by consumer tag
 	hadGlobalPrefetch bool
 	releasedSeveral   bool // of quorum queues, in one step
 }
@@ -21,6 +24,7 @@ type declaredQueue struct {
 	name                string
 	args                warren.Table
 	autoDelete, deleted bool
+	wasToYield          bool // its single active consumer held messages when one of a higher priority came
 }
 
 func (q *declaredQueue) isQuorum() bool { return q.args["x-queue-type"] == "quorum" }
@@ -49,6 +53,7 @@ func (h *scriptHistory) noteRequest(m method, lastQueue string) {
 		h.consumed[""] = source()
 	case frame.BasicConsume:
 		h.consumed[m.fields[2].(string)] = source()
+		h.priorities[m.fields[2].(string)], _ = strconv.Atoi(fmt.Sprint(m.fields[4].(warren.Table)["x-priority"]))
 	case frame.BasicQos:
 		h.hadGlobalPrefetch = h.hadGlobalPrefetch || m.fields[2].(bits)[0]
 	}
@@ -58,6 +63,15 @@ func (h *scriptHistory) noteRequest(m method, lastQueue string) {
 func (h *scriptHistory) noteDeclared(m method) {
 	if name, flags := m.fields[1].(string), m.fields[2].(bits); !flags[0] && h.queueNamed(name) == nil {
 		h.declared = append(h.declared, &declaredQueue{name: name, args: m.fields[3].(warren.Table), autoDelete: flags[3]})
+	}
+}
+
+// noteConsuming is for a basic.consume that has succeeded.
+func (h *scriptHistory) noteConsuming(tag string, unsettled []held) {
+	q := h.consumed[tag]
+	outranked := func(d held) bool { return d.queue == q && h.priorities[d.consumer] < h.priorities[tag] }
+	if q.isQuorum() && q.args["x-single-active-consumer"] == true && slices.ContainsFunc(unsettled, outranked) {
+		q.wasToYield = true
 	}
 }
 

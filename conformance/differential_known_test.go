@@ -51,6 +51,19 @@ var knownDifferences = []struct {
 		}
 		return e.releasedSeveral && slices.Equal(anonymous(e.ours), anonymous(e.theirs)) && !slices.Equal(consumersIn(e.ours), consumersIn(e.theirs))
 	}},
+	{"A single active consumer that was to yield to a higher priority, which has left again", func(e evidence) bool {
+		return e.onlyMessagesDiffer() && slices.ContainsFunc(consumersIn(e.ours), func(tag string) bool {
+			q := e.consumed[strings.Trim(tag, `"`)]
+			return q != nil && q.wasToYield && !slices.Contains(consumersIn(e.theirs), tag)
+		})
+	}},
+	{"A connection error, on a channel that holds deliveries", func(e evidence) bool {
+		isSibling := func(line string) bool {
+			return strings.HasPrefix(line, e.step.at.String()[:1]) && strings.Contains(line, " basic.deliver ")
+		}
+		return len(e.released) > 0 && e.step.id != frame.ConnectionClose && strings.Contains(e.ours, " connection.close ") &&
+			e.onlyMessagesDiffer() && slices.ContainsFunc(strings.Split(e.theirs, lineStart), isSibling)
+	}},
 	{"A message that is dead-lettered to a stream", func(e evidence) bool {
 		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {
 			isLetter := strings.Contains(ours, "x-death:") && strings.Contains(ours, "x-stream-offset:")

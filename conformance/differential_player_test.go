@@ -69,7 +69,7 @@ type heard struct {
 
 func newPlayer(t *testing.T, url, prefix string) *player {
 	p := &player{t: t, url: url, prefix: prefix, channels: map[place]*channelState{}, queues: map[string]int{}, quorum: map[string]bool{}}
-	p.consumed, p.streams = map[string]*declaredQueue{}, map[string]bool{}
+	p.consumed, p.priorities, p.streams = map[string]*declaredQueue{}, map[string]int{}, map[string]bool{}
 	for connection := range connections {
 		p.connect(connection)
 	}
@@ -264,8 +264,11 @@ func (p *player) send(s step) {
 		p.wires[s.at.connection].send(s.at.channel, m)
 		m = barrier
 	}
-	if p.request(s.at, m).id == frame.QueueDeclareOK {
+	switch p.request(s.at, m).id {
+	case frame.QueueDeclareOK:
 		p.noteDeclared(m)
+	case frame.BasicConsumeOK:
+		p.noteConsuming(m.fields[2].(string), p.unsettled())
 	}
 }
 

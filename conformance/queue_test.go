@@ -24,6 +24,7 @@ func TestQueueRedeclarationMustBeEquivalent(t *testing.T) {
 			c.refusesToDeclare(406, inequivalent(name, c.theQueue(plain), five, "none"), plain, amqp.Table{name: int32(5)})
 			c.refusesToDeclare(406, inequivalent(name, c.theQueue(q), "none", five), q, nil)
 			c.refusesToDeclare(406, inequivalent(name, c.theQueue(q), "'6'", "'5'"), q, amqp.Table{name: int32(6)})
+			c.refusesToDeclare(406, inequivalent(name, c.theQueue(q), "none", "'5'"), q, amqp.Table{name: nil})
 		}
 	})
 }

@@ -92,6 +92,12 @@ func TestUnknownMatchModeIsRefused(t *testing.T) {
 		} {
 			c.refuses(406, "Invalid x-match field "+reason, func(c *client) error { return c.QueueBind(q, "", x, false, amqp.Table{"x-match": mode}) })
 		}
+
+		owned := c.name()
+		c.ok(errorOf(c.QueueDeclare(owned, false, false, true, false, nil)))
+		c.stranger().refuses(406, `Invalid x-match field value <<"some">>`+modes, func(c *client) error {
+			return c.QueueBind(owned, "", x, false, amqp.Table{"x-match": "some"})
+		})
 	})
 }
 

@@ -70,6 +70,7 @@ func TestAStreamKeepsOnlyWhatAMQP10CanSay(t *testing.T) {
 		s, list := c.stream(nil, ""), []any{"a", int32(1)}
 		c.publish("", s, amqp.Publishing{Body: []byte("m"), Expiration: "0", Headers: amqp.Table{
 			"list": list, "x-list": list, "table": amqp.Table{}, "bytes": []byte("b"), "small": int8(1), "x-stream-offset": "mine",
+			"x-death": list, "x-exchange": "mine", "x-routing-key": "mine", "x-basic-mine": 1,
 		}})
 		d := c.delivered(c.consume(s, 1, from("first")), "m")[0]
 		assert.Equal(t, amqp.Table{"x-list": list, "bytes": "b", "small": int8(1), "x-stream-offset": int64(0)}, d.Headers)

@@ -24,10 +24,17 @@ func InequivalentArguments(of fmt.Stringer, received, current field.Table, names
 		case a == "" || b == "":
 			return inequivalent(of, name, describeArgument(a), describeArgument(b))
 		default:
-			return inequivalent(of, name, "'"+bareTerm(a)+"'", "'"+bareTerm(b)+"'")
+			return inequivalent(of, name, describeValue(a), describeValue(b))
 		}
 	}
 	return ""
+}
+
+func describeValue(v field.Value) string {
+	if v.Type() == "void" {
+		return "none"
+	}
+	return "'" + bareTerm(v) + "'"
 }
 
 func describeArgument(v field.Value) string {
