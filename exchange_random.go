@@ -3,8 +3,15 @@ package warren
 import "math/rand/v2"
 
 type randomRouter struct {
-	fanoutRouter
+	all bindingSet
 }
+
+func (r *randomRouter) bind(b *Binding) error {
+	r.all.add(b)
+	return nil
+}
+
+func (r *randomRouter) unbind(b *Binding) { r.all.remove(b) }
 
 func (r *randomRouter) route(w *walk) {
 	list := r.all.list.Load()
