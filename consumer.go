@@ -67,6 +67,7 @@ type Consumer struct {
 	before, after *Consumer
 	buffer        fifo.Queue[slotRef] // assigned, and waiting for the handler or for room in deliveries
 	wakeAt        int                 // the length of buffer that the handler waits for, or 0
+	taken         []takenDelivery     // by the last take
 	feeder        *feeder
 	unread        unread
 	stopping      bool
@@ -329,6 +330,7 @@ func (c *Consumer) endLocked() {
 // takeBackLocked requeues all that an ended consumer holds.
 // The reader may still win some of what is in the channel; those count as received.
 func (c *Consumer) takeBackLocked() {
+	c.ackMarkedLocked()
 	unseen := map[int32]bool{}
 	if c.deliveries != nil {
 		for d := range c.deliveries {

@@ -148,6 +148,7 @@ func (c *Consumer) checkUnread() {
 
 // ackAllReceivedLocked brings the queue's counters up to date.
 func (q *Queue) ackAllReceivedLocked() {
+	q.ackAllMarkedLocked()
 	q.collectLocked()
 	if q.stream != nil || q.counters.unsettled() == q.ready.Len()+q.consumers.unacked+q.deadLetters.len()+q.timers.retries.len() {
 		return // auto-ack consumers hold nothing

@@ -31,6 +31,7 @@ type Queue struct {
 	hasDeferredWork bool
 	autoDeleteDue   bool   // an auto-delete queue has lost its last consumer
 	refusing        bool   // a queue with a soft limit has gone over it
+	mayHaveMarks    bool   // see consumer_take.go
 	endReason       Reason // for the messages of a queue that is gone
 	ready           backlog.Backlog
 	consumers       consumerSet

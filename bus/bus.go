@@ -82,6 +82,7 @@ type Bus struct {
 	options     Options
 	transport   Transport
 	inProcess   bool // the transport is Embedded
+	clock       quickClock
 	idPrefix    string
 	maxBodySize int // of an embedded broker
 	inboxName   string

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -21,7 +22,35 @@ const (
 	interruptedReply = "interrupted"
 )
 
-func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delivery, error) {
+// request is a call on its way to a server.
+type request struct {
+	method   string
+	message  transport.Message // without the header for the deadline
+	deadline time.Time
+	bounded  bool // the deadline is that of the caller's context
+}
+
+// withDeadline returns a request as it goes through a queue.
+func withDeadline(m transport.Message, deadline time.Time) transport.Message {
+	headers := warren.Table{deadlineHeader: int64(deadline.Sub(time.Unix(0, 0)))} // unlike UnixNano, it does not wrap round
+	maps.Copy(headers, m.Headers)
+	m.Headers = headers
+	return m
+}
+
+// deadlineOf returns when the caller of a request stops waiting.
+func deadlineOf(request transport.Delivery) time.Time {
+	if local, ok := request.(*localDelivery); ok {
+		return local.deadline
+	}
+	if nanoseconds := header[int64](request, deadlineHeader); nanoseconds != 0 {
+		return time.Unix(0, nanoseconds)
+	}
+	return time.Now().Add(defaultCallTimeout) // it is not from a bus
+}
+
+// call takes an ID that no other call has, which that of e need not be after middleware.
+func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (transport.Delivery, error) {
 	headers, err := e.headerTable()
 	if err != nil {
 		return nil, err
@@ -29,34 +58,25 @@ func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delive
 	if b.refuses(ctx) {
 		return nil, ErrClosed
 	}
-	var timeout <-chan time.Time
-	sending := ctx
-	deadline, bounded := ctx.Deadline()
-	if !bounded { // context.WithTimeout would be a fifth of a call in the process
-		deadline = time.Now().Add(defaultCallTimeout)
-		lazy, timer := &lazyDeadline{ctx: ctx, deadline: deadline}, time.NewTimer(defaultCallTimeout)
-		defer lazy.release()
-		defer timer.Stop()
-		sending, timeout = lazy, timer.C
+	r := request{method: e.Key}
+	if r.deadline, r.bounded = ctx.Deadline(); !r.bounded {
+		r.deadline = b.clock.now().Add(defaultCallTimeout)
 	}
-	if headers == nil {
-		headers = warren.Table{}
-	}
-	headers[deadlineHeader] = int64(deadline.Sub(time.Unix(0, 0))) // unlike UnixNano, it does not wrap round
+	m := &r.message
+	out.fill(m)
+	m.ID, m.Headers, m.Body, m.CorrelationID, m.ReplyTo = e.ID, headers, e.Body, id, b.inboxName
+	m.Origin, m.Transient, m.AtMostOnce = b.originOf(ctx), true, true
 
-	request := transport.Message{
-		ID: e.ID, ContentType: out.contentType, Compact: out.buffer != nil, Headers: headers, Body: e.Body,
-		CorrelationID: b.newID(), // not e.ID, which middleware may set or use twice
-		ReplyTo:       b.inboxName, Origin: b.originOf(ctx), Transient: true, AtMostOnce: true,
-	}
-	reply, err := b.exchange(ctx, timeout, request.CorrelationID, func() error {
-		if b.handOver(e.Key, &request) {
+	reply, err := b.exchange(ctx, &r, func() error {
+		if b.handOver(&r) {
 			return nil
 		}
-		return b.transport.Send(sending, methodQueue(e.Key), request)
+		sending, cancel := context.WithDeadline(ctx, r.deadline)
+		defer cancel()
+		return b.transport.Send(sending, methodQueue(r.method), withDeadline(r.message, r.deadline))
 	})
 	if errors.Is(err, ErrNoServer) {
-		reply, err = b.callClosedServer(ctx, timeout, e.Key, request)
+		reply, err = b.callClosedServer(ctx, &r)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("bus: calling %q: %w", e.Key, err)
@@ -68,60 +88,68 @@ func (b *Bus) call(ctx context.Context, e *Event, out encoded) (transport.Delive
 }
 
 // exchange calls send once there is a queue for the reply, and waits for that.
-func (b *Bus) exchange(ctx context.Context, timeout <-chan time.Time, id string, send func() error) (reply transport.Delivery, err error) {
-	replies, ready, lost := b.inbox.expect(b, id)
-	defer b.inbox.forget(id)
-	select {
-	case <-ready: // as it nearly always is, which saves a round of the wider select
-		ready, err = nil, send()
-	default:
+func (b *Bus) exchange(ctx context.Context, r *request, send func() error) (transport.Delivery, error) {
+	answers, err := b.expect(ctx, r)
+	if err != nil {
+		return nil, err
 	}
-	for err == nil {
+	defer b.inbox.forget(r.message.CorrelationID, answers)
+	a := answer{err: send()}
+	switch done := ctx.Done(); {
+	case a.err != nil:
+	case done == nil:
+		a = <-answers
+	default:
 		select {
-		case <-ready:
-			ready = nil
-			err = send()
-		case answer := <-replies:
-			switch answer.kind {
-			case noServerReply:
-				err = ErrNoServer
-			case interruptedReply:
-				err = ErrInterrupted
-			}
-			return answer.delivery, err
-		case <-lost:
-			if len(replies) == 0 {
-				err = ErrInterrupted
-			}
-		case <-b.inbox.done:
-			err = ErrClosed
-		case <-timeout:
-			err = context.DeadlineExceeded
-		case <-ctx.Done():
-			err = ctx.Err()
+		case a = <-answers:
+		case <-done:
+			a.err = ctx.Err()
 		}
 	}
-	if errors.Is(err, warren.ErrUnroutable) {
-		err = ErrNoServer
+	switch {
+	case a.err == nil:
+	case errors.Is(a.err, warren.ErrUnroutable):
+		a.err = ErrNoServer
+	case errors.Is(a.err, ErrInterrupted) && b.alive.Err() != nil:
+		a.err = ErrClosed
 	}
-	if errors.Is(err, ErrInterrupted) && b.alive.Err() != nil {
-		err = ErrClosed
+	return a.reply, a.err
+}
+
+// expect waits for the inbox's queue if it must, and returns the channel for the answer.
+func (b *Bus) expect(ctx context.Context, r *request) (chan answer, error) {
+	var timeout time.Time
+	if !r.bounded {
+		timeout = r.deadline
 	}
-	return reply, err
+	for {
+		if answers := b.inbox.expect(r.message.CorrelationID, timeout); answers != nil {
+			return answers, nil
+		}
+		waiting, cancel := context.WithDeadline(ctx, r.deadline)
+		err := b.inbox.await(waiting, b)
+		cancel()
+		if errors.Is(err, warren.ErrClosed) {
+			return nil, ErrClosed
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 }
 
 // callClosedServer lets a handler that Shutdown is waiting for use a server that
 // Shutdown has closed to everyone else.
-func (b *Bus) callClosedServer(ctx context.Context, timeout <-chan time.Time, method string, request transport.Message) (transport.Delivery, error) {
+func (b *Bus) callClosedServer(ctx context.Context, r *request) (transport.Delivery, error) {
 	b.mu.Lock()
-	s := b.servers[method]
+	s := b.servers[r.method]
 	b.mu.Unlock()
 	if s == nil {
 		return nil, ErrNoServer
 	}
-	return b.exchange(ctx, timeout, request.CorrelationID, func() error {
+	return b.exchange(ctx, r, func() error {
 		open := &Subscription{group: s.group, handling: b.handling}
-		j := &job{subscription: open, handler: &s.handlers[0], topic: b.topics.forKey(method), delivery: newLocalDelivery(request), attempt: 1}
+		j := &job{subscription: open, handler: &s.handlers[0], topic: b.topics.forKey(r.method), delivery: newLocalDelivery(&r.message, r.deadline), attempt: 1}
 		go j.answer()
 		return nil
 	})

@@ -1,30 +1,28 @@
 package bus
 
-import "github.com/warren/warren/bus/internal/transport"
-
 // On a broker of the bus's own, no other bus can serve a method. So a request goes
 // straight to the method's only server if that has a worker free. That saves a queue
-// and a goroutine's turn: with the lazy deadline in call, 30% of the time of a call.
+// and a goroutine's turn, which would take as long as all the rest of a call.
 
 // handOver reports false if the request has to go through the method's queue.
-func (b *Bus) handOver(method string, request *transport.Message) bool {
-	if t, ok := b.transport.(*embedded); !ok || !t.owned || len(request.Body) > b.maxBodySize {
+func (b *Bus) handOver(r *request) bool {
+	if t, ok := b.transport.(*embedded); !ok || !t.owned || len(r.message.Body) > b.maxBodySize {
 		return false
 	}
 	var g *group
 	b.mu.Lock()
-	if servers := b.serving[method]; len(servers) == 1 {
+	if servers := b.serving[r.method]; len(servers) == 1 {
 		g = servers[0]
 	}
 	b.mu.Unlock()
 	if g == nil {
 		return false
 	}
-	j := &job{delivery: newLocalDelivery(*request), topic: b.topics.forKey(method), attempt: 1}
+	j := &job{delivery: newLocalDelivery(&r.message, r.deadline), topic: b.topics.forKey(r.method), attempt: 1}
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	s := g.routes.choose(method, false)
+	s := g.routes.choose(r.method, false)
 	if s == nil || s.load >= s.size || !g.session.consuming || g.session.stopping {
 		return false
 	}

@@ -2,8 +2,10 @@ package bus
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/warren/warren/bus/internal/transport"
@@ -25,7 +27,11 @@ type Codec interface {
 type coder struct {
 	codec  Codec
 	isJSON bool
-	types  sync.Map // of reflect.Type to *typeInfo
+
+	adding sync.Mutex
+	// types is replaced at each change, and keyed by the address of the reflect.Type. A
+	// sync.Map of types takes four times as long to read.
+	types atomic.Pointer[map[unsafe.Pointer]*typeInfo]
 }
 
 type typeInfo struct {
@@ -39,16 +45,24 @@ func newCoder(codec Codec) *coder {
 }
 
 func (e *coder) infoFor(t reflect.Type) *typeInfo {
-	if known, ok := e.types.Load(t); ok {
-		return known.(*typeInfo)
+	if known := orZero(e.types.Load())[reflect.ValueOf(t).UnsafePointer()]; known != nil {
+		return known
 	}
+	return e.add(t)
+}
+
+func (e *coder) add(t reflect.Type) *typeInfo {
 	info := new(typeInfo)
 	if err := e.codec.Check(t); err != nil {
 		info.refusal = invalid("cannot encode %s: %v", t, err)
 	} else if e.isJSON {
 		info.compact = compact.For(t)
 	}
-	e.types.Store(t, info)
+	e.adding.Lock()
+	defer e.adding.Unlock()
+	types := map[unsafe.Pointer]*typeInfo{reflect.ValueOf(t).UnsafePointer(): info}
+	maps.Copy(types, orZero(e.types.Load()))
+	e.types.Store(&types)
 	return info
 }
 

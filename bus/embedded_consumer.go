@@ -13,29 +13,43 @@ import (
 
 func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
 	q, err := t.broker.Queue(spec.Name)
-	return &embeddedConsumer{queue: q}, err
+	// A store must hear of an ack at once, and whoever acks a request needs to know the result.
+	marks := !t.Durable() && spec.Kind != transport.Method
+	return &embeddedConsumer{queue: q, marks: marks}, err
 }
 
 type embeddedConsumer struct {
 	queue  *warren.Queue
+	marks  bool // its deliveries may be acked by marking them
 	stream *warren.Consumer
+	taken  []private.Taken[warren.Delivery]
+	next   int // in taken
 }
 
 func (c *embeddedConsumer) Start(_ context.Context, prefetch int) (err error) {
-	c.stream, err = c.queue.Consume(context.Background(), &warren.ConsumeOptions{Prefetch: prefetch})
+	c.stream, err = brokerHooks.Consume(c.queue, prefetch)
 	return err
 }
 
-// Next passes on nothing once the broker has ended the stream. The broker is then
-// emptying the same Go channel, so a delivery may have overtaken those that it took.
+// Next passes on nothing once the broker has ended the stream, and taken its deliveries back.
 func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
-	for d := range c.stream.Deliveries() {
-		if c.stream.Err() == nil {
-			return embeddedDelivery{d}, true
+	for {
+		if c.next == len(c.taken) {
+			c.taken, c.next = nil, 0 // so that they are not kept during the wait
+			if c.taken = brokerHooks.Take(c.stream); len(c.taken) == 0 {
+				return nil, false
+			}
 		}
-		_ = d.Nack() // unless it has gone back already
+		t := &c.taken[c.next]
+		c.next++
+		if !c.marks {
+			t.Collect()
+		}
+		if c.stream.Err() == nil {
+			return embeddedDelivery{t}, true
+		}
+		_ = t.Delivery.Nack() // unless it has gone back already
 	}
-	return nil, false
 }
 
 func (c *embeddedConsumer) Cancel()                               { _ = c.stream.Cancel() } // it cannot fail
@@ -63,8 +77,8 @@ func (t *embedded) Browse(_ context.Context, queue string, visit func(transport.
 		if !ok {
 			return err
 		}
-		seen = append(seen, embeddedDelivery{d})
-		if !visit(embeddedDelivery{d}) {
+		seen = append(seen, newEmbeddedDelivery(d))
+		if !visit(seen[len(seen)-1]) {
 			break
 		}
 	}
@@ -77,7 +91,7 @@ func browseInPlace(q *warren.Queue, visit func(transport.Delivery) bool) error {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	_, err := frontend.Inspection.Sift(ctx, q, private.Sifting[warren.Delivery]{Discard: true, Select: func(d warren.Delivery) bool {
-		shown := &shownDelivery{embeddedDelivery: embeddedDelivery{d}}
+		shown := &shownDelivery{embeddedDelivery: newEmbeddedDelivery(d)}
 		if !visit(shown) {
 			stop()
 		}
@@ -100,15 +114,45 @@ func (d *shownDelivery) Ack() error {
 	return nil
 }
 
-type embeddedDelivery struct{ warren.Delivery }
+// embeddedDelivery is only a pointer, so it goes into an interface without an allocation.
+type embeddedDelivery struct {
+	*private.Taken[warren.Delivery]
+}
+
+// newEmbeddedDelivery is for one that has not come from Take.
+func newEmbeddedDelivery(d warren.Delivery) embeddedDelivery {
+	t := &private.Taken[warren.Delivery]{Delivery: d}
+	t.Collect()
+	return embeddedDelivery{t}
+}
+
+func (d embeddedDelivery) Ack() error {
+	if d.Mark() {
+		return nil
+	}
+	return d.Delivery.Ack()
+}
+
+func (d embeddedDelivery) Nack() error {
+	if d.Collect() {
+		return warren.ErrAlreadySettled
+	}
+	return d.Delivery.Nack()
+}
+
+func (d embeddedDelivery) RoutingKey() string             { return d.Delivery.RoutingKey() }
+func (d embeddedDelivery) Body() []byte                   { return d.Delivery.Body() }
+func (d embeddedDelivery) Header(name string) (any, bool) { return d.Delivery.Header(name) }
+func (d embeddedDelivery) Headers() warren.Table          { return d.Delivery.Headers() }
+func (d embeddedDelivery) Redelivered() bool              { return d.Delivery.Redelivered() }
 
 func (d embeddedDelivery) BodySize() int {
-	body, _ := compactHooks.Body(d.Delivery)
+	body, _ := brokerHooks.Body(d.Delivery)
 	return len(body)
 }
 
 func (d embeddedDelivery) CompactBody() string {
-	if body, isCompact := compactHooks.Body(d.Delivery); isCompact {
+	if body, isCompact := brokerHooks.Body(d.Delivery); isCompact {
 		return body
 	}
 	return ""

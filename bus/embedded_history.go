@@ -89,7 +89,7 @@ func readAtOnce(history *warren.Queue, end int64, visit func(transport.Delivery)
 
 // showBefore reports whether to read on.
 func showBefore(end int64, d warren.Delivery, visit func(transport.Delivery) bool) bool {
-	event := embeddedDelivery{d}
+	event := newEmbeddedDelivery(d)
 	offset, _ := d.Offset()
 	return offset < end && (event.Envelope().Type == transport.MarkType || visit(event))
 }

@@ -57,13 +57,10 @@ func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, 
 	return publishTo(private.IgnoreMemoryLimit, x, key, &out, m.Compact)
 }
 
-var compactHooks = private.Compact.(private.CompactHooks[warren.Exchange, warren.Message, warren.Delivery])
+var brokerHooks = private.RegisteredBus.(private.Bus[warren.Exchange, warren.Queue, warren.Consumer, warren.Message, warren.Delivery])
 
 func publishTo(ctx context.Context, x *warren.Exchange, key string, m *warren.Message, isCompact bool) error {
-	if isCompact {
-		return compactHooks.Publish(ctx, x, key, *m)
-	}
-	return x.Publish(ctx, key, *m)
+	return brokerHooks.Publish(ctx, x, key, *m, isCompact)
 }
 
 // awaitReserve waits until a handler's message may go over the memory limit.

@@ -15,16 +15,27 @@ import (
 type inbox struct {
 	mu      sync.Mutex
 	ready   chan struct{} // closed while the queue is there
-	lost    chan struct{} // closed when that queue is lost, with any replies
+	isReady bool
 	done    chan struct{}
 	err     error                  // why it is done
-	waiting map[string]chan answer // calls, by correlation ID
+	waiting map[string]pendingCall // by correlation ID
+	spare   chan answer            // or nil; from a call that has ended
+	// One timer serves all the calls whose contexts have no deadline. A timer for each
+	// would be a fifth of the time of a call in the process.
+	timer *time.Timer // nil unless it is set
+	due   time.Time
 }
 
-// answer is a reply, with its Type.
+// pendingCall gets one answer, from whoever takes it out of the inbox.
+type pendingCall struct {
+	answers  chan answer
+	deadline time.Time // zero if its context has one
+}
+
+// answer is a reply, or the reason why there is none.
 type answer struct {
-	delivery transport.Delivery
-	kind     string
+	reply transport.Delivery
+	err   error
 }
 
 func (b *Bus) inboxQueue() transport.Queue {
@@ -33,8 +44,7 @@ func (b *Bus) inboxQueue() transport.Queue {
 
 func (in *inbox) startLocked(b *Bus) {
 	if in.ready == nil {
-		in.ready, in.lost, in.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
-		in.waiting = map[string]chan answer{}
+		in.ready, in.done, in.waiting = make(chan struct{}), make(chan struct{}), map[string]pendingCall{}
 		go in.listen(b)
 	}
 }
@@ -55,20 +65,74 @@ func (in *inbox) await(ctx context.Context, b *Bus) error {
 	}
 }
 
-func (in *inbox) expect(b *Bus, id string) (_ <-chan answer, ready, lost <-chan struct{}) {
+// expect returns the channel for a call's answer, or nil if the queue is not there.
+// Unless the deadline is zero, an answer comes by then.
+func (in *inbox) expect(id string, deadline time.Time) chan answer {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.startLocked(b)
-	in.waiting[id] = make(chan answer, 1)
-	return in.waiting[id], in.ready, in.lost
+	if !in.isReady {
+		return nil
+	}
+	answers := in.spare
+	in.spare = nil
+	if answers == nil {
+		answers = make(chan answer, 1)
+	}
+	in.waiting[id] = pendingCall{answers, deadline}
+	if !deadline.IsZero() && (in.timer == nil || deadline.Before(in.due)) {
+		in.setTimerLocked(deadline)
+	}
+	return answers
 }
 
-func (in *inbox) forget(id string) (replies chan<- answer) {
+// forget ends a call, answered or not.
+func (in *inbox) forget(id string, answers chan answer) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	replies = in.waiting[id]
 	delete(in.waiting, id)
-	return replies
+	if len(answers) == 0 {
+		in.spare = answers
+	}
+}
+
+func (in *inbox) answerLocked(id string, a answer) {
+	if call, ok := in.waiting[id]; ok {
+		delete(in.waiting, id)
+		call.answers <- a // which has room
+	}
+}
+
+func (in *inbox) endOverdue() {
+	const shortestPause = 10 * time.Millisecond // since it looks at every call
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	var next time.Time
+	now := time.Now()
+	for id, call := range in.waiting {
+		switch {
+		case call.deadline.IsZero():
+		case !call.deadline.After(now):
+			in.answerLocked(id, answer{err: context.DeadlineExceeded})
+		case next.IsZero() || call.deadline.Before(next):
+			next = call.deadline
+		}
+	}
+	in.stopTimerLocked()
+	if !next.IsZero() {
+		in.setTimerLocked(now.Add(max(next.Sub(now), shortestPause)))
+	}
+}
+
+func (in *inbox) setTimerLocked(due time.Time) {
+	in.stopTimerLocked()
+	in.timer, in.due = time.AfterFunc(time.Until(due), in.endOverdue), due
+}
+
+func (in *inbox) stopTimerLocked() {
+	if in.timer != nil {
+		in.timer.Stop()
+		in.timer = nil
+	}
 }
 
 // listen runs until the bus has shut down, or its broker has closed.
@@ -102,27 +166,50 @@ func (in *inbox) consume(b *Bus) error {
 		return err
 	}
 	defer context.AfterFunc(b.alive, consumer.Cancel)()
-	close(in.ready)
+	in.open()
+	defer in.interruptAll()
 	for d, ok := consumer.Next(); ok; d, ok = consumer.Next() {
 		_ = d.Ack() // if it fails, d comes again, which does no harm
 		in.receive(b, d)
 	}
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	close(in.lost)
-	in.ready, in.lost = make(chan struct{}), make(chan struct{})
 	return nil
 }
 
+func (in *inbox) open() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.isReady = true
+	close(in.ready)
+}
+
+// interruptAll is for when the queue has been lost, with any replies.
+func (in *inbox) interruptAll() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.isReady, in.ready = false, make(chan struct{})
+	for id := range in.waiting {
+		in.answerLocked(id, answer{err: ErrInterrupted})
+	}
+	in.stopTimerLocked()
+}
+
 func (in *inbox) receive(b *Bus, d transport.Delivery) {
-	if e := transport.EnvelopeOf(d); e.Type == asideNotice {
+	a, e := answer{reply: d}, transport.EnvelopeOf(d)
+	switch e.Type {
+	case asideNotice:
 		m := d.Message()
 		if g := b.group(m.ID); g != nil {
 			g.noteAside(string(m.Body))
 		}
-	} else if replies := in.forget(e.CorrelationID); replies != nil {
-		replies <- answer{d, e.Type}
+		return
+	case noServerReply:
+		a.err = ErrNoServer
+	case interruptedReply:
+		a.err = ErrInterrupted
 	}
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.answerLocked(e.CorrelationID, a)
 }
 
 func (in *inbox) stop(ctx context.Context, b *Bus) {

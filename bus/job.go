@@ -57,44 +57,6 @@ type failure struct {
 	time time.Time
 }
 
-// handlerContext builds the Event only for a handler that asks for it. A handler
-// may keep it, so it does not point to the job, which is used again.
-type handlerContext struct {
-	lazyDeadline
-	group    *group
-	delivery transport.Delivery
-	attempt  int
-}
-
-// busKey finds the bus whose handler a context is from.
-type busKey struct{}
-
-func (c *handlerContext) Value(key any) any {
-	switch key {
-	case busKey{}:
-		return c.group.bus
-	case eventKey{}:
-		return c.event()
-	}
-	return c.lazyDeadline.Value(key)
-}
-
-func (c *handlerContext) event() Event {
-	g := c.group
-	e := eventOf(c.delivery, g.name, c.attempt)
-	if g.kind == transport.Method {
-		e.Key, e.Group = g.name, ""
-	}
-	return e
-}
-
-// newContext returns a context that the caller must release.
-func (j *job) newContext(deadline time.Time) *handlerContext {
-	c := new(handlerContext)
-	c.group, c.delivery, c.attempt, c.ctx, c.deadline = j.subscription.group, j.delivery, j.attempt, j.subscription.handling, deadline
-	return c
-}
-
 // run takes the job's next step, and sets its outcome.
 func (j *job) run(deadline time.Time) {
 	switch {

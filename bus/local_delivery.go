@@ -1,6 +1,8 @@
 package bus
 
 import (
+	"time"
+
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/internal/compact"
@@ -8,12 +10,14 @@ import (
 
 // localDelivery is a request or a reply that has been in no queue.
 type localDelivery struct {
-	message transport.Message // with no body
-	body    string
+	message  transport.Message // with no body
+	body     string
+	deadline time.Time // of a request
 }
 
-func newLocalDelivery(m transport.Message) *localDelivery {
-	d := &localDelivery{m, string(m.Body)}
+func newLocalDelivery(m *transport.Message, deadline time.Time) *localDelivery {
+	d := new(localDelivery)
+	d.message, d.body, d.deadline = *m, string(m.Body), deadline
 	d.message.Body = nil
 	return d
 }
@@ -42,6 +46,9 @@ func (d *localDelivery) CompactBody() string {
 func (d *localDelivery) Message() transport.Message {
 	m := d.message
 	m.Body, m.Compact = d.Body(), false
+	if !d.deadline.IsZero() {
+		return withDeadline(m, d.deadline)
+	}
 	return m
 }
 

@@ -70,18 +70,18 @@ func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Reques
 	}
 	e := Event{Key: string(m), ID: b.newID(), Body: out.body}
 	if len(topic.publish) == 0 {
-		return callAndDecode[Reply](ctx, b, topic, &e, out)
+		return callAndDecode[Reply](ctx, b, topic, e.ID, &e, out)
 	}
 	var last Reply
 	err = topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) (err error) {
-		last, err = callAndDecode[Reply](ctx, b, topic, e, out)
+		last, err = callAndDecode[Reply](ctx, b, topic, b.newID(), e, out)
 		return err
 	})
 	return last, err
 }
 
-func callAndDecode[Reply any](ctx context.Context, b *Bus, topic *topicSettings, e *Event, out encoded) (reply Reply, err error) {
-	answer, err := b.call(ctx, e, out)
+func callAndDecode[Reply any](ctx context.Context, b *Bus, topic *topicSettings, id string, e *Event, out encoded) (reply Reply, err error) {
+	answer, err := b.call(ctx, id, e, out)
 	if err != nil {
 		return reply, err
 	}
@@ -138,11 +138,7 @@ func (j *job) answer() {
 		g.reply(j.delivery, interruption())
 		return
 	}
-	deadline := time.Unix(0, header[int64](j.delivery, deadlineHeader))
-	if deadline.UnixNano() == 0 { // the request is not from a bus
-		deadline = time.Now().Add(defaultCallTimeout)
-	}
-	ctx := j.newContext(deadline)
+	ctx := j.newContext(deadlineOf(j.delivery))
 	defer ctx.release()
 	var out encoded
 	err := errGoexit
@@ -176,7 +172,7 @@ func (g *group) reply(request transport.Delivery, reply transport.Message) {
 	b, asked := g.bus, transport.EnvelopeOf(request)
 	reply.CorrelationID, reply.Origin, reply.Transient = asked.CorrelationID, transport.Replacement, true
 	if b.inProcess && asked.ReplyTo == b.inboxName && len(reply.Body) <= b.maxBodySize && request.Ack() == nil {
-		b.inbox.receive(b, newLocalDelivery(reply))
+		b.inbox.receive(b, newLocalDelivery(&reply, time.Time{}))
 		return
 	}
 	err := b.transport.Send(b.alive, asked.ReplyTo, reply)

@@ -135,7 +135,7 @@ func (s *Subscription) runUnlocked(w *worker, j *job) {
 	}
 	s.running++
 	s.peak = max(s.peak, s.running)
-	deadline := time.Now().Add(s.options.Timeout)
+	deadline := g.bus.clock.now().Add(s.options.Timeout)
 	w.job, w.deadline, w.reported = j, deadline, false
 	if s.watchdog == nil && g.kind != transport.Method {
 		s.watchdog = time.AfterFunc(s.options.Timeout+overdueAfter, s.reportOverdue)

@@ -1,0 +1,92 @@
+package bus
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+// handlerContext is the context of one attempt. It builds the Event only for a handler
+// that asks for it, and sets a timer only for one that asks whether it has ended. With a
+// timer for each event, a []byte takes several times as long to reach one subscriber.
+//
+// A handler may keep it, so it does not point to the job, which is used again.
+type handlerContext struct {
+	subscription *Subscription
+	delivery     transport.Delivery
+	attempt      int
+	deadline     time.Time
+	timed        atomic.Pointer[timedContext] // nil until it is asked or released
+}
+
+type timedContext struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+// neverAsked stands for the timedContext of one that was released before it had any.
+var neverAsked = new(timedContext)
+
+// newContext returns a context that the caller must release.
+func (j *job) newContext(deadline time.Time) *handlerContext {
+	c := new(handlerContext)
+	c.subscription, c.delivery, c.attempt, c.deadline = j.subscription, j.delivery, j.attempt, deadline
+	return c
+}
+
+func (c *handlerContext) Deadline() (time.Time, bool) { return c.deadline, true }
+func (c *handlerContext) Done() <-chan struct{}       { return c.withTimer().Done() }
+func (c *handlerContext) Err() error                  { return c.withTimer().Err() }
+
+func (c *handlerContext) withTimer() context.Context {
+	for {
+		before := c.timed.Load()
+		if before != nil && before != neverAsked {
+			return before.Context
+		}
+		ctx, cancel := context.WithDeadline(c.subscription.handling, c.deadline)
+		if before == neverAsked {
+			cancel()
+		}
+		if c.timed.CompareAndSwap(before, &timedContext{ctx, cancel}) {
+			return ctx
+		}
+		cancel()
+	}
+}
+
+func (c *handlerContext) passed() bool { return time.Until(c.deadline) <= 0 }
+
+// release cancels the context. It is called once.
+func (c *handlerContext) release() {
+	if !c.timed.CompareAndSwap(nil, neverAsked) {
+		c.timed.Load().cancel()
+	}
+}
+
+// busKey finds the bus whose handler a context is from.
+type busKey struct{}
+
+func (c *handlerContext) Value(key any) any {
+	switch key {
+	case busKey{}:
+		return c.subscription.group.bus
+	case eventKey{}:
+		return c.event()
+	}
+	if timed := c.timed.Load(); timed != nil && timed != neverAsked {
+		return timed.Value(key) // through which package context finds the cause of its end
+	}
+	return c.subscription.handling.Value(key)
+}
+
+func (c *handlerContext) event() Event {
+	g := c.subscription.group
+	e := eventOf(c.delivery, g.name, c.attempt)
+	if g.kind == transport.Method {
+		e.Key, e.Group = g.name, ""
+	}
+	return e
+}

@@ -1,0 +1,33 @@
+package warren
+
+import (
+	"context"
+
+	"github.com/warren/warren/internal/compact"
+	"github.com/warren/warren/internal/message"
+	"github.com/warren/warren/internal/private"
+)
+
+func init() {
+	private.RegisteredBus = private.Bus[Exchange, Queue, Consumer, Message, Delivery]{
+		Publish: func(ctx context.Context, x *Exchange, key string, m Message, isCompact bool) error {
+			p := publication{compact: isCompact}
+			return p.complete(ctx, x, nil, key, &m)
+		},
+		Body: func(d Delivery) (string, bool) { return d.content().Body(), d.content().Has(message.Compact) },
+		Consume: func(q *Queue, prefetch int) (*Consumer, error) {
+			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
+		},
+		Take: (*Consumer).take,
+	}
+}
+
+// visibleBody returns the body that a message's readers see. A bus on a broker with no
+// store publishes typed events in the form of package compact. Only that bus reads the
+// form, and everyone else gets the JSON that it stands for.
+func visibleBody(body string, flags message.Flags) string {
+	if flags.Has(message.Compact) {
+		return message.View(compact.JSON(body))
+	}
+	return body
+}

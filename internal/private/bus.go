@@ -1,0 +1,53 @@
+package private
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// RegisteredBus holds the root package's [Bus].
+var RegisteredBus any
+
+// Bus is what package bus needs of a broker in its process. The root package imports
+// this one, so its types are parameters here.
+type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
+	// Publish is Exchange.Publish. If isCompact is true, the body is a form of package
+	// compact, and the broker must have no store.
+	Publish func(ctx context.Context, x *Exchange, key string, m Message, isCompact bool) error
+	// PublishEncoded is Publish for a persistent message whose properties stand as in
+	// AMQP's content header. They may not have headers, a priority or an expiration.
+	PublishEncoded func(ctx context.Context, x *Exchange, key, properties, body string, isCompact bool) error
+	// Body returns a body as the broker holds it, and whether that is a compact form.
+	Body func(Delivery) (body string, isCompact bool)
+
+	// Consume starts a consumer that has no Go channel, for Take.
+	Consume func(q *Queue, prefetch int) (*Consumer, error)
+	// Take waits for a consumer's next deliveries. It returns none once the consumer
+	// has ended, and all that it had has been taken.
+	Take func(*Consumer) []Taken[Delivery]
+}
+
+// Taken is a delivery that can be acked without its queue's lock, by marking it, until
+// its consumer's next Take. The broker acks those that are marked before it counts
+// them or takes them back, so nobody can tell the difference.
+type Taken[Delivery any] struct {
+	Delivery Delivery
+	state    atomic.Uint32
+}
+
+const (
+	unmarked = iota
+	marked
+	tooLate
+)
+
+// Mark reports false if the delivery must be acked in the ordinary way.
+func (t *Taken[Delivery]) Mark() bool { return t.state.CompareAndSwap(unmarked, marked) }
+
+// Collect reports whether the delivery has been marked. It cannot be from now on.
+func (t *Taken[Delivery]) Collect() (isMarked bool) {
+	if t.state.Load() == unmarked {
+		t.state.CompareAndSwap(unmarked, tooLate)
+	}
+	return t.state.Load() == marked
+}
