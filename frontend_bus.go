@@ -14,12 +14,22 @@ func init() {
 			p := publication{compact: isCompact}
 			return p.complete(ctx, x, nil, key, &m)
 		},
-		Body: func(d Delivery) (string, bool) { return d.content().Body(), d.content().Has(message.Compact) },
+		PublishEncoded: publishEvent,
+		Content:        Delivery.content,
 		Consume: func(q *Queue, prefetch int) (*Consumer, error) {
 			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
 		},
 		Take: (*Consumer).take,
 	}
+}
+
+func publishEvent(ctx context.Context, x *Exchange, key string, properties, body []byte, flags message.Flags) error {
+	var p publication
+	if err := x.fill(&p.Contents, key, properties, body); err != nil {
+		return err
+	}
+	p.Flags = flags
+	return p.finish(ctx, x, p.publishComposed(ctx, x, nil, false))
 }
 
 // visibleBody returns the body that a message's readers see. A bus on a broker with no

@@ -44,7 +44,10 @@ func (x *Exchange) publish(ctx context.Context, to *Queue, key string, m *Messag
 
 // complete publishes, and waits for the outcome.
 func (p *publication) complete(ctx context.Context, x *Exchange, to *Queue, key string, m *Message) error {
-	o := p.publish(ctx, x, to, key, m)
+	return p.finish(ctx, x, p.publish(ctx, x, to, key, m))
+}
+
+func (p *publication) finish(ctx context.Context, x *Exchange, o outcome) error {
 	if p.walk != nil || p.scratch != nil {
 		p.free()
 	}
@@ -117,12 +120,15 @@ func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key s
 	if err := p.composePlain(x, key, m); err != nil {
 		return outcome{err: cmp.Or(x.checkTarget(to), err)}
 	}
-	err := p.routeFrom(x, to)
-	switch {
-	case err != nil:
+	if m.ReplyTo == DirectReplyTo {
+		return outcome{err: cmp.Or(p.routeFrom(x, to), error(errNoReplyConsumer))}
+	}
+	return p.publishComposed(ctx, x, to, m.Optional)
+}
+
+func (p *publication) publishComposed(ctx context.Context, x *Exchange, to *Queue, optional bool) outcome {
+	if err := p.routeFrom(x, to); err != nil {
 		return outcome{err: err}
-	case m.ReplyTo == DirectReplyTo:
-		return outcome{err: errNoReplyConsumer}
 	}
 	b := x.vhost.broker
 	if p.storedCopies > 0 && b.journal.Err() != nil {
@@ -132,14 +138,14 @@ func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key s
 		}
 	}
 	if b.memory.Fits(p.cost()) || ctx == private.IgnoreMemoryLimit {
-		return p.send(x.vhost, nil, m.Optional, true)
+		return p.send(x.vhost, nil, optional, true)
 	}
 	reserved, err := b.reserve(ctx, nil, p.cost, func() error { return p.routeFrom(x, to) })
 	if err != nil {
 		return outcome{err: err}
 	}
 	defer b.memory.Give(reserved)
-	return p.send(x.vhost, nil, m.Optional, true)
+	return p.send(x.vhost, nil, optional, true)
 }
 
 // checkTarget refuses a publish to x or, if that is not nil, to the queue.

@@ -60,7 +60,7 @@ func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (trans
 	}
 	r := request{method: e.Key}
 	if r.deadline, r.bounded = ctx.Deadline(); !r.bounded {
-		r.deadline = b.clock.now().Add(defaultCallTimeout)
+		r.deadline = b.clock.after(defaultCallTimeout)
 	}
 	m := &r.message
 	out.fill(m)

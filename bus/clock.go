@@ -9,13 +9,14 @@ import (
 // monotonic one, and this reads the first only every few milliseconds.
 type quickClock struct{ base atomic.Pointer[time.Time] }
 
-func (c *quickClock) now() time.Time {
+// after returns the time that is d from now.
+func (c *quickClock) after(d time.Duration) time.Time {
 	if base := c.base.Load(); base != nil {
 		if elapsed := time.Since(*base); elapsed < 10*time.Millisecond {
-			return base.Add(elapsed)
+			return base.Add(elapsed + d)
 		}
 	}
 	now := time.Now()
 	c.base.Store(&now)
-	return now
+	return now.Add(d)
 }

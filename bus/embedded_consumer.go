@@ -7,6 +7,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/internal/frontend"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/property"
 )
@@ -40,16 +41,35 @@ func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
 				return nil, false
 			}
 		}
-		t := &c.taken[c.next]
-		c.next++
-		if !c.marks {
-			t.Collect()
-		}
+		d := c.pop()
 		if c.stream.Err() == nil {
-			return embeddedDelivery{t}, true
+			return d, true
 		}
-		_ = t.Delivery.Nack() // unless it has gone back already
+		_ = d.Nack() // unless it has gone back already
 	}
+}
+
+func (c *embeddedConsumer) pop() embeddedDelivery {
+	t := &c.taken[c.next]
+	c.next++
+	if !c.marks {
+		t.Collect()
+	}
+	return embeddedDelivery{t}
+}
+
+// nextPlain is Next for a delivery that is at hand, has that key and no headers, and
+// comes for the first time. Otherwise it reports false.
+func (c *embeddedConsumer) nextPlain(key string) (d embeddedDelivery, ok bool) {
+	if c.next == len(c.taken) || c.stream.Err() != nil {
+		return d, false
+	}
+	next := c.taken[c.next].Delivery
+	m := brokerHooks.Content(next)
+	if _, hasHeaders := m.Properties().Get(property.Headers); hasHeaders || m.Key() != key || next.Redelivered() {
+		return d, false
+	}
+	return c.pop(), true
 }
 
 func (c *embeddedConsumer) Cancel()                               { _ = c.stream.Cancel() } // it cannot fail
@@ -146,14 +166,11 @@ func (d embeddedDelivery) Header(name string) (any, bool) { return d.Delivery.He
 func (d embeddedDelivery) Headers() warren.Table          { return d.Delivery.Headers() }
 func (d embeddedDelivery) Redelivered() bool              { return d.Delivery.Redelivered() }
 
-func (d embeddedDelivery) BodySize() int {
-	body, _ := brokerHooks.Body(d.Delivery)
-	return len(body)
-}
+func (d embeddedDelivery) BodySize() int { return brokerHooks.Content(d.Delivery).BodySize() }
 
 func (d embeddedDelivery) CompactBody() string {
-	if body, isCompact := brokerHooks.Body(d.Delivery); isCompact {
-		return body
+	if m := brokerHooks.Content(d.Delivery); m.Has(message.Compact) {
+		return m.Body()
 	}
 	return ""
 }

@@ -11,14 +11,14 @@ type feed struct {
 	session  *session
 	queue    transport.Queue
 	consumer transport.Consumer
-	spare    *job // or nil; the reader's, for its next event, which saves a sixth of that event's time
+	spare    *job // or nil; the reader's, for its next event
 
 	// The rest is guarded by group.mu.
 	streaming bool // and not cancelled
 	prefetch  int
 	held      int // its jobs
 	heldBytes int64
-	readerJob *job          // or nil; see runInReaderLocked
+	readerJob *job          // or nil; see feed_direct.go
 	inARow    int           // redeliveries, up to the latest
 	drained   chan struct{} // or nil; to be closed at the end of the stream
 }
@@ -160,42 +160,12 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 		return true
 	}
 	if g.maxWorkers == 1 && g.kind == transport.Group && g.bus.inProcess && member.load == 1 && !member.paused && !member.pacing.used {
-		return f.runInReaderLocked(j)
+		return f.runInReaderLocked(j, key)
 	}
 	member.runnable.Push(j)
 	member.startWorkerLocked()
 	f.resizeLocked()
 	return true
-}
-
-// runInReaderLocked has the reader do the work of a group's only worker. That saves
-// a hand-over, and 18% of the time that a []byte takes to reach one subscriber.
-func (f *feed) runInReaderLocked(j *job) (reading bool) {
-	s, returned := j.subscription, false
-	f.readerJob = j
-	defer func() {
-		reading = f.readerJob == j
-		if reading && returned {
-			f.readerJob = nil
-			if j.outcome == settled {
-				*j, f.spare = job{}, j
-			}
-		} else if reading { // the handler has ended this goroutine
-			f.replaceReaderLocked()
-		}
-		s.workerLeftLocked()
-	}()
-	s.runUnlocked(&s.reader, j)
-	returned = true
-	return reading
-}
-
-// replaceReaderLocked starts another reader, if this one is running a job.
-func (f *feed) replaceReaderLocked() {
-	if f.readerJob != nil {
-		f.readerJob = nil
-		f.session.readers.Go(f.read)
-	}
 }
 
 // countLocked adds a job to those that the feed holds, or with -1 takes it off.

@@ -94,7 +94,7 @@ func (b *Bus) publish(ctx context.Context, e *Event, out encoded, delay time.Dur
 	var m transport.Message
 	out.fill(&m)
 	m.Body, m.Headers, m.ID = e.Body, headers, e.ID
-	m.Time, m.Delay, m.Origin = b.clock.now().Add(delay), delay, b.originOf(ctx)
+	m.Time, m.Delay, m.Origin = b.clock.after(delay), delay, b.originOf(ctx)
 	if err := b.route(ctx, e.Key, &m); err != nil {
 		return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
 	}

@@ -95,7 +95,7 @@ func (s *Subscription) work(w *worker) {
 		if s.pacing.used {
 			s.startingLocked(j)
 		}
-		s.runUnlocked(w, j)
+		s.runUnlocked(w, j, func() {})
 	}
 }
 
@@ -125,9 +125,9 @@ func (s *Subscription) workerLeftLocked() {
 	}
 }
 
-// runUnlocked keeps the counts right even if the handler ends its goroutine, as
-// testing's Fatal does.
-func (s *Subscription) runUnlocked(w *worker, j *job) {
+// runUnlocked runs j, and then more. It keeps the counts right even if the handler ends
+// its goroutine, as testing's Fatal does.
+func (s *Subscription) runUnlocked(w *worker, j *job, more func()) {
 	g, session := s.group, j.feed.session
 	ordered := j.lane != nil || session.exclusive
 	if ordered {
@@ -135,11 +135,9 @@ func (s *Subscription) runUnlocked(w *worker, j *job) {
 	}
 	s.running++
 	s.peak = max(s.peak, s.running)
-	deadline := g.bus.clock.now().Add(s.options.Timeout)
+	deadline := g.bus.clock.after(s.options.Timeout)
 	w.job, w.deadline, w.reported = j, deadline, false
-	if s.watchdog == nil && g.kind != transport.Method {
-		s.watchdog = time.AfterFunc(s.options.Timeout+overdueAfter, s.reportOverdue)
-	}
+	s.watchLocked()
 	g.mu.Unlock()
 	defer func() {
 		g.mu.Lock()
@@ -154,6 +152,14 @@ func (s *Subscription) runUnlocked(w *worker, j *job) {
 		}
 	}()
 	j.run(deadline)
+	more()
+}
+
+// watchLocked is for when a job starts.
+func (s *Subscription) watchLocked() {
+	if s.watchdog == nil && s.group.kind != transport.Method {
+		s.watchdog = time.AfterFunc(s.options.Timeout+overdueAfter, s.reportOverdue)
+	}
 }
 
 // reportOverdue logs the handlers that ignore their time limit. They are not

@@ -3,6 +3,8 @@ package private
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/warren/warren/internal/message"
 )
 
 // RegisteredBus holds the root package's [Bus].
@@ -14,11 +16,11 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// Publish is Exchange.Publish. If isCompact is true, the body is a form of package
 	// compact, and the broker must have no store.
 	Publish func(ctx context.Context, x *Exchange, key string, m Message, isCompact bool) error
-	// PublishEncoded is Publish for a persistent message whose properties stand as in
-	// AMQP's content header. They may not have headers, a priority or an expiration.
-	PublishEncoded func(ctx context.Context, x *Exchange, key, properties, body string, isCompact bool) error
-	// Body returns a body as the broker holds it, and whether that is a compact form.
-	Body func(Delivery) (body string, isCompact bool)
+	// PublishEncoded is Publish for properties that stand as in AMQP's content header. It
+	// does not read them, so the flags must say all that the broker is to act on.
+	PublishEncoded func(ctx context.Context, x *Exchange, key string, properties, body []byte, flags message.Flags) error
+	// Content returns a message as the broker holds it.
+	Content func(Delivery) *message.Packed
 
 	// Consume starts a consumer that has no Go channel, for Take.
 	Consume func(q *Queue, prefetch int) (*Consumer, error)
