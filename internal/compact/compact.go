@@ -66,13 +66,13 @@ func (c *Codec) Wrote(form string) bool {
 // Read fills a zero value of the codec's type from a form that it wrote. The value
 // shares no memory with the form.
 func (c *Codec) Read(form string, value unsafe.Pointer) {
-	r := reader{rest: form[len(c.prefix):]}
+	r := reader{form: form, at: len(c.prefix)}
 	r.read(c.root, value)
 }
 
 // JSON returns what encoding/json would have written for the value in a form.
 func JSON(form string) []byte {
-	r := reader{rest: form}
+	r := reader{form: form}
 	number := r.uint()
 	codecs.RLock()
 	c := codecs.byNumber[number]

@@ -1,50 +1,45 @@
 package compact
 
 import (
+	"encoding/binary"
 	"reflect"
 	"strings"
 	"time"
 	"unsafe"
 )
 
-// reader takes a form apart. It checks nothing, since only a writer makes one.
+// reader takes a form apart. It checks nothing, since only a writer makes one. It keeps
+// its place as a number, because each write of a pointer is dear during a collection.
 type reader struct {
-	rest string
+	form string
+	at   int
 	// Strings that are near each other share one allocation. This is a copy of the
-	// part of the form that ends copyEnd bytes before the form does.
-	copied  string
-	copyEnd int
+	// part of the form that starts at copiedFrom.
+	copied     string
+	copiedFrom int
 }
 
 // sharedBytes is the most that a short string keeps alive.
 const sharedBytes = 256
 
 func (r *reader) take(n int) string {
-	taken := r.rest[:n]
-	r.rest = r.rest[n:]
-	return taken
+	r.at += n
+	return r.form[r.at-n : r.at]
 }
 
 func (r *reader) uint() (n uint64) {
-	for i := 0; ; i++ {
-		b := r.rest[i]
-		n |= uint64(b&0x7f) << (7 * i)
+	for shift := 0; ; shift += 7 {
+		b := r.form[r.at]
+		r.at++
+		n |= uint64(b&0x7f) << (shift & 63)
 		if b < 0x80 {
-			r.rest = r.rest[i+1:]
 			return n
 		}
 	}
 }
 
-func (r *reader) fixed32() uint32 {
-	s := r.take(4)
-	return uint32(s[0]) | uint32(s[1])<<8 | uint32(s[2])<<16 | uint32(s[3])<<24
-}
-
-func (r *reader) fixed64() uint64 {
-	low := r.fixed32()
-	return uint64(low) | uint64(r.fixed32())<<32
-}
+func (r *reader) fixed32() uint32 { return binary.LittleEndian.Uint32([]byte(r.take(4))) }
+func (r *reader) fixed64() uint64 { return binary.LittleEndian.Uint64([]byte(r.take(8))) }
 
 // count returns the length of a slice or map, or -1 for nil.
 func (r *reader) count() int { return int(r.uint()) - 1 }
@@ -54,13 +49,12 @@ func (r *reader) string() string {
 	if length == 0 {
 		return ""
 	}
-	if r.copied == "" || len(r.rest)-length < r.copyEnd {
-		r.copied = strings.Clone(r.rest[:min(len(r.rest), max(length, sharedBytes))])
-		r.copyEnd = len(r.rest) - len(r.copied)
+	start := r.at
+	r.at += length
+	if r.at > r.copiedFrom+len(r.copied) {
+		r.copied, r.copiedFrom = strings.Clone(r.form[start:min(len(r.form), start+max(length, sharedBytes))]), start
 	}
-	start := len(r.copied) - (len(r.rest) - r.copyEnd)
-	r.rest = r.rest[length:]
-	return r.copied[start : start+length]
+	return r.copied[start-r.copiedFrom : r.at-r.copiedFrom]
 }
 
 // read fills v, which is zero.
@@ -88,7 +82,15 @@ func (r *reader) read(p *plan, v unsafe.Pointer) {
 		r.uint()
 	case kindStruct:
 		for i := range p.fields {
-			r.read(p.fields[i].plan, unsafe.Add(v, p.fields[i].offset))
+			f := &p.fields[i]
+			switch at := unsafe.Add(v, f.offset); f.kind { // the commonest need no call
+			case kindString:
+				*(*string)(at) = r.string()
+			case kindInteger:
+				storeInteger(at, f.size, r.uint())
+			default:
+				r.read(f.plan, at)
+			}
 		}
 	case kindArray:
 		r.elements(p.elem, v, p.length)
@@ -129,7 +131,12 @@ func (r *reader) slice(p *plan, v unsafe.Pointer) {
 	if n < 0 {
 		return
 	}
-	first := reflect.MakeSlice(p.goType, n, n).UnsafePointer()
+	var first unsafe.Pointer
+	if p.elem.kind == kindString { // which saves reflection's allocation
+		first = unsafe.Pointer(unsafe.SliceData(make([]string, n)))
+	} else {
+		first = reflect.MakeSlice(p.goType, n, n).UnsafePointer()
+	}
 	*(*sliceHeader)(v) = sliceHeader{first, n, n}
 	r.elements(p.elem, first, n)
 }

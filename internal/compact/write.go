@@ -1,7 +1,6 @@
 package compact
 
 import (
-	"encoding/binary"
 	"math"
 	"reflect"
 	"time"
@@ -30,7 +29,24 @@ type sliceHeader struct {
 	length, capacity int
 }
 
-func (w *writer) uint(n uint64) { w.data = binary.AppendUvarint(w.data, n) }
+// These append to w.data themselves, since only then does the compiler leave its pointer
+// unwritten, which is dear during a collection.
+
+func (w *writer) uint(n uint64) {
+	for ; n >= 0x80; n >>= 7 {
+		w.data = append(w.data, byte(n)|0x80)
+	}
+	w.data = append(w.data, byte(n))
+}
+
+func (w *writer) fixed32(n uint32) {
+	w.data = append(w.data, byte(n), byte(n>>8), byte(n>>16), byte(n>>24))
+}
+
+func (w *writer) fixed64(n uint64) {
+	w.fixed32(uint32(n))
+	w.fixed32(uint32(n >> 32))
+}
 
 func (w *writer) string(s string) bool {
 	w.uint(uint64(len(s)))
@@ -54,10 +70,10 @@ func (w *writer) write(p *plan, v unsafe.Pointer, depth int) bool {
 	case kindInteger:
 		w.uint(loadInteger(v, p.size))
 	case kindFloat32:
-		w.data = binary.LittleEndian.AppendUint32(w.data, *(*uint32)(v))
+		w.fixed32(*(*uint32)(v))
 		return isPlainFloat(float64(*(*float32)(v)))
 	case kindFloat64:
-		w.data = binary.LittleEndian.AppendUint64(w.data, *(*uint64)(v))
+		w.fixed64(*(*uint64)(v))
 		return isPlainFloat(*(*float64)(v))
 	case kindString:
 		return w.string(*(*string)(v))
@@ -145,6 +161,10 @@ func (w *writer) fields(p *plan, v unsafe.Pointer, depth int) bool {
 		f := &p.fields[i]
 		at := unsafe.Add(v, f.offset)
 		switch {
+		case f.kind == kindString: // the commonest needs no call
+			if !w.string(*(*string)(at)) {
+				return false
+			}
 		case f.omitEmpty && isEmptyList(f.plan, at):
 			w.count(0, true)
 		case f.omitZero && f.kind == kindTime && (*time.Time)(at).IsZero():
@@ -197,7 +217,7 @@ func (w *writer) time(t time.Time) bool {
 	const day, firstSecond, lastSecond = 24 * 60 * 60, -62167219200, 253402300799
 	_, offset := t.Zone()
 	seconds := t.Unix()
-	w.data = binary.LittleEndian.AppendUint64(w.data, uint64(seconds))
+	w.fixed64(uint64(seconds))
 	w.uint(uint64(t.Nanosecond()))
 	w.uint(uint64(uint32(offset)))
 	return offset%60 == 0 && -day < offset && offset < day && firstSecond-int64(offset) <= seconds && seconds <= lastSecond-int64(offset)
