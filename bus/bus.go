@@ -195,10 +195,16 @@ func (b *Bus) Broker() *warren.Broker {
 	return nil
 }
 
+const longestID = 32
+
 // newID is unique among all buses: the prefix has 65 random bits.
 func (b *Bus) newID() string {
-	var id [32]byte
-	return string(strconv.AppendUint(append(id[:0], b.idPrefix...), b.sequence.Add(1), 32))
+	var id [longestID]byte
+	return string(b.appendID(id[:0]))
+}
+
+func (b *Bus) appendID(dst []byte) []byte {
+	return strconv.AppendUint(append(dst, b.idPrefix...), b.sequence.Add(1), 32)
 }
 
 // Stats count what one bus has done.

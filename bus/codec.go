@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -83,22 +84,35 @@ func isCodecsPointer[T any](e *coder) bool {
 type encoded struct {
 	body        []byte
 	contentType string
-	// buffer is nil unless the body is a form of package compact, which stands for JSON.
-	buffer *[]byte
+	isCompact   bool    // the body is a form of package compact, which stands for JSON
+	buffer      *[]byte // or nil; it starts with such a body
 }
 
-var compactBuffers = sync.Pool{New: func() any { return new([]byte) }}
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // free is called once the transport has copied the body.
-func (e encoded) free() {
+func (e *encoded) free() {
 	const largestKept = 64 << 10
 	if e.buffer != nil && cap(*e.buffer) <= largestKept {
-		compactBuffers.Put(e.buffer)
+		*e.buffer = (*e.buffer)[:0]
+		buffers.Put(e.buffer)
 	}
 }
 
-func (e encoded) fill(m *transport.Message) {
-	m.Body, m.ContentType, m.Compact = e.body, e.contentType, e.buffer != nil
+// spareRoom returns an empty slice with at least that capacity, which lasts until free.
+func (e *encoded) spareRoom(size int) []byte {
+	if e.buffer == nil {
+		e.buffer = buffers.Get().(*[]byte)
+	}
+	used := len(*e.buffer)
+	if cap(*e.buffer)-used < size {
+		*e.buffer = slices.Grow(*e.buffer, size)
+	}
+	return (*e.buffer)[used:used]
+}
+
+func (e *encoded) fill(m *transport.Message) {
+	m.Body, m.ContentType, m.Compact = e.body, e.contentType, e.isCompact
 }
 
 // encode uses the compact form if the topic allows it, and the value has one.
@@ -112,10 +126,10 @@ func encode[T any](topic *topicSettings, value T) (encoded, error) {
 		return encoded{}, info.refusal
 	}
 	if info.compact != nil && topic.compactLimit > 0 {
-		buffer := compactBuffers.Get().(*[]byte)
-		form, ok := info.compact.Append((*buffer)[:0], unsafe.Pointer(&value), topic.compactLimit)
+		buffer := buffers.Get().(*[]byte)
+		form, ok := info.compact.Append(*buffer, unsafe.Pointer(&value), topic.compactLimit)
 		*buffer = form
-		out := encoded{form, JSON{}.ContentType(), buffer}
+		out := encoded{form, JSON{}.ContentType(), true, buffer}
 		if ok {
 			return out, nil
 		}
@@ -130,7 +144,11 @@ func encode[T any](topic *topicSettings, value T) (encoded, error) {
 	if err != nil {
 		return encoded{}, invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
 	}
-	return encoded{body: body, contentType: e.codec.ContentType()}, nil
+	out := encoded{body: body, contentType: e.codec.ContentType()}
+	if len(out.contentType) > longestName {
+		return encoded{}, invalid("a content type may have %d bytes, not %d", longestName, len(out.contentType))
+	}
+	return out, nil
 }
 
 // payload is a value on its way in: a delivery's, or the body that middleware has passed on.

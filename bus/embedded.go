@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/private"
 )
 
 // Embedded returns the transport that runs on a broker in this process, in its
@@ -16,6 +17,8 @@ import (
 // store, the groups' events outlive the process. If it is nil, the bus has a
 // broker of its own.
 func Embedded(b *warren.Broker) Transport { return &embedded{broker: b, owned: b == nil} }
+
+var brokerHooks = private.RegisteredBus.(private.Bus[warren.Exchange, warren.Queue, warren.Consumer, warren.Message, warren.Delivery])
 
 type embedded struct {
 	broker      *warren.Broker

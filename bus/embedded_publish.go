@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +10,9 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Publish(ctx context.Context, key string, m transport.Message) error {
@@ -43,24 +46,42 @@ func fillMessage(out *warren.Message, m *transport.Message) {
 func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, m *transport.Message) error {
 	var out warren.Message
 	fillMessage(&out, m)
-	switch m.Origin {
+	return t.publishFrom(ctx, m.Origin, x, key, m.Delay > 0, func(ctx context.Context) error {
+		return brokerHooks.Publish(ctx, x, key, out, m.Compact)
+	})
+}
+
+// publishPlain is Publish for an event that has only an ID and a time.
+func (t *embedded) publishPlain(ctx context.Context, origin transport.Origin, key string, out *encoded, id []byte, at time.Time) error {
+	flags, properties := message.Persistent, out.spareRoom(longestID+len(out.contentType)+16)
+	if out.isCompact {
+		flags |= message.Compact
+	}
+	if out.contentType != "" {
+		properties = property.Append(properties, property.ContentType, out.contentType)
+	}
+	properties = property.Append(properties, property.DeliveryMode, []byte{warren.Persistent})
+	properties = property.Append(properties, property.MessageID, id)
+	properties = property.Append(properties, property.Timestamp, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(at.Unix())))
+	return t.publishFrom(ctx, origin, t.events, key, false, func(ctx context.Context) error {
+		return brokerHooks.PublishEncoded(ctx, t.events, key, properties, out.body, flags)
+	})
+}
+
+// publishFrom calls publish with a context that waits for memory as the origin allows.
+func (t *embedded) publishFrom(ctx context.Context, origin transport.Origin, x *warren.Exchange, key string, delayed bool, publish func(context.Context) error) error {
+	switch origin {
 	case transport.Outside:
-		return publishTo(ctx, x, key, &out, m.Compact)
+		return publish(ctx)
 	case transport.FollowUp:
-		if err := publishTo(t.noWait, x, key, &out, m.Compact); !errors.Is(err, warren.ErrMemoryLimit) {
+		if err := publish(t.noWait); !errors.Is(err, warren.ErrMemoryLimit) {
 			return err
 		}
-		if err := t.awaitReserve(ctx, x, key, m.Delay > 0); err != nil {
+		if err := t.awaitReserve(ctx, x, key, delayed); err != nil {
 			return err
 		}
 	}
-	return publishTo(private.IgnoreMemoryLimit, x, key, &out, m.Compact)
-}
-
-var brokerHooks = private.RegisteredBus.(private.Bus[warren.Exchange, warren.Queue, warren.Consumer, warren.Message, warren.Delivery])
-
-func publishTo(ctx context.Context, x *warren.Exchange, key string, m *warren.Message, isCompact bool) error {
-	return brokerHooks.Publish(ctx, x, key, *m, isCompact)
+	return publish(private.IgnoreMemoryLimit)
 }
 
 // awaitReserve waits until a handler's message may go over the memory limit.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
-	"github.com/warren/warren/internal/match"
 )
 
 // Event is an event, or a request, without its type: what middleware sees.
@@ -147,14 +146,11 @@ const mostHeaderBytes = 64 << 10
 
 // headerTable checks an event that is about to leave, and returns its headers.
 func (e *Event) headerTable() (warren.Table, error) {
-	if e.Key == "" || len(e.Key) > longestName {
-		return nil, checkName("topic or method", e.Key)
+	if err := checkKey(e.Key); err != nil {
+		return nil, err
 	}
 	if len(e.ID) > longestName {
 		return nil, invalid("an ID may have %d bytes, not %d", longestName, len(e.ID))
-	}
-	if match.HasWildcard(e.Key) {
-		return nil, invalid("cannot send to the pattern %q", e.Key)
 	}
 	if len(e.Headers) == 0 {
 		return nil, nil

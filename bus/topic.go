@@ -2,16 +2,7 @@ package bus
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/warren/warren"
-	"github.com/warren/warren/bus/internal/transport"
 )
 
 // Topic is the name of events of type T: words between dots, as in
@@ -45,113 +36,16 @@ func (t Topic[T]) Publish(ctx context.Context, b *Bus, value T) error {
 
 // PublishWith is Publish with options, which may be nil.
 func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *PublishOptions) error {
-	o := orZero(options)
-	if o.Delay > MaxDelay {
-		return invalid("the longest delay is %v, not %v", MaxDelay, o.Delay)
-	}
-	o.Delay = max(o.Delay, 0)
 	topic := b.topics.forKey(string(t))
 	out, err := encode(topic, value)
 	if err != nil {
 		return err
 	}
 	defer out.free()
-	if o.ID == "" {
-		o.ID = b.newID()
+	if options == nil && len(topic.publish) == 0 && b.inProcess {
+		return b.publishPlain(ctx, string(t), &out)
 	}
-	var e Event // a literal would be built aside, and copied
-	e.Key, e.ID, e.Headers, e.Body = string(t), o.ID, o.Headers, out.body
-	if len(topic.publish) == 0 {
-		return b.publish(ctx, &e, out, o.Delay)
-	}
-	return topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
-		return b.publish(ctx, e, out, o.Delay)
-	})
-}
-
-// throughMiddleware gives it headers that it can write to.
-func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, last Step) error {
-	if given := e.Headers; len(t.publish) > 0 {
-		e.Headers = make(map[string]string, len(given))
-		maps.Copy(e.Headers, given)
-	}
-	return runThrough(ctx, t.publish, &e, last)
-}
-
-func (b *Bus) publish(ctx context.Context, e *Event, out encoded, delay time.Duration) error {
-	headers, err := e.headerTable()
-	if err != nil {
-		return err
-	}
-	if b.refuses(ctx) {
-		return ErrClosed
-	}
-	b.publishing.Add(1)
-	defer b.publishing.Add(-1)
-	if b.refuses(ctx) { // Shutdown may have looked at the count just before
-		return ErrClosed
-	}
-	var m transport.Message
-	out.fill(&m)
-	m.Body, m.Headers, m.ID = e.Body, headers, e.ID
-	m.Time, m.Delay, m.Origin = b.clock.after(delay), delay, b.originOf(ctx)
-	if err := b.route(ctx, e.Key, &m); err != nil {
-		return fmt.Errorf("bus: cannot publish %q: %w", e.Key, err)
-	}
-	return nil
-}
-
-// route gives a message to the groups for its key, and counts it.
-func (b *Bus) route(ctx context.Context, key string, m *transport.Message) error {
-	b.monitor.arm(b)
-	if err := b.publishCounted(ctx, key, m); err != nil {
-		if !errors.Is(err, warren.ErrUnroutable) {
-			return err
-		}
-		b.unrouted.Add(1)
-	}
-	b.published.Add(1)
-	return nil
-}
-
-func (b *Bus) originOf(ctx context.Context) transport.Origin {
-	if ctx.Value(busKey{}) == b {
-		return transport.FollowUp
-	}
-	return transport.Outside
-}
-
-// refuses reports whether it is too late to publish or call with ctx.
-func (b *Bus) refuses(ctx context.Context) bool {
-	return b.draining.Load() && (b.originOf(ctx) == transport.Outside || b.alive.Err() != nil)
-}
-
-// longestName leaves room for the bus's prefixes in AMQP's 255 bytes.
-const longestName = 200
-
-func checkName(what, name string) error {
-	if name == "" || len(name) > longestName {
-		return invalid("the name of a %s must have 1 to %d bytes, not %d", what, longestName, len(name))
-	}
-	// RabbitMQ refuses the first, and takes line breaks out of a queue's name.
-	if !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
-		return invalid("the name of a %s must be UTF-8 with no control character, not %q", what, name)
-	}
-	return nil
-}
-
-// checkPattern refuses on every transport what RabbitMQ 4.3 does, so that a test finds it.
-func checkPattern(pattern string) error {
-	hashes := 0
-	for word := range strings.SplitSeq(pattern, ".") {
-		if word == "#" {
-			hashes++
-		}
-	}
-	if hashes > 2 {
-		return invalid("a pattern may have two #, and %q has %d", pattern, hashes)
-	}
-	return checkName("topic or method", pattern)
+	return b.publishWith(ctx, topic, string(t), out, orZero(options))
 }
 
 // Subscribe makes handler a member of the named group, which from now on gets

@@ -1,0 +1,97 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/warren/warren"
+	"github.com/warren/warren/bus/internal/transport"
+)
+
+func (b *Bus) publishWith(ctx context.Context, topic *topicSettings, key string, out encoded, o PublishOptions) error {
+	if o.Delay > MaxDelay {
+		return invalid("the longest delay is %v, not %v", MaxDelay, o.Delay)
+	}
+	if o.ID == "" {
+		o.ID = b.newID()
+	}
+	delay := max(o.Delay, 0)
+	e := Event{Key: key, ID: o.ID, Headers: o.Headers, Body: out.body}
+	if len(topic.publish) == 0 {
+		return b.publishEvent(ctx, &e, out, delay)
+	}
+	return topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
+		return b.publishEvent(ctx, e, out, delay)
+	})
+}
+
+// throughMiddleware gives it headers that it can write to.
+func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, last Step) error {
+	if given := e.Headers; len(t.publish) > 0 {
+		e.Headers = make(map[string]string, len(given))
+		maps.Copy(e.Headers, given)
+	}
+	return runThrough(ctx, t.publish, &e, last)
+}
+
+func (b *Bus) publishEvent(ctx context.Context, e *Event, out encoded, delay time.Duration) error {
+	headers, err := e.headerTable()
+	if err != nil {
+		return err
+	}
+	return b.publish(ctx, e.Key, func() error {
+		var m transport.Message
+		out.fill(&m)
+		m.Body, m.Headers, m.ID = e.Body, headers, e.ID
+		m.Time, m.Delay, m.Origin = b.clock.after(delay), delay, b.originOf(ctx)
+		return b.transport.Publish(ctx, e.Key, m)
+	})
+}
+
+// publishPlain is publishEvent for an event with no options and no middleware, on a broker
+// in the process. It builds no Event, Message or ID, which would take longer than the rest.
+func (b *Bus) publishPlain(ctx context.Context, key string, out *encoded) error {
+	if err := checkKey(key); err != nil {
+		return err
+	}
+	return b.publish(ctx, key, func() error {
+		var id [longestID]byte
+		return b.transport.(*embedded).publishPlain(ctx, b.originOf(ctx), key, out, b.appendID(id[:0]), b.clock.after(0))
+	})
+}
+
+// publish calls send unless it is too late, and counts the event.
+func (b *Bus) publish(ctx context.Context, key string, send func() error) error {
+	if b.refuses(ctx) {
+		return ErrClosed
+	}
+	b.publishing.Add(1)
+	defer b.publishing.Add(-1)
+	if b.refuses(ctx) { // Shutdown may have looked at the count just before
+		return ErrClosed
+	}
+	b.monitor.arm(b)
+	if err := send(); err != nil {
+		if !errors.Is(err, warren.ErrUnroutable) {
+			return fmt.Errorf("bus: cannot publish %q: %w", key, err)
+		}
+		b.unrouted.Add(1)
+	}
+	b.published.Add(1)
+	return nil
+}
+
+func (b *Bus) originOf(ctx context.Context) transport.Origin {
+	if ctx.Value(busKey{}) == b {
+		return transport.FollowUp
+	}
+	return transport.Outside
+}
+
+// refuses reports whether it is too late to publish or call with ctx.
+func (b *Bus) refuses(ctx context.Context) bool {
+	return b.draining.Load() && (b.originOf(ctx) == transport.Outside || b.alive.Err() != nil)
+}
