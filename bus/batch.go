@@ -19,12 +19,12 @@ const largestBatch = largestPrefetch / 2
 // time, in order. A batch that is not full is handled once its first event has
 // waited that long. [EventsFrom] gives the function the events' details.
 //
-// Returning nil is done with them all. After an error or a panic, each is tried
+// If it returns nil, all the events are done. After an error or a panic, each is tried
 // again in a batch of its own, so only those that then fail are retried and parked.
 // That first failure counts as no attempt. After [RetryAfter] they all wait.
 //
 // Middleware runs for each event, and that of a later event runs inside that of an
-// earlier one. So it must not hold a lock that it would wait for.
+// earlier one. So middleware that holds a lock while it calls next would deadlock.
 func (t Topic[T]) BatchHandler(size int, wait time.Duration, handle func(context.Context, []T) error) Handler {
 	if handle == nil {
 		return Handler{}

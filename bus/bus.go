@@ -9,8 +9,8 @@
 //
 // Every named group gets every event that it has subscribed to, and the members
 // of a group share them. A handler that returns nil is done with the event. One
-// that fails is tried again, and at last the event is parked, to be looked at
-// and replayed. Delivery is at least once.
+// that fails is tried again. After the last attempt the event is parked: it waits
+// in a queue of its own, to be looked at and replayed. Delivery is at least once.
 //
 // By default the bus runs on a broker inside the process. With the transport in
 // package [github.com/warren/warren/bus/rabbitmq], the same code runs on
@@ -40,6 +40,16 @@ var (
 	ErrInvalid = warren.ErrInvalid
 	// ErrNotFound means that there is no such group.
 	ErrNotFound = warren.ErrNotFound
+	// ErrNoServer means that nobody serves a [Method].
+	ErrNoServer = errors.New("nobody serves the method")
+	// ErrInterrupted means that a connection was lost during a call. The handler may or
+	// may not have run.
+	ErrInterrupted = errors.New("a connection was lost, and the request may have been handled")
+	// ErrTooSlow means that a private subscription was ended, and its backlog dropped,
+	// because it had fallen too far behind.
+	ErrTooSlow = errors.New("bus: the subscriber is too slow")
+	// ErrUnfinished means that Shutdown has left events that are only in memory.
+	ErrUnfinished = errors.New("bus: shut down with events in memory")
 )
 
 func invalid(format string, args ...any) error {
@@ -71,7 +81,7 @@ type Options struct {
 	// At the limit nothing is dropped: one more stays where it is until there is
 	// room, and that is logged.
 	ParkLimit int
-	// Logger hears of failed and parked events, and of trouble with the transport.
+	// Logger is told about failed and parked events, and trouble with the transport.
 	// The default is [slog.Default].
 	Logger *slog.Logger
 }
@@ -210,7 +220,7 @@ func (b *Bus) appendID(dst []byte) []byte {
 // Stats count what one bus has done.
 type Stats struct {
 	Published uint64
-	Unrouted  uint64 // of those, the ones that nobody had subscribed to, unless delayed
+	Unrouted  uint64 // published with no delay while nobody had subscribed
 	Handled   uint64
 	Retried   uint64
 	Parked    uint64

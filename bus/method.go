@@ -12,13 +12,6 @@ import (
 	"github.com/warren/warren/internal/match"
 )
 
-// ErrNoServer means that nobody serves a [Method].
-var ErrNoServer = errors.New("nobody serves the method")
-
-// ErrInterrupted means that a connection was lost during a call. The handler may or
-// may not have run.
-var ErrInterrupted = errors.New("a connection was lost, and the request may have been handled")
-
 // Code is an error that keeps its identity through a call:
 //
 //	const ErrOutOfStock = bus.Code("out of stock")

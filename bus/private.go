@@ -2,15 +2,10 @@ package bus
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/warren/warren/bus/internal/transport"
 )
-
-// ErrTooSlow means that a private subscription was ended, and its backlog dropped,
-// because it had fallen too far behind.
-var ErrTooSlow = errors.New("bus: the subscriber is too slow")
 
 // A private group fetches all its events as they come, so its backlog can be
 // measured here, in the same way on every transport.

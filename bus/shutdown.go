@@ -11,14 +11,18 @@ import (
 	"github.com/warren/warren/bus/internal/transport"
 )
 
-// Remaining counts the events that a bus leaves.
+// Remaining counts the events that are left when a bus shuts down. All but Unattended
+// are in the groups that the bus has declared or joined.
 type Remaining struct {
-	// These are in the groups that the bus has declared or joined.
-	Waiting  int // for a handler, or for a retry that keeps the order
-	Delayed  int // on RabbitMQ, those of all buses, with the retries
+	// Waiting events wait for a handler, or in their place for a retry.
+	Waiting int
+	// Delayed events were published with a delay that has not passed. On RabbitMQ this
+	// counts those of all buses, and includes the ones that would be Retrying.
+	Delayed int
+	// Retrying events wait for a retry, and let later events pass meanwhile.
 	Retrying int
 	Parked   int
-	// Unattended are in other groups that have no member.
+	// Unattended events are in other groups that have no member.
 	Unattended int
 }
 
@@ -33,9 +37,6 @@ func (r Remaining) String() string {
 	}
 	return fmt.Sprintf("events remaining: %d (%d waiting, %d delayed, %d retrying, %d parked%s)", r.Total(), r.Waiting, r.Delayed, r.Retrying, r.Parked, others)
 }
-
-// ErrUnfinished means that Shutdown has left events that are only in memory.
-var ErrUnfinished = errors.New("bus: shut down with events in memory")
 
 const (
 	// retryPatience is how long Shutdown waits for retries if it has no deadline.
@@ -55,6 +56,9 @@ const (
 // is parked at once. When ctx ends, Shutdown cancels the handlers' contexts and
 // returns the error of ctx. If any events remain in memory, the error is also
 // [ErrUnfinished], names the handlers' last errors, and is logged.
+//
+// So do not pass the context whose end was the signal to stop: since that has ended,
+// Shutdown would abandon the work at once.
 //
 // The bus is closed in any case, and further calls give [ErrClosed]. It waits for
 // handlers, so they must not wait for it.

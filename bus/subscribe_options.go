@@ -18,8 +18,8 @@ type SubscribeOptions struct {
 	// Workers as they are no longer needed.
 	MaxWorkers int
 	// Prefetch is how many events are fetched ahead for each worker. The default is
-	// 32, or two batches. With 1, members in other processes get all that this one is
-	// not working on.
+	// 32, or two batches. With 1, this member fetches only what it can start at once,
+	// which shares slow work evenly between processes.
 	Prefetch int
 	// Exclusive keeps the group's order between its members: one of them gets the
 	// events, and the others, in any process, stand by. All must set it.
@@ -57,7 +57,8 @@ type SubscribeOptions struct {
 	HoldKey bool
 
 	// MaxBacklog ends a private subscription, with [ErrTooSlow], if more events than
-	// that wait for it. By default it is ended only when it is in the way of others.
+	// that wait for it. By default it is ended only when the backlogs of private
+	// subscriptions are filling the broker.
 	MaxBacklog int
 	// Context, if it is set, closes the subscription when it ends, and cancels the
 	// handlers that are running. They do not see its values.
