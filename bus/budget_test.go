@@ -12,8 +12,8 @@ import (
 	"github.com/warren/warren/bus"
 )
 
-// The ID, the message, the delivery, the handler's context and its copy of the body.
-func TestAnEventCostsFiveAllocations(t *testing.T) {
+// The message, the batch of deliveries that it is in, the handler's context and its copy of the body.
+func TestAnEventCostsFourAllocations(t *testing.T) {
 	b, topic, body, handled := bus.New(), bus.Topic[[]byte]("bytes"), make([]byte, 128), make(chan struct{})
 	_, err := topic.Subscribe(b, "g", func(context.Context, []byte) error {
 		handled <- struct{}{}
@@ -25,7 +25,7 @@ func TestAnEventCostsFiveAllocations(t *testing.T) {
 			t.Fatal(err)
 		}
 		<-handled
-	}), 5.0)
+	}), 4.0)
 	_, err = b.Shutdown(t.Context())
 	assert.NoError(t, err)
 }

@@ -48,3 +48,19 @@ func TestACallOnTheBussOwnBrokerEndsAtTheDefaultDeadline(t *testing.T) {
 		assert.Equal(w, 30*time.Second, time.Since(start))
 	})
 }
+
+func TestEachOfSeveralCallsEndsAtItsOwnDefaultDeadline(t *testing.T) {
+	onOwnBroker(t, func(w *world) {
+		b, start := w.open(), time.Now()
+		w.serve(b, 0, newGate(w).twice)
+		var results []<-chan error
+		for n := range 3 {
+			results = append(results, w.call(w.Context(), b, n))
+			time.Sleep(time.Second)
+		}
+		for n, result := range results {
+			assert.ErrorContains(w, receive(w, result), "deadline exceeded")
+			assert.Equal(w, time.Duration(30+n)*time.Second, time.Since(start))
+		}
+	})
+}
