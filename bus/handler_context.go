@@ -46,14 +46,17 @@ func (c *handlerContext) withTimer() context.Context {
 		if before != nil && before != neverAsked {
 			return before.Context
 		}
-		ctx, cancel := context.WithDeadline(c.subscription.handling, c.deadline)
+		t := new(timedContext)
 		if before == neverAsked {
-			cancel()
+			t.Context, t.cancel = context.WithCancel(c.subscription.handling)
+			t.cancel()
+		} else {
+			t.Context, t.cancel = context.WithDeadline(c.subscription.handling, c.deadline)
 		}
-		if c.timed.CompareAndSwap(before, &timedContext{ctx, cancel}) {
-			return ctx
+		if c.timed.CompareAndSwap(before, t) {
+			return t.Context
 		}
-		cancel()
+		t.cancel()
 	}
 }
 
