@@ -437,3 +437,15 @@ func TestTheFirstMistakesWithExploreAreNamed(t *testing.T) {
 		})
 	}
 }
+
+func TestARunThatNeverReachesItsFaultIsNotCounted(t *testing.T) {
+	output := explored(t, func(t *testing.T, s *warrentest.Server) {
+		a := inMemory(t, s)
+		require.NoError(t, a.Confirm(false))
+		a.send("1").Wait()
+		if !strings.Contains(t.Name(), "nack_of_2nd") {
+			a.send("2").Wait()
+		}
+	}, only(warrentest.Nack))
+	assert.Contains(t, output, "explored 1 runs, of which 0 failed; 1 left out because their fault did not fire")
+}
