@@ -20,6 +20,9 @@ var (
 
 	snippets    = regexp.MustCompile("(?s)```go\n(.*?)```")
 	links       = regexp.MustCompile(`\]\(([^):#]+)[#)]`)
+	sections    = regexp.MustCompile(`\]\(([^):#]*)#([^)]+)\)`)
+	headings    = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	punctuation = regexp.MustCompile(`[^\w -]`)
 	indentation = regexp.MustCompile(`(?m)^\t+`)
 )
 
@@ -55,4 +58,25 @@ func TestEveryLinkLeadsToAFile(t *testing.T) {
 			assert.NoError(t, err, "in %s", page)
 		}
 	}
+}
+
+func TestEveryLinkToASectionLeadsToAHeading(t *testing.T) {
+	pages := files(t, ".md")
+	for page, text := range pages {
+		for _, match := range sections.FindAllStringSubmatch(snippets.ReplaceAllString(text, ""), -1) {
+			target := page
+			if match[1] != "" {
+				target = path.Join(path.Dir(page), match[1])
+			}
+			assert.Contains(t, anchors(pages[target]), match[2], "in %s, a link to %s", page, target)
+		}
+	}
+}
+
+// anchors returns the names that GitHub gives to a page's headings.
+func anchors(text string) (names []string) {
+	for _, match := range headings.FindAllStringSubmatch(text, -1) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(match[1]), ""), " ", "-"))
+	}
+	return names
 }
