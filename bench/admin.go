@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -41,7 +40,6 @@ func adminWorkloads() []workload {
 				panic("the tail did not start")
 			}
 		}),
-		besideRabbit("admin: list 10,000 queues", "ns", 10, listQueues, nil),
 	}
 }
 
@@ -77,30 +75,4 @@ func request(method, url, body string) []byte {
 		panic(fmt.Sprintf("%s %s: %s %s", method, url, response.Status, answer))
 	}
 	return answer
-}
-
-// listQueues leaves the queues there, as RabbitMQ takes a minute to declare them.
-// So it is the last workload to run.
-func listQueues(p process) float64 {
-	const count = 10_000
-	list := func() (elapsed float64, queues int) {
-		var answer []byte
-		elapsed = perCall(1, func(int) { answer = request(http.MethodGet, p.http+"/api/queues", "") })
-		var listed []struct{}
-		check(json.Unmarshal(answer, &listed))
-		return elapsed, len(listed)
-	}
-	if _, queues := list(); queues < count {
-		c := p.dial()
-		defer c.Close()
-		ch := must(c.Channel())
-		for i := range count {
-			must(ch.QueueDeclare(fmt.Sprint("queue", i), true, false, false, false, nil))
-		}
-	}
-	elapsed, queues := list()
-	if queues != count {
-		panic(fmt.Sprint(queues, " queues were listed"))
-	}
-	return elapsed
 }

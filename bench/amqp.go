@@ -59,8 +59,7 @@ func declare(c *amqp.Connection, name string) (*amqp.Channel, func()) {
 }
 
 func (s stream) run(dial func() *amqp.Connection) float64 {
-	f := newFlow(s.messages, max(s.publishers, 1), 1)
-	f.size = s.size
+	f := newFlow(s.messages, max(s.publishers, 1), 1).withSize(s.size)
 	in, cleanUp := declare(dial(), "work")
 	defer cleanUp()
 	if !s.unconsumed {

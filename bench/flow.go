@@ -36,6 +36,11 @@ func newFlow(messages, publishers, copies int) *flow {
 	return &flow{messages: messages, publishers: publishers, copies: copies, size: bodySize}
 }
 
+func (f *flow) withSize(size int) *flow {
+	f.size = size
+	return f
+}
+
 func (f *flow) deliveries(i int) int64 {
 	if f.matches != nil {
 		return int64(f.matches(i))

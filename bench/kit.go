@@ -16,9 +16,10 @@ import (
 	"github.com/warren/warren/warrentest"
 )
 
+func overMemory(s *warrentest.Server) *amqp.Connection { return s.Connect() }
+func overTCP(s *warrentest.Server) *amqp.Connection    { return must(amqp.Dial(s.URL())) }
+
 func kitWorkloads() []workload {
-	overMemory := (*warrentest.Server).Connect
-	overTCP := func(s *warrentest.Server) *amqp.Connection { return must(amqp.Dial(s.URL())) }
 	wholeTest := func(name string, target float64, connect func(*warrentest.Server) *amqp.Connection) workload {
 		return workload{"kit: a whole test over " + name, "ns", []contender{
 			{"Warren", 0, func() float64 { return perCall(1000, func(int) { runTest(connect) }) }},

@@ -32,7 +32,7 @@ type contender struct {
 func workloads() []workload {
 	return slices.Concat(
 		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), streamWorkloads(), busWorkloads(),
-		amqpWorkloads(), storeWorkloads(), kitWorkloads(), adminWorkloads(), outboxWorkloads(),
+		amqpWorkloads(), storeWorkloads(), pagingWorkloads(), kitWorkloads(), adminWorkloads(), httpWorkloads(), outboxWorkloads(),
 	)
 }
 

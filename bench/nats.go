@@ -100,8 +100,10 @@ func natsLifetime() {
 	checkBody(must(s.NextMsg(time.Minute)).Data)
 }
 
-func checkBody(body []byte) {
-	if len(body) != bodySize {
+func checkBody(body []byte) { checkSize(body, bodySize) }
+
+func checkSize(body []byte, size int) {
+	if len(body) != size {
 		panic("a body arrived damaged")
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -13,8 +14,9 @@ import (
 
 const inFlight = 256
 
+func withData() []string { return []string{"--data", newDirectory()} }
+
 func storeWorkloads() []workload {
-	withData := func() []string { return []string{"--data", newDirectory()} }
 	streaming := func(name string, target float64, s stream) workload {
 		s.confirms, s.persistent = true, true
 		return besideRabbit("store: amqp091-go with confirms, "+name, perMessage, target, func(p process) float64 { return s.run(p.dial) }, withData)
@@ -24,9 +26,10 @@ func storeWorkloads() []workload {
 		streaming("a consumer keeping up", 3, stream{messages: 1e5, size: bodySize}),
 		streaming("no consumer", 2.5, stream{messages: 1e5, size: bodySize, unconsumed: true}),
 		streaming("64 KiB bodies, no consumer", 1.5, stream{messages: 3e3, size: 64 << 10, unconsumed: true}),
-		besideRabbit("store: amqp091-go drains a backlog that is on disk", perMessage, 2, drainBacklog, withData),
+		besideRabbit("store: amqp091-go drains a backlog that is on disk", perMessage, 2, func(p process) float64 { return drainBacklog(p, 3e5, bodySize) }, withData),
 		{"store: 256 in flight on a channel", perMessage, []contender{{"Warren", 0, func() float64 { return pipelined(newDirectory(), 3e5, inFlight) }}, jetStream}},
 		{"store: 256 goroutines that publish", perMessage, []contender{{"Warren", 0, blockingPublishers}, jetStream}},
+		{"store: batches of 256", perMessage, []contender{{"Warren", 0, storedBatches}, jetStream}},
 		{"store: reopen 1,000,000 messages", "ns", []contender{
 			{"Warren", 0, func() float64 { return reopen(1e6) }},
 			{"100,000 messages", 0, func() float64 { return reopen(1e5) }},
@@ -70,6 +73,14 @@ func blockingPublishers() float64 {
 	})
 }
 
+func storedBatches() float64 {
+	const batches = 500
+	batch := slices.Repeat([]warren.Message{{Body: make([]byte, bodySize)}}, inFlight)
+	return withStored(newDirectory(), batches*inFlight, func(_ *warren.Broker, q *warren.Queue) float64 {
+		return perCall(batches, func(int) { must(q.PublishBatch(background, batch)) }) / inFlight
+	})
+}
+
 func reopen(n int) float64 {
 	dir := newDirectory()
 	pipelined(dir, n, window)
@@ -79,13 +90,12 @@ func reopen(n int) float64 {
 
 // drainBacklog times only the consumer. The backlog is several times what Warren keeps
 // in memory, and RabbitMQ keeps no more than a few thousand messages there.
-func drainBacklog(p process) float64 {
-	const messages = 300_000
+func drainBacklog(p process, messages, size int) float64 {
 	in, cleanUp := declare(p.dial(), "work")
 	defer cleanUp()
 	out := p.dial()
 	defer out.Close()
-	f := newFlow(messages, 1, 1)
+	f := newFlow(messages, 1, 1).withSize(size)
 	f.run(func() (func(int, []byte), func()) {
 		return stream{confirms: true, persistent: true, unconsumed: true}.publisher(must(out.Channel()), f)
 	})
@@ -93,7 +103,7 @@ func drainBacklog(p process) float64 {
 	deliveries := must(in.Consume("work", "", false, false, false, false, nil))
 	return perCall(messages, func(int) {
 		d := <-deliveries
-		checkBody(d.Body)
+		checkSize(d.Body, size)
 		check(d.Ack(false))
 	})
 }

@@ -23,17 +23,23 @@ func twentyHeaders() warren.Table {
 func untunedWorkloads() []workload {
 	work := func(int) string { return "work" }
 	beside := func(name string, messages, publishers, size int, s setup) workload {
-		flow := func() *flow {
-			f := newFlow(messages, publishers, 1)
-			f.size = size
-			return f
-		}
+		flow := func() *flow { return newFlow(messages, publishers, 1).withSize(size) }
 		return workload{"untuned: " + name, perMessage, []contender{
 			{"Warren", 0, func() float64 { return queueFlow(flow(), 1, s) }},
 			{"core NATS", 2, func() float64 { return natsFlow(flow(), []string{"work"}, "", work) }},
 		}}
 	}
+	batches := func(name string, each, messages, size int) workload {
+		flow := func() *flow { return newFlow(messages, 1, 1).withSize(size) }
+		return workload{"untuned: batches of " + name, perMessage, []contender{
+			{"Warren", 0, func() float64 { return batchFlow(flow(), each) }},
+			{"core NATS", 2, func() float64 { return natsFlow(flow(), []string{"work"}, "", work) }},
+		}}
+	}
 	return []workload{
+		batches("3", 3, 5e5, 50),
+		batches("2,000", 2000, 5e5, 50),
+		batches("100 bodies of 20 KB", 100, 2e4, 20_000),
 		beside("empty bodies", 1e6, 1, 0, setup{}),
 		beside("4 KiB bodies", 2e5, 1, 4<<10, setup{}),
 		beside("64 KiB bodies", 2e4, 1, 64<<10, setup{}),
