@@ -27,16 +27,23 @@ type uncommittedPublish struct {
 	overAMQP bool
 }
 
-// checkRoutes objects if no queue has the name of one that a message was routed to.
-func (tx transaction) checkRoutes() error {
-	for _, p := range tx.publishes {
+// take removes and returns what a commit is to carry out. If no queue has the name of
+// one that a message was routed to, that is nothing or, over AMQP and as in RabbitMQ,
+// the publishes before that message.
+func (tx *transaction) take() (taken transaction, err error) {
+	for i, p := range tx.publishes {
 		for _, q := range p.route.queues {
-			if !q.forReplies && q.vhost.queues.Get(q.name) == nil {
-				return refusal(rabbit.ResourceError, ErrNotFound, "failed to deliver message: {not_found,{resource,<<%q>>,queue,<<%q>>}}", q.vhost.name, q.name)
+			if q.forReplies || q.vhost.queues.Get(q.name) != nil {
+				continue
 			}
+			if p.overAMQP {
+				taken.publishes, tx.publishes = tx.publishes[:i], tx.publishes[i:]
+			}
+			return taken, refusal(rabbit.ResourceError, ErrNotFound, "failed to deliver message: {not_found,{resource,<<%q>>,queue,<<%q>>}}", q.vhost.name, q.name)
 		}
 	}
-	return nil
+	taken, *tx = *tx, transaction{}
+	return taken, nil
 }
 
 // lost returns an error if one of the queues has been deleted since the publish.
@@ -115,10 +122,8 @@ func (ch *Channel) Commit(ctx context.Context) error {
 		return err
 	}
 	ch.mu.Lock()
-	tx, failure := ch.tx, cmp.Or(ch.gone.err(), ch.tx.checkRoutes())
-	if failure == nil {
-		ch.tx = transaction{}
-	}
+	tx, missingQueue := ch.tx.take() // a closed channel has rolled back
+	failure := ch.gone.err()
 	ch.mu.Unlock()
 	if failure != nil {
 		return failure
@@ -144,10 +149,10 @@ func (ch *Channel) Commit(ctx context.Context) error {
 	for _, o := range outcomes {
 		failure = cmp.Or(failure, o.wait(ctx, b))
 	}
-	if failure != nil {
+	if failure != nil && missingQueue == nil {
 		return refusal(rabbit.PreconditionFailed, failure, "partial tx completion")
 	}
-	return nil
+	return missingQueue
 }
 
 // Rollback drops the transaction's publishes, and starts the next. The

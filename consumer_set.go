@@ -57,8 +57,8 @@ func (s *consumerSet) removeLocked(c *Consumer) {
 }
 
 // electLocked chooses the single active consumer: the oldest of the highest
-// priority. A classic queue then keeps it. A quorum queue changes to a higher one
-// once the present one has settled what it holds.
+// priority. A classic queue then keeps it. A quorum queue prefers a larger prefetch to
+// age, and changes to a higher priority once the present one has settled what it holds.
 func (s *consumerSet) electLocked() {
 	if s.count == 0 {
 		return
@@ -72,7 +72,22 @@ func (s *consumerSet) electLocked() {
 		}
 	}
 	s.active = highest.members.Front().Value.(*Consumer)
+	if s.active.queue.traits.PreemptsActiveConsumer {
+		for e := highest.members.Front(); e != nil; e = e.Next() {
+			if c := e.Value.(*Consumer); c.credit() > s.active.credit() {
+				s.active = c
+			}
+		}
+	}
 	s.active.serve(true)
+}
+
+// credit is c's prefetch as a quorum queue of RabbitMQ's counts it.
+func (c *Consumer) credit() int {
+	if c.prefetch == Unlimited {
+		return 2000
+	}
+	return c.prefetch
 }
 
 // serve lets c have messages, or stops that.

@@ -17,6 +17,7 @@ type scriptHistory struct {
 	settledStale      bool                      // a delivery was settled after another queue took its queue's name
 	priorities        map[string]int            // by consumer tag
 	hadGlobalPrefetch bool
+	closedInARace     bool // a connection error closed two channels, and one had a consumer for what the other held
 	releasedSeveral   bool // of quorum queues, in one step
 }
 

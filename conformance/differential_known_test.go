@@ -58,11 +58,7 @@ var knownDifferences = []struct {
 		})
 	}},
 	{"A connection error, on a channel that holds deliveries", func(e evidence) bool {
-		isSibling := func(line string) bool {
-			return strings.HasPrefix(line, e.step.at.String()[:1]) && strings.Contains(line, " basic.deliver ")
-		}
-		return len(e.released) > 0 && e.step.id != frame.ConnectionClose && strings.Contains(e.ours, " connection.close ") &&
-			e.onlyMessagesDiffer() && slices.ContainsFunc(strings.Split(e.theirs, lineStart), isSibling)
+		return e.closedInARace && e.onlyMessagesDiffer()
 	}},
 	{"A message that is dead-lettered to a stream", func(e evidence) bool {
 		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {

@@ -51,6 +51,7 @@ type channelState struct {
 	settled     []held // since the last commit or rollback
 	transacted  bool
 	lastQueue   string
+	consumed    []*declaredQueue // at any time
 }
 
 // held is a delivery. Two queues race for a channel's tags, so it is known by
@@ -212,12 +213,16 @@ func (s *channelState) settle(choice nthDelivery, multiple bool) (uint64, bool) 
 // unsettled returns the deliveries that the broker still counts as the channels'.
 func (p *player) unsettled() (all []held) {
 	for _, state := range p.channels {
-		all = append(all, state.outstanding...)
-		if state.transacted {
-			all = append(all, state.settled...)
-		}
+		all = append(all, state.unsettled()...)
 	}
 	return all
+}
+
+func (s *channelState) unsettled() []held {
+	if s.transacted {
+		return slices.Concat(s.outstanding, s.settled)
+	}
+	return s.outstanding
 }
 
 func (p *player) play(s step) {
@@ -260,6 +265,7 @@ func (p *player) send(s step) {
 			m.fields = []any{tag, m.fields[1]}
 		}
 	}
+	siblings := [channelsEach]*channelState{p.channels[place{s.at.connection, 1}], p.channels[place{s.at.connection, 2}]}
 	if s.unanswered {
 		p.wires[s.at.connection].send(s.at.channel, m)
 		m = barrier
@@ -269,7 +275,17 @@ func (p *player) send(s step) {
 		p.noteDeclared(m)
 	case frame.BasicConsumeOK:
 		p.noteConsuming(m.fields[2].(string), p.unsettled())
+		state.consumed = append(state.consumed, p.consumed[m.fields[2].(string)])
+	case frame.ConnectionClose:
+		p.closedInARace = p.closedInARace || couldPass(siblings[0], siblings[1]) || couldPass(siblings[1], siblings[0])
 	}
+}
+
+// couldPass reports whether what one channel gives back, or its dead letter, could reach the other.
+func couldPass(from, to *channelState) bool {
+	return slices.ContainsFunc(from.unsettled(), func(d held) bool {
+		return slices.Contains(to.consumed, d.queue) || len(to.consumed) > 0 && d.queue.args["x-dead-letter-exchange"] != nil
+	})
 }
 
 func closing(id frame.Method) method { return call(id, uint16(200), "", uint32(0)) }

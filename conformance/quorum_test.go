@@ -137,3 +137,16 @@ func TestFullQuorumQueueStillTakesDeadLetters(t *testing.T) {
 		c.counts(full, 2, 0)
 	})
 }
+
+func TestQuorumPrefersTheWaitingSingleActiveConsumerWithTheLargestPrefetch(t *testing.T) {
+	scenario(t, func(_ *testing.T, c *client) {
+		q, first := c.filled(quorum(amqp.Table{"x-single-active-consumer": true}), "a"), c.another()
+		first.delivered(first.consume(q, 1, nil), "a")
+		c.another().consume(q, 1, nil)
+		c.another().consume(q, 0, nil) // which counts as 2,000
+		largest := c.another().consume(q, 2001, nil)
+		c.another().consume(q, 2001, nil)
+		c.ok(first.Close())
+		assert.Equal(c.t, "a", string(receive(c.t, largest).Body))
+	})
+}

@@ -3,6 +3,8 @@ package conformance
 import (
 	"fmt"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestTransactionPublishesOnlyAtCommit(t *testing.T) {
@@ -65,5 +67,19 @@ func TestCommitNeedsTheQueuesThatItsMessagesWereRoutedTo(t *testing.T) {
 			publishAndDelete(c)
 			return c.TxCommit()
 		})
+	})
+}
+
+func TestACommitCarriesOutThePublishesBeforeOneWhoseQueueIsGone(t *testing.T) {
+	scenario(t, func(_ *testing.T, c *client) {
+		stays, goes, committer := c.queue(nil), c.queue(nil), c.stranger()
+		c.ok(committer.Tx())
+		c.ok(committer.Publish("", stays, false, false, text("before")))
+		c.ok(committer.Publish("", goes, false, false, text("lost")))
+		c.ok(committer.Publish("", stays, false, false, text("after")))
+		c.ok(errorOf(committer.QueueDelete(goes, false, false, false)))
+		require.Error(c.t, committer.TxCommit())
+		c.counts(stays, 1, 0)
+		c.holds(stays, "before")
 	})
 }
