@@ -224,7 +224,11 @@ func (b *Broker) Close() (err error) {
 		if b.journal != nil {
 			text += "; its store keeps only persistent messages in Durable queues"
 		}
-		b.logger().Warn(text, "dropped", dropped, "unstored_queues", losing)
+		details := []any{"dropped", dropped}
+		if len(losing) > 0 {
+			details = append(details, "unstored_queues", losing)
+		}
+		b.logger().Warn(text, details...)
 	}
 	return err
 }
