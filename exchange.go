@@ -132,9 +132,10 @@ type Exchange struct {
 	name  string
 	exchangeSpec
 	router     router
-	delayer    *delayer               // or nil
-	alternate  atomic.Pointer[string] // from the arguments or a policy
-	writableBy atomic.Pointer[grant]  // the last permissions that allowed a publish
+	delayer    *delayer                // or nil
+	alternate  atomic.Pointer[string]  // from the arguments or a policy
+	writableBy atomic.Pointer[grant]   // the last permissions that allowed a publish
+	barrier    atomic.Pointer[barrier] // or nil
 	gone       tombstone
 	storedAs   recordID // never changes
 

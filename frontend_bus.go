@@ -20,6 +20,9 @@ func init() {
 			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
 		},
 		Take: (*Consumer).take,
+
+		EnableBarrier: (*Exchange).enableBarrier,
+		AwaitBarrier:  (*Exchange).awaitBarrier,
 	}
 }
 

@@ -285,6 +285,9 @@ func (r answers) unroutable() bool { return r.accepted == 0 && r.full == nil }
 // distribute gives p to each queue on its route, one lock at a time. If one has
 // been deleted since, another may have been bound in its place, so it routes again.
 func (p *publication) distribute() (r answers) {
+	if p.source != nil && p.source.barrier.Load() != nil {
+		return p.distributeCounted(p.source.barrier.Load())
+	}
 	if p.distributeOnce(&r) && p.source != nil {
 		p.distributeAgain(&r)
 	}

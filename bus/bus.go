@@ -102,9 +102,6 @@ type Bus struct {
 	outbox      outboxReports
 	// alone is held while handling an event that may have killed a process.
 	alone chan struct{}
-	// These are for a bus with a history: see history_routing.go.
-	unfinished     atomic.Pointer[publishes]
-	awaitingRouted chan struct{}
 
 	// Handlers' contexts come from handling, which ends at the deadline of
 	// Shutdown. What is to be done about their results has until alive ends.
@@ -175,7 +172,7 @@ func Open(options *Options) (*Bus, error) {
 	b := &Bus{
 		options: o, transport: o.Transport, idPrefix: rand.Text()[:13] + "-",
 		alone: make(chan struct{}, 1), changing: make(chan struct{}, 1), groups: map[string]*group{}, known: map[string]bool{},
-		awaitingRouted: make(chan struct{}, 1), retries: map[string]uint64{}, serving: map[string][]*group{},
+		retries: map[string]uint64{}, serving: map[string][]*group{},
 	}
 	_, b.inProcess = o.Transport.(*embedded)
 	b.inboxName = "bus.replies." + b.idPrefix

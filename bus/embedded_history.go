@@ -2,7 +2,6 @@ package bus
 
 import (
 	"context"
-	"errors"
 	"math"
 	"time"
 
@@ -21,6 +20,8 @@ func (t *embedded) Retain(_ context.Context, r transport.Retention) error {
 			r.MaxBytes = int(t.memoryLimit / 8)
 		}
 	}
+	brokerHooks.EnableBarrier(t.events)
+	brokerHooks.EnableBarrier(t.eventsLater)
 	q, err := t.broker.DeclareQueue(transport.HistoryQueue, &warren.QueueOptions{Durable: true, Args: r.Arguments()})
 	for _, pattern := range r.Patterns {
 		if err == nil {
@@ -28,6 +29,12 @@ func (t *embedded) Retain(_ context.Context, r transport.Retention) error {
 		}
 	}
 	return err
+}
+
+func (t *embedded) AwaitRouted(context.Context) error {
+	brokerHooks.AwaitBarrier(t.events)
+	brokerHooks.AwaitBarrier(t.eventsLater)
+	return nil
 }
 
 func (t *embedded) HistoryEnd(context.Context) (int64, error) {
@@ -38,13 +45,13 @@ func (t *embedded) HistoryEnd(context.Context) (int64, error) {
 	return q.Info().NextOffset, nil
 }
 
-func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, visit func(transport.Delivery) bool) error {
+func (t *embedded) ReadHistory(ctx context.Context, from time.Time, visit func(transport.Delivery, int64) bool) error {
 	q, err := t.broker.Queue(transport.HistoryQueue)
 	if err != nil {
 		return err
 	}
 	if !t.Durable() {
-		return readAtOnce(q, end, visit)
+		return readAtOnce(q, visit)
 	}
 	start := warren.FromFirst()
 	if from.After(Beginning) {
@@ -55,17 +62,11 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 		return err
 	}
 	defer c.Close()
-	if err := t.Send(ctx, q.Name(), transport.Message{Type: transport.MarkType, Origin: transport.Replacement}); err != nil {
+	if err := t.Send(ctx, q.Name(), transport.Message{Type: transport.MarkType, Time: time.Now(), Origin: transport.Replacement}); err != nil {
 		return err
 	}
-	var next int64
 	for d := range c.Deliveries() {
-		offset, _ := d.Offset()
-		if next > 0 && offset > next && next < end {
-			return errors.New("its retention has dropped events faster than they were read")
-		}
-		next = offset + 1
-		if !showBefore(end, d, visit) {
+		if !show(d, visit) {
 			return nil
 		}
 		if err := d.Ack(); err != nil {
@@ -77,21 +78,19 @@ func (t *embedded) ReadHistory(ctx context.Context, from time.Time, end int64, v
 
 // readAtOnce takes hold of all the events first. A consumer would skip those that a
 // burst pushes out of the history while it reads.
-func readAtOnce(history *warren.Queue, end int64, visit func(transport.Delivery) bool) error {
+func readAtOnce(history *warren.Queue, visit func(transport.Delivery, int64) bool) error {
 	all, err := history.Peek(math.MaxInt)
 	for _, d := range all {
-		if !showBefore(end, d, visit) {
+		if !show(d, visit) {
 			break
 		}
 	}
 	return err
 }
 
-// showBefore reports whether to read on.
-func showBefore(end int64, d warren.Delivery, visit func(transport.Delivery) bool) bool {
-	event := newEmbeddedDelivery(d)
+func show(d warren.Delivery, visit func(transport.Delivery, int64) bool) bool {
 	offset, _ := d.Offset()
-	return offset < end && (event.Envelope().Type == transport.MarkType || visit(event))
+	return visit(newEmbeddedDelivery(d), offset)
 }
 
 func (t *embedded) SendAll(_ context.Context, queue string, messages []transport.Message) error {

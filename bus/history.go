@@ -53,7 +53,6 @@ func (b *Bus) openHistory() error {
 	if h == nil {
 		return nil
 	}
-	b.unfinished.Store(newPublishes())
 	ctx, cancel := context.WithTimeout(b.alive, setUpTimeout)
 	defer cancel()
 	err := b.transport.Retain(ctx, transport.Retention{Patterns: h.Topics, MaxAge: h.MaxAge, MaxBytes: h.MaxBytes})

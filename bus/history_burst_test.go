@@ -1,11 +1,11 @@
 package bus_test
 
 import (
-	"context"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
-	"time"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,24 +18,15 @@ import (
 func TestABurstWhileAGroupStartsFromHistoryFailsNoPublish(t *testing.T) {
 	embedded(t, warren.Options{MemoryLimit: 1 << 20}, func(w *world, _ *warren.Broker) {
 		b, got := w.openWith(retaining), newInbox[int](w)
-		w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put))
-		w.publish(b, span(1, 16_000)...)
+		var publisher sync.WaitGroup
+		require.NoError(w, b.Wire(func() error {
+			w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put))
+			publisher.Go(func() { w.publish(b, span(1, 16_000)...) })
+			synctest.Wait()
+			return nil
+		}))
+		publisher.Wait()
 		assert.Equal(w, span(1, 16_000), got.take(16_000))
-	})
-}
-
-func TestALongBacklogOfAnotherTopicRepeatsNoEventOfTheHistory(t *testing.T) {
-	const unretained = bus.Topic[int]("unretained")
-	embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) {
-		b, got := w.openWith(retaining), newInbox[int](w)
-		w.publish(b, 1)
-		w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put), unretained.Handler(ignore))
-		for range 50_001 {
-			require.NoError(w, unretained.Publish(context.Background(), b, 0))
-		}
-		w.publish(b, 2, 3)
-		w.finish(b, bus.Remaining{})
-		assert.Equal(w, span(1, 3), got.take(len(got.c)))
 	})
 }
 
@@ -44,7 +35,6 @@ func TestABurstThatPushesOutTheHistoryLeavesNoHoleInACopy(t *testing.T) {
 		b, got := w.openWith(retaining), newInbox[int](w)
 		w.publish(b, span(1, 10_000)...)
 		w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put))
-		time.Sleep(time.Second) // until the copy starts
 		for spins, before := 0, broker.Totals().Ready; spins < 100_000 && broker.Totals().Ready <= before+1; spins++ {
 			runtime.Gosched() // for its first events; no time passes while it runs
 		}

@@ -118,7 +118,7 @@ func TestAnIDThatIsUsedTwiceHidesNoEventOfTheHistory(t *testing.T) {
 	})
 }
 
-// The copy is made one second after Subscribe, so these cuts fall before, in and after it.
+// Over AMQP the copy is made one second after Subscribe, so these cuts fall before, in and after it.
 func TestACutWhileCatchingUpLosesNothing(t *testing.T) {
 	for _, after := range []time.Duration{0, 700 * time.Millisecond, time.Second} {
 		t.Run(after.String(), func(t *testing.T) {
@@ -145,7 +145,10 @@ func TestTheNextReleaseFinishesACopyThatWasLeftHalfMade(t *testing.T) {
 	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
 		b, got := w.openWith(retaining), newInbox[int](w)
 		w.publish(b, 1, 2, 3)
-		w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put)).Close()
+		require.NoError(w, b.Wire(func() error { // so that it makes no copy
+			w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put)).Close()
+			return nil
+		}))
 		w.publish(b, 4)
 		host, err := broker.VirtualHost("/")
 		require.NoError(w, err)

@@ -41,7 +41,7 @@ func TestAMessageTTLLosesNothingWhetherOrNotABusRuns(t *testing.T) {
 		w.setPolicy(warren.Table{"message-ttl": 500})
 		b := w.open()
 		w.leaveEvents(b, 5*time.Second)
-		time.Sleep(2 * time.Second) // in which the parked events expire several times
+		time.Sleep(2100 * time.Millisecond) // in which the parked events expire several times, but not just at its end
 		_, err := b.Shutdown(w.Context())
 		require.NoError(w, err)
 		w.eventually("all to expire", func() bool { return w.depth("bus.expired") >= 4 }) // with the catalog

@@ -131,13 +131,13 @@ func relayedMessage(e relay.Event) transport.Message {
 func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
 	b, m := l.bus, relayedMessage(e)
 	b.monitor.arm(b)
-	err := b.publishCounted(ctx, e.Key, &m) // route would hide that nobody got it
+	err := b.transport.Publish(ctx, e.Key, m) // route would hide that nobody got it
 	if errors.Is(err, warren.ErrUnroutable) && !l.hasSubscribers {
 		groups, listErr := b.transport.List(ctx, transport.Group)
 		if _, private := l.Subscribed(); len(groups) == 0 && !private {
 			return cmp.Or(listErr, errNoGroupYet)
 		}
-		err = b.publishCounted(ctx, e.Key, &m) // its group may have come just now
+		err = b.transport.Publish(ctx, e.Key, m) // its group may have come just now
 	}
 	if errors.Is(err, warren.ErrUnroutable) {
 		l.noteUnrouted(e)

@@ -78,6 +78,10 @@ func (r *relayer) fanOut(ctx context.Context, q *queue) error {
 	s := r.store
 	var events []relay.Event
 	var more bool
+	if err := r.beginDelivering(ctx); err != nil {
+		return err
+	}
+	defer r.endDelivering()
 	err := s.withTurn(ctx, func(tx *sql.Tx) (err error) {
 		var batch []row
 		if batch, more, err = q.batcher.read(ctx, s, tx, selectEvents); len(batch) == 0 {
@@ -104,6 +108,15 @@ func (r *relayer) fanOut(ctx context.Context, q *queue) error {
 	if err == nil {
 		r.bus.Announce(events)
 		r.worked(q, more)
+	}
+	return err
+}
+
+// AwaitAnnounced implements [relay.Outbox].
+func (r *relayer) AwaitAnnounced(ctx context.Context) error {
+	err := r.beginDelivering(ctx)
+	if err == nil {
+		r.endDelivering()
 	}
 	return err
 }

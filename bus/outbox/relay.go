@@ -23,7 +23,7 @@ type relayer struct {
 	name    string
 	flights *flights
 	woken   chan struct{}
-	// delivering is held from reading deliveries until the bus has them, and to change parked ones.
+	// delivering is held from reading events or deliveries until the bus has them, and to change parked ones.
 	delivering chan struct{}
 
 	// running ends when the relay is to stop, and alive when it must.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -35,8 +34,7 @@ type consumer struct {
 
 	mu        sync.Mutex
 	unsettled int
-	settled   int
-	settledAt time.Time // the last, once there have been pendingAcks
+	settled   int // since the last cancel
 	finished  bool
 	thawed    chan struct{} // or nil; settling waits until it is closed
 }
@@ -135,6 +133,9 @@ func (c *consumer) Cancel() {
 
 func (c *consumer) cancelAndDrain() {
 	if c.deliveries != nil {
+		c.mu.Lock()
+		c.settled = 0
+		c.mu.Unlock()
 		_ = c.channel.Cancel(consumerTag, false)
 		for d := range c.deliveries {
 			c.early.Push(c.hold(d))
@@ -160,7 +161,7 @@ func (c *consumer) Finish(unhandled []transport.Delivery) {
 	last := c.unsettled == 0
 	c.mu.Unlock()
 	if last {
-		c.channel.Close()
+		c.closeSettled()
 	}
 }
 
@@ -181,14 +182,11 @@ func (c *consumer) settle(send func() error) error {
 	}
 	c.unsettled--
 	c.settled++
-	if c.settled > pendingAcks {
-		c.settledAt = time.Now()
-	}
 	last := c.finished && c.unsettled == 0
 	err := send() // under the lock, so that the channel is not closed before it
 	c.mu.Unlock()
 	if last {
-		c.channel.Close()
+		c.closeSettled()
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (t *broker) HistoryEnd(ctx context.Context) (int64, error) {
 	}
 	defer r.close()
 	id := t.stamps.sender + time.Now().Format(time.RFC3339Nano)
-	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType, ID: id}); err != nil {
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType, ID: id, Time: time.Now()}); err != nil {
 		return 0, err
 	}
 	for {
@@ -44,7 +44,7 @@ func (t *broker) HistoryEnd(ctx context.Context) (int64, error) {
 	}
 }
 
-func (t *broker) ReadHistory(ctx context.Context, from time.Time, end int64, visit func(transport.Delivery) bool) error {
+func (t *broker) ReadHistory(ctx context.Context, from time.Time, visit func(transport.Delivery, int64) bool) error {
 	var start any = "first"
 	if from.Unix() > 0 {
 		start = from
@@ -54,12 +54,12 @@ func (t *broker) ReadHistory(ctx context.Context, from time.Time, end int64, vis
 		return err
 	}
 	defer r.close()
-	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType}); err != nil {
+	if err := t.Send(ctx, transport.HistoryQueue, transport.Message{Type: transport.MarkType, Time: time.Now()}); err != nil {
 		return err
 	}
 	for {
 		d, offset, err := r.next(ctx)
-		if err != nil || offset >= end || d.Type != transport.MarkType && !visit(&delivery{delivery: d}) {
+		if err != nil || !visit(&delivery{delivery: d}, offset) {
 			return err
 		}
 	}
@@ -103,4 +103,34 @@ func (t *broker) sendAllOn(ch *amqp.Channel, queue string, messages []transport.
 		return warren.ErrUnroutable
 	}
 	return nil
+}
+
+func (t *broker) Move(ctx context.Context, from, to string, copyOf func(transport.Delivery) transport.Message) error {
+	c, err := t.newConsumer(ctx, t.consuming, from, true)
+	if err != nil {
+		return err
+	}
+	defer c.requeueAll()
+	var batch transport.Batch
+	var originals []transport.Delivery
+	var moveErr error
+	move := func() {
+		moveErr = t.SendAll(ctx, to, batch.Take())
+		for i := 0; moveErr == nil && i < len(originals); i++ {
+			moveErr = originals[i].Ack()
+		}
+		originals = nil
+	}
+	const prefetch = 1024 // more than a batch
+	err = c.each(ctx, prefetch, func(d transport.Delivery) bool {
+		originals = append(originals, d)
+		if batch.Add(copyOf(d)) {
+			move()
+		}
+		return moveErr == nil
+	})
+	if err == nil && moveErr == nil {
+		move()
+	}
+	return errors.Join(err, moveErr)
 }

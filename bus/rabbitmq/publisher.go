@@ -150,7 +150,8 @@ type publisher struct {
 	transport *broker
 	channel   *amqp.Channel
 	requests  chan request
-	caughtUp  chan struct{} // the listener receives from it between returns
+	barriers  <-chan amqp.Delivery // see barrier.go
+	caughtUp  chan struct{}        // the listener receives from it between returns
 	done      chan struct{}
 	err       error // why it is done
 
@@ -187,8 +188,12 @@ func (t *broker) newPublisher(ch *amqp.Channel) (*publisher, error) {
 	if err := errors.Join(declareExchanges(ch), ch.Confirm(false)); err != nil {
 		return nil, err
 	}
+	barriers, err := consumeBarriers(ch)
+	if err != nil {
+		return nil, err
+	}
 	p := &publisher{
-		transport: t, channel: ch, returned: map[identity]int{},
+		transport: t, channel: ch, barriers: barriers, returned: map[identity]int{},
 		requests: make(chan request), caughtUp: make(chan struct{}), done: make(chan struct{}),
 	}
 	// Unbuffered, so that a return is received before the confirm that follows it.
@@ -217,10 +222,18 @@ func (p *publisher) publish(ctx context.Context, o *outgoing) error {
 }
 
 func (p *publisher) write() {
+	unconfirmed := new(sync.WaitGroup) // the publishes since the last barrier
 	for {
 		select {
 		case <-p.done:
 			return
+		case barrier, ok := <-p.barriers:
+			if !ok {
+				p.channel.Close() // if only the queue has gone, the next publisher has a new one
+				return
+			}
+			p.passBarrier(barrier, unconfirmed)
+			unconfirmed = new(sync.WaitGroup)
 		case r := <-p.requests:
 			message := r.message
 			message.Headers = p.transport.stamps.add(message.Headers)
@@ -231,7 +244,14 @@ func (p *publisher) write() {
 				p.channel.Close() // the count of publishes is in doubt
 				return
 			}
-			p.transport.spawn(func() { r.result <- p.outcome(r.outgoing, confirmation) })
+			counted := unconfirmed
+			counted.Add(1)
+			if !p.transport.spawn(func() {
+				defer counted.Done()
+				r.result <- p.outcome(r.outgoing, confirmation)
+			}) {
+				counted.Done()
+			}
 		}
 	}
 }

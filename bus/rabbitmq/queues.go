@@ -29,6 +29,7 @@ func declareExchanges(ch *amqp.Channel) error {
 	return errors.Join(
 		ch.ExchangeDeclare(eventsExchange, amqp.ExchangeTopic, true, false, false, false, nil),
 		ch.ExchangeDeclare(noticesExchange, amqp.ExchangeFanout, true, false, false, false, nil),
+		ch.ExchangeDeclare(barrierExchange, amqp.ExchangeFanout, true, false, false, false, nil),
 	)
 }
 

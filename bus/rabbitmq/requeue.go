@@ -70,26 +70,36 @@ func (c *consumer) fetchReturned() {
 	}
 }
 
-// pendingAcks is about how many acks RabbitMQ has on their way to a quorum queue. It
-// keeps further ones in the channel, and loses them if that closes.
+// pendingAcks is how many acks and nacks a channel has on their way to a quorum queue.
+// It keeps further ones to itself until the queue has caught up, and loses them if it
+// closes first. Events that have been handled would then come again.
+//
+// A consume or a cancel is answered only after the queue has applied what the channel
+// sent before, and a cancel first sends what was kept. So the two together prove that
+// no ack is left.
 const pendingAcks = 32
 
-// awaitAcks gives a burst of acks time to leave the channel, or events that have been
-// handled would come again. AMQP has no way to ask whether they have.
-func (c *consumer) awaitAcks() {
-	const allowance = 250 * time.Millisecond
+func (c *consumer) mayHoldAcks() bool {
 	c.mu.Lock()
-	wait := time.Until(c.settledAt.Add(allowance))
-	c.mu.Unlock()
-	if wait > 0 {
-		_ = c.transport.pause(c.transport.alive, wait) // it is cut short only when the transport closes
+	defer c.mu.Unlock()
+	return c.keepsOrder && c.settled >= pendingAcks
+}
+
+// closeSettled closes the channel of a consumer that has been cancelled, and holds nothing.
+func (c *consumer) closeSettled() {
+	if c.mayHoldAcks() && c.channel.Qos(1, 0, false) == nil {
+		c.deliveries, _ = c.channel.Consume(c.queue, consumerTag, false, false, false, false, nil) // if it fails, the channel has gone
+		c.cancelAndDrain()
 	}
+	c.channel.Close()
 }
 
 // requeueAll closes the channel, and waits until the queue has the deliveries back.
 func (c *consumer) requeueAll() {
 	t := c.transport
-	c.awaitAcks()
+	if c.deliveries != nil && c.mayHoldAcks() {
+		_ = c.Start(t.alive, c.prefetch) // if it fails, the channel has gone
+	}
 	c.fetchReturned()
 	if c.deliveries == nil && c.held() == 0 {
 		c.channel.Close()

@@ -27,6 +27,10 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// Take waits for a consumer's next deliveries. It returns none once the consumer
 	// has ended, and all that it had has been taken.
 	Take func(*Consumer) []Taken[Delivery]
+
+	// EnableBarrier makes an exchange count its publishes from now on. AwaitBarrier returns
+	// once each of those that was routed before the call is in all its queues.
+	EnableBarrier, AwaitBarrier func(*Exchange)
 }
 
 // Taken is a delivery that can be acked without its queue's lock, by marking it, until

@@ -39,6 +39,9 @@ type Outbox interface {
 	RemoveTopic(ctx context.Context, group, pattern string) error
 	DeleteGroup(ctx context.Context, group string) error
 
+	// AwaitAnnounced returns once [Bus.Announce] has had all that were shared out before the call.
+	AwaitAnnounced(ctx context.Context) error
+
 	// Done means that the event has been handled or discarded.
 	Done(row int64)
 	// SetFailure means that it has been parked.

@@ -63,11 +63,15 @@ type Transport interface {
 	// Retain makes sure of the [HistoryQueue], and adds to its patterns. It fails if
 	// the queue has other limits.
 	Retain(context.Context, Retention) error
+	// AwaitRouted returns once the events that were routed before the call, from any
+	// bus and after any delay, are in all their queues.
+	AwaitRouted(context.Context) error
 	// HistoryEnd returns an offset that is past all that the history has now.
 	HistoryEnd(context.Context) (int64, error)
-	// ReadHistory shows visit, while it returns true, the messages before that end which
-	// arrived at that time or later, and perhaps a few more. They are not for it to settle.
-	ReadHistory(ctx context.Context, from time.Time, end int64, visit func(Delivery) bool) error
+	// ReadHistory shows visit the messages that arrived at that time or later, and perhaps
+	// earlier ones. They are not for it to settle. It must return false by the time that it
+	// sees an offset that is not below an earlier HistoryEnd.
+	ReadHistory(ctx context.Context, from time.Time, visit func(d Delivery, offset int64) bool) error
 	// SendAll is Send for many events, in order, with no wait for memory. After an
 	// error, any of them may have arrived.
 	SendAll(ctx context.Context, queue string, messages []Message) error
