@@ -37,11 +37,11 @@ type Options struct {
 	// default is 30 minutes; a negative one means none.
 	AckTimeout time.Duration
 	// RefusalDelay is the wait before hanging up on a failed login, which slows
-	// guessing. As in RabbitMQ, clients that ask to be told why are spared it. The
-	// default is 3 seconds; a negative one means none.
+	// guessing. As in RabbitMQ, a client that asks for the reason is refused at once.
+	// The default is 3 seconds; a negative one means none.
 	RefusalDelay time.Duration
-	// Logger hears of failed logins and lost or broken connections as warnings,
-	// and of channel errors at the debug level. The default is the broker's.
+	// Logger receives failed logins and lost or broken connections as warnings,
+	// and channel errors at the debug level. The default is the broker's.
 	Logger *slog.Logger
 	// CertificateUser names the user that a client's certificate stands for. The
 	// login EXTERNAL, which needs no password, is offered to clients whose certificate
@@ -50,8 +50,8 @@ type Options struct {
 	CertificateUser func(*x509.Certificate) string
 
 	// Authenticate and Connect replace the broker's methods of those names, which
-	// are called for a client's login and for its choice of virtual host. Each gets
-	// the credentials, so to let in whom the broker does not know takes both.
+	// are called for a client's login and for its choice of virtual host. Each checks
+	// the credentials, so set both to admit users that the broker does not know.
 	Authenticate func(warren.Credentials) (warren.User, error)
 	Connect      func(*warren.ConnectOptions) (*warren.Connection, error)
 	// Intercept sees the name of each method that a client sends on a channel,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -27,13 +28,18 @@ const (
 // when they are read. A directory in an earlier format is brought up to date.
 //
 // It returns [ErrInUse], [ErrDamaged] or [ErrNewerFormat], and then leaves the
-// files as they were. Any other error is the system's, and says nothing of them.
+// files as they were. Any other error comes from the operating system, and does not
+// mean that the files are damaged.
 func Open(dir string) (warren.Store, error) {
 	s, err := open(dir, realSystem)
-	if err != nil {
-		return nil, fmt.Errorf("boltstore: %s: %w", filepath.Join(dir, fileName), err)
+	if err == nil {
+		return s, nil
 	}
-	return s, nil
+	path := filepath.Join(dir, fileName)
+	if strings.Contains(err.Error(), path) {
+		return nil, fmt.Errorf("boltstore: %w", err)
+	}
+	return nil, fmt.Errorf("boltstore: %s: %w", path, err)
 }
 
 func open(dir string, sys system) (*boltStore, error) {

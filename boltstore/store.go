@@ -2,6 +2,13 @@
 // disk, so that they outlive the process and need not fit in memory. Messages are in
 // append-only files, and the rest is in one [go.etcd.io/bbolt] file. Pass what
 // [Open] returns to [warren.Open]; the broker then owns it, and closes it.
+//
+//	store, err := boltstore.Open("data")
+//	broker, err := warren.Open(&warren.Options{Store: store})
+//	jobs, err := broker.DeclareQueue("jobs", &warren.QueueOptions{Durable: true})
+//
+// Only queues that are declared Durable are kept. Any other is gone after a restart,
+// with its messages.
 package boltstore
 
 import (

@@ -41,7 +41,13 @@ func pick(r *rand.Rand) string { return queues[r.IntN(len(queues))] }
 func pause(r *rand.Rand, most time.Duration) { time.Sleep(time.Duration(r.Int64N(int64(most)))) }
 
 func (w *world) message(r *rand.Rand) warren.Message {
-	return warren.Message{MessageID: w.issue(), Body: make([]byte, r.IntN(1<<r.IntN(14))), Priority: uint8(r.IntN(8)), DeliveryMode: uint8(r.IntN(3))}
+	id := w.issue()
+	return warren.Message{MessageID: id, Body: []byte(bodyOf(id, r.IntN(1<<r.IntN(14)))), Priority: uint8(r.IntN(8)), DeliveryMode: uint8(r.IntN(3))}
+}
+
+func (w *world) handled(id, body string) {
+	assert.True(w, body == bodyOf(id, len(body)), "the body of message %s", id)
+	w.settled(id)
 }
 
 func (w *world) publish(ctx context.Context, r *rand.Rand) {
@@ -132,7 +138,7 @@ func (w *world) handle(ctx context.Context, r *rand.Rand) {
 		case 1:
 			return d.Reject()
 		}
-		w.settled(d.Message().MessageID)
+		w.handled(d.Message().MessageID, d.BodyString())
 		return nil
 	}, &warren.ConsumeOptions{Prefetch: 1 << r.IntN(11)})
 	assert.ErrorIs(w, err, ctx.Err())
@@ -142,11 +148,12 @@ func (w *world) handleBatches(ctx context.Context, r *rand.Rand) {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(r.IntN(30))*time.Millisecond)
 	defer cancel()
 	err := must(w.broker.Queue(pick(r))).HandleBatch(ctx, func(_ context.Context, batch []warren.Delivery) error {
+		w.note("a batch handled")
 		for _, d := range batch {
 			if r.IntN(20) == 0 {
 				assert.NoError(w, d.Reject())
 			} else {
-				w.settled(d.Message().MessageID)
+				w.handled(d.Message().MessageID, d.BodyString())
 			}
 		}
 		return nil
@@ -163,6 +170,7 @@ func (w *world) readStream(ctx context.Context, r *rand.Rand) {
 		offset, _ := d.Offset()
 		assert.Greater(w, offset, last)
 		last = offset
+		w.note("a stream read")
 		return nil
 	}, &warren.ConsumeOptions{Start: warren.FromFirst(), Prefetch: 1 << r.IntN(6)})
 	assert.ErrorIs(w, err, ctx.Err())
@@ -181,7 +189,7 @@ func (w *world) consumeOverAMQP(ctx context.Context, r *rand.Rand) {
 			if r.IntN(10) == 0 {
 				_ = d.Nack(false, r.IntN(2) == 0)
 			} else {
-				w.settled(d.MessageId)
+				w.handled(d.MessageId, string(d.Body))
 				_ = d.Ack(false)
 			}
 		}

@@ -6,13 +6,16 @@ import (
 	"context"
 	"flag"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http/httptest"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,14 +29,26 @@ import (
 	"github.com/warren/warren/boltstore"
 )
 
-var duration = flag.Duration("duration", 2*time.Second, "how long to soak")
+var (
+	duration = flag.Duration("duration", 2*time.Second, "how long to soak")
+	seed     = flag.Uint64("seed", 1, "for the actors' choices")
+)
 
 var quiet = slog.New(slog.DiscardHandler)
 
 const (
 	memoryLimit  = 1 << 20
 	mostOtherKiB = 12 << 10 // for the clients, the ledger and the buffers of connections
+
+	patience = 2 * time.Minute // is reached only by a test that fails
 )
+
+// situations must each have come about before the soak ends.
+var situations = []string{
+	"published by Go", "published by batch", "published by transaction", "published by AMQP", "published by HTTP",
+	"published by embedded bus", "published by remote bus", "a batch handled", "a stream read", "a publish refused at the memory limit",
+	"a classic backlog past the memory limit", "a quorum backlog past the memory limit", "a stream backlog past the memory limit",
+}
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
@@ -44,11 +59,12 @@ type world struct {
 	stream     *warren.Queue
 	amqp, http string
 	actors     uint64
+	streamAcks atomic.Uint64 // in streams that have been deleted
 
-	mu       sync.Mutex
-	issued   int
-	owed     map[string]bool // from before a publish until it fails, or its message is handled
-	accepted map[string]int  // by interface
+	mu     sync.Mutex
+	issued int
+	owed   map[string]bool // from before a publish until it fails, or its message is handled
+	seen   map[string]int  // how often each of the situations has come about
 }
 
 func TestNothingIsLostAndNothingGrows(t *testing.T) {
@@ -62,9 +78,15 @@ func TestNothingIsLostAndNothingGrows(t *testing.T) {
 	w.repeat(consuming, &consumers, w.handle, w.handle, w.handleBatches, w.readStream, w.consumeOverAMQP, w.consumeOverAMQP)
 	embedded, remote := w.openBuses()
 	w.repeat(publishing, &publishers, w.publish, w.publish, w.publishBatch, w.commit, w.publishOverAMQP, w.publishOverHTTP,
-		w.emit("embedded bus", embedded), w.emit("remote bus", remote), w.churn, w.cut, w.look)
+		w.emit("embedded bus", embedded), w.emit("remote bus", remote), w.churn, w.cut, w.look,
+		w.flood, w.backlog(warren.Classic), w.backlog(warren.Quorum), w.backlog(warren.Stream))
 
 	goroutines, heap := sample(*duration)
+	assert.EventuallyWithT(t, func(t *assert.CollectT) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		assert.ElementsMatch(t, situations, slices.Collect(maps.Keys(w.seen)))
+	}, patience, 20*time.Millisecond)
 	stopPublishing()
 	publishers.Wait()
 	catalog := must(must(w.broker.VirtualHost("remote")).Queue("bus.catalog"))
@@ -74,13 +96,12 @@ func TestNothingIsLostAndNothingGrows(t *testing.T) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		assert.Empty(t, w.owed, "accepted, and never handled")
-		assert.Equal(t, totals.Enqueued, totals.Acked-w.stream.Stats().Acked+totals.DeadLettered+totals.Discarded, "left in queues")
+		assert.Equal(t, totals.Enqueued, totals.Acked-w.stream.Stats().Acked-w.streamAcks.Load()+totals.DeadLettered+totals.Discarded, "left in queues")
 		assert.Zero(t, totals.Bytes)
-	}, 2*time.Minute, 20*time.Millisecond)
+	}, patience, 20*time.Millisecond)
 
 	totals := w.broker.Totals()
-	t.Logf("accepted %v\n%+v, discarded for %v\ngoroutines %v\nheap in KiB %v", w.accepted, totals.Counters, totals.Discards, goroutines, heap)
-	assert.Len(t, w.accepted, 7, "every interface has been used")
+	t.Logf("%v\n%+v, discarded for %v\ngoroutines %v\nheap in KiB %v", w.seen, totals.Counters, totals.Discards, goroutines, heap)
 	assert.LessOrEqual(t, totals.Memory, int64(memoryLimit/4), "only what connections have reserved is left")
 	assert.LessOrEqual(t, slices.Max(heap), 3*memoryLimit>>10+mostOtherKiB, "the live heap")
 	assert.LessOrEqual(t, slices.Min(goroutines[len(goroutines)/2:]), slices.Max(goroutines[:len(goroutines)/4])+20)
@@ -99,7 +120,7 @@ func newWorld(t *testing.T) *world {
 		assert.NoError(t, server.Close())
 		assert.NoError(t, b.Close())
 	})
-	return &world{T: t, broker: b, amqp: "amqp://" + listener.Addr().String(), http: page.URL, owed: map[string]bool{}, accepted: map[string]int{}}
+	return &world{T: t, broker: b, amqp: "amqp://" + listener.Addr().String(), http: page.URL, owed: map[string]bool{}, seen: map[string]int{}}
 }
 
 // actor does one round of its work.
@@ -108,7 +129,7 @@ type actor func(context.Context, *rand.Rand)
 func (w *world) repeat(ctx context.Context, running *sync.WaitGroup, actors ...actor) {
 	for _, act := range actors {
 		w.actors++
-		random := rand.New(rand.NewPCG(w.actors, 0))
+		random := rand.New(rand.NewPCG(w.actors, *seed))
 		running.Go(func() {
 			for ctx.Err() == nil {
 				act(ctx, random)
@@ -121,12 +142,21 @@ func sample(over time.Duration) (goroutines, heapKiB []int) {
 	const samples = 20
 	for range samples {
 		time.Sleep(over / samples)
-		runtime.GC()
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		goroutines, heapKiB = append(goroutines, runtime.NumGoroutine()), append(heapKiB, int(stats.HeapAlloc>>10))
+		goroutines, heapKiB = append(goroutines, runtime.NumGoroutine()), append(heapKiB, liveHeapKiB())
 	}
 	return goroutines, heapKiB
+}
+
+// liveHeapKiB takes the lesser of two collections, since each counts all that is
+// allocated while it runs.
+func liveHeapKiB() int {
+	collect := func() uint64 {
+		runtime.GC()
+		live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+		metrics.Read(live)
+		return live[0].Value.Uint64()
+	}
+	return int(min(collect(), collect()) >> 10)
 }
 
 // issue returns the id of a message that is about to be published.
@@ -140,13 +170,17 @@ func (w *world) issue() string {
 }
 
 func (w *world) published(by, id string, accepted bool) {
-	if !accepted {
+	if accepted {
+		w.note("published by " + by)
+	} else {
 		w.settled(id)
-		return
 	}
+}
+
+func (w *world) note(situation string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.accepted[by]++
+	w.seen[situation]++
 }
 
 func (w *world) settled(id string) {
