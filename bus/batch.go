@@ -149,7 +149,7 @@ type batchEntry struct {
 	event *Event // as middleware has passed it on, or nil
 }
 
-func (j *job) runBatch(deadline time.Time) {
+func (j *job) runBatch(deadline moment) {
 	r := batch{collector: j.handler.batch.newCollector(1 + len(j.followers)), ctx: j.newContext(deadline)}
 	for _, member := range append([]*job{j}, j.followers...) {
 		member.outcome = again

@@ -39,14 +39,15 @@ func withDeadline(m transport.Message, deadline time.Time) transport.Message {
 }
 
 // deadlineOf returns when the caller of a request stops waiting.
-func deadlineOf(request transport.Delivery) time.Time {
+func deadlineOf(request transport.Delivery) moment {
 	if local, ok := request.(*localDelivery); ok {
-		return local.deadline
+		return moment{base: &local.deadline}
 	}
-	if nanoseconds := header[int64](request, deadlineHeader); nanoseconds != 0 {
-		return time.Unix(0, nanoseconds)
+	deadline := time.Unix(0, header[int64](request, deadlineHeader))
+	if deadline.UnixNano() == 0 { // the request is not from a bus
+		deadline = time.Now().Add(defaultCallTimeout)
 	}
-	return time.Now().Add(defaultCallTimeout) // it is not from a bus
+	return moment{base: &deadline}
 }
 
 // call takes an ID that no other call has, which that of e need not be after middleware.
@@ -60,7 +61,7 @@ func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (trans
 	}
 	r := request{method: e.Key}
 	if r.deadline, r.bounded = ctx.Deadline(); !r.bounded {
-		r.deadline = b.clock.after(defaultCallTimeout)
+		r.deadline = b.clock.after(defaultCallTimeout).time()
 	}
 	m := &r.message
 	out.fill(m)

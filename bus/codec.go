@@ -115,40 +115,40 @@ func (e *encoded) fill(m *transport.Message) {
 	m.Body, m.ContentType, m.Compact = e.body, e.contentType, e.isCompact
 }
 
-// encode uses the compact form if the topic allows it, and the value has one.
-func encode[T any](topic *topicSettings, value T) (encoded, error) {
-	if raw, ok := any(&value).(*[]byte); ok {
-		return encoded{body: *raw}, nil
+// encode fills out, which the caller must free. It uses the compact form if the topic
+// allows it, and the value has one.
+func encode[T any](out *encoded, topic *topicSettings, value *T) error {
+	if raw, ok := any(value).(*[]byte); ok {
+		out.body = *raw
+		return nil
 	}
 	e := topic.coder
 	info := e.infoFor(reflect.TypeFor[T]())
 	if info.refusal != nil {
-		return encoded{}, info.refusal
+		return info.refusal
 	}
 	if info.compact != nil && topic.compactLimit > 0 {
-		buffer := buffers.Get().(*[]byte)
-		form, ok := info.compact.Append(*buffer, unsafe.Pointer(&value), topic.compactLimit)
-		*buffer = form
-		out := encoded{form, JSON{}.ContentType(), true, buffer}
-		if ok {
-			return out, nil
+		out.buffer = buffers.Get().(*[]byte)
+		*out.buffer, out.isCompact = info.compact.Append(*out.buffer, unsafe.Pointer(value), topic.compactLimit)
+		if out.isCompact {
+			out.body, out.contentType = *out.buffer, JSON{}.ContentType()
+			return nil
 		}
-		out.free()
 	}
-	escaping := value // so that the paths above need not move it to the heap
+	escaping := *value // so that the paths above need not move it to the heap
 	var pointer any = &escaping
 	if isCodecsPointer[T](e) {
 		pointer = escaping
 	}
 	body, err := e.codec.Marshal(pointer)
 	if err != nil {
-		return encoded{}, invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
+		return invalid("cannot encode %s: %v", reflect.TypeFor[T](), err)
 	}
-	out := encoded{body: body, contentType: e.codec.ContentType()}
+	out.body, out.contentType = body, e.codec.ContentType()
 	if len(out.contentType) > longestName {
-		return encoded{}, invalid("a content type may have %d bytes, not %d", longestName, len(out.contentType))
+		return invalid("a content type may have %d bytes, not %d", longestName, len(out.contentType))
 	}
-	return out, nil
+	return nil
 }
 
 // payload is a value on its way in: a delivery's, or the body that middleware has passed on.

@@ -63,7 +63,7 @@ func (j *job) trySuspect() {
 		}
 	}
 	j.recordAttempt()
-	j.try(time.Now().Add(s.options.Timeout))
+	j.try(b.clock.after(s.options.Timeout))
 	if j.outcome != settled && j.outcome != interrupted {
 		j.withdrawAttempt()
 	}

@@ -52,7 +52,7 @@ func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, 
 }
 
 // publishPlain is Publish for an event that has only an ID and a time.
-func (t *embedded) publishPlain(ctx context.Context, origin transport.Origin, key string, out *encoded, id []byte, at time.Time) error {
+func (t *embedded) publishPlain(ctx context.Context, origin transport.Origin, key string, out *encoded, id []byte, seconds int64) error {
 	flags, properties := message.Persistent, out.spareRoom(longestID+len(out.contentType)+16)
 	if out.isCompact {
 		flags |= message.Compact
@@ -62,7 +62,7 @@ func (t *embedded) publishPlain(ctx context.Context, origin transport.Origin, ke
 	}
 	properties = property.Append(properties, property.DeliveryMode, []byte{warren.Persistent})
 	properties = property.Append(properties, property.MessageID, id)
-	properties = property.Append(properties, property.Timestamp, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(at.Unix())))
+	properties = property.Append(properties, property.Timestamp, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(seconds)))
 	return t.publishFrom(ctx, origin, t.events, key, false, func(ctx context.Context) error {
 		return brokerHooks.PublishEncoded(ctx, t.events, key, properties, out.body, flags)
 	})

@@ -17,7 +17,7 @@ type handlerContext struct {
 	subscription *Subscription
 	delivery     transport.Delivery
 	attempt      int
-	deadline     time.Time
+	deadline     moment
 	timed        atomic.Pointer[timedContext] // nil until it is asked or released
 }
 
@@ -30,13 +30,13 @@ type timedContext struct {
 var neverAsked = new(timedContext)
 
 // newContext returns a context that the caller must release.
-func (j *job) newContext(deadline time.Time) *handlerContext {
+func (j *job) newContext(deadline moment) *handlerContext {
 	c := new(handlerContext)
 	c.subscription, c.delivery, c.attempt, c.deadline = j.subscription, j.delivery, j.attempt, deadline
 	return c
 }
 
-func (c *handlerContext) Deadline() (time.Time, bool) { return c.deadline, true }
+func (c *handlerContext) Deadline() (time.Time, bool) { return c.deadline.time(), true }
 func (c *handlerContext) Done() <-chan struct{}       { return c.withTimer().Done() }
 func (c *handlerContext) Err() error                  { return c.withTimer().Err() }
 
@@ -51,7 +51,7 @@ func (c *handlerContext) withTimer() context.Context {
 			t.Context, t.cancel = context.WithCancel(c.subscription.handling)
 			t.cancel()
 		} else {
-			t.Context, t.cancel = context.WithDeadline(c.subscription.handling, c.deadline)
+			t.Context, t.cancel = context.WithDeadline(c.subscription.handling, c.deadline.time())
 		}
 		if c.timed.CompareAndSwap(before, t) {
 			return t.Context
@@ -60,7 +60,7 @@ func (c *handlerContext) withTimer() context.Context {
 	}
 }
 
-func (c *handlerContext) passed() bool { return time.Until(c.deadline) <= 0 }
+func (c *handlerContext) passed() bool { return time.Until(c.deadline.time()) <= 0 }
 
 // release cancels the context. It is called once.
 func (c *handlerContext) release() {

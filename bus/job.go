@@ -58,7 +58,7 @@ type failure struct {
 }
 
 // run takes the job's next step, and sets its outcome.
-func (j *job) run(deadline time.Time) {
+func (j *job) run(deadline moment) {
 	switch {
 	case j.subscription.group.kind == transport.Method:
 		j.answer()
@@ -79,7 +79,7 @@ func (j *job) run(deadline time.Time) {
 }
 
 // try makes one attempt.
-func (j *job) try(deadline time.Time) {
+func (j *job) try(deadline moment) {
 	ctx := j.newContext(deadline)
 	err := errGoexit
 	defer func() {
@@ -111,7 +111,7 @@ func (j *job) payload() payload {
 func (j *job) conclude(err error) {
 	s, b := j.subscription, j.subscription.group.bus
 	if err == nil {
-		b.handled.Add(1)
+		s.group.handled.Add(1)
 		b.outbox.done(j.delivery)
 		j.ack()
 		return

@@ -56,9 +56,9 @@ func methodQueue(name string) string { return "bus.method." + name }
 // as [ErrInterrupted], it may or may not have been.
 func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Request) (reply Reply, err error) {
 	topic := b.topics.forKey(string(m))
-	out, err := encode(topic, request)
+	var out encoded
 	defer out.free()
-	if err := cmp.Or(err, checkType[Reply](topic.coder), ctx.Err()); err != nil {
+	if err := cmp.Or(encode(&out, topic, &request), checkType[Reply](topic.coder), ctx.Err()); err != nil {
 		return reply, err
 	}
 	e := Event{Key: string(m), ID: b.newID(), Body: out.body}
@@ -108,7 +108,8 @@ func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Requ
 	h := Topic[Request](m).Handler(func(ctx context.Context, request Request) error {
 		reply, err := handler(ctx, request)
 		if answer, ok := ctx.Value(replyKey{}).(*encoded); ok && err == nil {
-			*answer, err = encode(topic, reply)
+			*answer = encoded{} // middleware may run the handler twice
+			err = encode(answer, topic, &reply)
 		}
 		return err
 	})

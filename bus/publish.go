@@ -46,7 +46,7 @@ func (b *Bus) publishEvent(ctx context.Context, e *Event, out encoded, delay tim
 		var m transport.Message
 		out.fill(&m)
 		m.Body, m.Headers, m.ID = e.Body, headers, e.ID
-		m.Time, m.Delay, m.Origin = b.clock.after(delay), delay, b.originOf(ctx)
+		m.Time, m.Delay, m.Origin = b.clock.after(delay).time(), delay, b.originOf(ctx)
 		return b.transport.Publish(ctx, e.Key, m)
 	})
 }
@@ -59,7 +59,7 @@ func (b *Bus) publishPlain(ctx context.Context, key string, out *encoded) error 
 	}
 	return b.publish(ctx, key, func() error {
 		var id [longestID]byte
-		return b.transport.(*embedded).publishPlain(ctx, b.originOf(ctx), key, out, b.appendID(id[:0]), b.clock.after(0))
+		return b.transport.(*embedded).publishPlain(ctx, b.originOf(ctx), key, out, b.appendID(id[:0]), b.clock.after(0).unix())
 	})
 }
 

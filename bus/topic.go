@@ -37,11 +37,11 @@ func (t Topic[T]) Publish(ctx context.Context, b *Bus, value T) error {
 // PublishWith is Publish with options, which may be nil.
 func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *PublishOptions) error {
 	topic := b.topics.forKey(string(t))
-	out, err := encode(topic, value)
-	if err != nil {
+	var out encoded
+	defer out.free()
+	if err := encode(&out, topic, &value); err != nil {
 		return err
 	}
-	defer out.free()
 	if options == nil && len(topic.publish) == 0 && b.inProcess {
 		return b.publishPlain(ctx, string(t), &out)
 	}

@@ -18,7 +18,7 @@ const (
 // worker is a goroutine that runs a subscription's jobs.
 type worker struct {
 	job      *job // or nil
-	deadline time.Time
+	deadline moment
 	reported bool // as overdue
 }
 
@@ -169,7 +169,7 @@ func (s *Subscription) reportOverdue() {
 	var next time.Time
 	s.group.mu.Lock()
 	for w := range s.runningLocked() {
-		due := w.deadline.Add(overdueAfter)
+		due := w.deadline.time().Add(overdueAfter)
 		switch {
 		case w.reported:
 		case !due.After(time.Now()):

@@ -1,6 +1,7 @@
 package compact
 
 import (
+	"encoding/binary"
 	"math"
 	"reflect"
 	"time"
@@ -51,7 +52,17 @@ func (w *writer) fixed64(n uint64) {
 func (w *writer) string(s string) bool {
 	w.uint(uint64(len(s)))
 	w.data = append(w.data, s...)
-	return utf8.ValidString(s)
+	return isShortASCII(s) || utf8.ValidString(s)
+}
+
+// isShortASCII answers for the commonest strings in a few instructions.
+func isShortASCII(s string) bool {
+	if len(s) < 4 || len(s) > 16 {
+		return false
+	}
+	word := func(at int) uint32 { return binary.LittleEndian.Uint32([]byte(s[at : at+4])) }
+	last := len(s) - 4
+	return (word(0)|word(min(4, last))|word(min(8, last))|word(last))&0x80808080 == 0
 }
 
 // count starts a slice or a map.
@@ -161,10 +172,12 @@ func (w *writer) fields(p *plan, v unsafe.Pointer, depth int) bool {
 		f := &p.fields[i]
 		at := unsafe.Add(v, f.offset)
 		switch {
-		case f.kind == kindString: // the commonest needs no call
+		case f.kind == kindString: // the commonest need no call
 			if !w.string(*(*string)(at)) {
 				return false
 			}
+		case f.kind == kindInteger:
+			w.uint(loadInteger(at, f.size))
 		case f.omitEmpty && isEmptyList(f.plan, at):
 			w.count(0, true)
 		case f.omitZero && f.kind == kindTime && (*time.Time)(at).IsZero():
