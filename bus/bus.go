@@ -117,8 +117,7 @@ type Bus struct {
 	sequence, published, unrouted atomic.Uint64
 	publishing                    atomic.Int64 // the publishes under way
 	_                             [64]byte
-	handled                       stripedCounter
-	retried, parked               atomic.Uint64
+	handled, retried, parked      atomic.Uint64
 	privateBytes                  atomic.Int64 // that private groups hold
 	makingRoom                    atomic.Bool  // one of them is being ended for that
 
@@ -213,6 +212,20 @@ func (b *Bus) newID() string {
 
 func (b *Bus) appendID(dst []byte) []byte {
 	return strconv.AppendUint(append(dst, b.idPrefix...), b.sequence.Add(1), 32)
+}
+
+// Stats count what one bus has done.
+type Stats struct {
+	Published uint64
+	Unrouted  uint64 // published with no delay while nobody had subscribed
+	Handled   uint64
+	Retried   uint64
+	Parked    uint64
+}
+
+// Stats returns the counts so far.
+func (b *Bus) Stats() Stats {
+	return Stats{b.published.Load(), b.unrouted.Load(), b.handled.Load(), b.retried.Load(), b.parked.Load()}
 }
 
 func orZero[T any](options *T) (value T) {

@@ -30,8 +30,8 @@ type coder struct {
 	isJSON bool
 
 	adding sync.Mutex
-	// types is replaced at each change, and keyed by the address of the reflect.Type. A
-	// sync.Map of types takes four times as long to read.
+	// types is replaced at each change, and keyed by the address of the reflect.Type. It is
+	// read for each event, and a sync.Map would hash an interface each time.
 	types atomic.Pointer[map[unsafe.Pointer]*typeInfo]
 }
 

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren"
@@ -23,8 +22,7 @@ type group struct {
 	name    string
 	slot    string // its key in Bus.groups
 	kind    transport.Kind
-	handled *atomic.Uint64 // a stripe of the bus's count
-	parking chan struct{}  // held to park, so that the limit is exact in this process
+	parking chan struct{} // held to park, so that the limit is exact in this process
 
 	failures, parkings, troubles throttle
 
@@ -109,7 +107,6 @@ func (b *Bus) join(ctx context.Context, name string, kind transport.Kind, s *Sub
 			return err
 		}
 		g = &group{bus: b, name: name, slot: slot, kind: kind, parking: make(chan struct{}, 1), members: map[*Subscription]struct{}{}, saidAside: map[string]bool{}}
-		g.handled = b.handled.nextStripe()
 		g.changed.L, g.session = &g.mu, &session{stopping: true, finished: true}
 		if !g.awaitsWiring() && !s.options.Exclusive {
 			started = make(chan error, 1)

@@ -9,8 +9,8 @@ import (
 )
 
 // handlerContext is the context of one attempt. It builds the Event only for a handler
-// that asks for it, and sets a timer only for one that asks whether it has ended. With a
-// timer for each event, a []byte takes several times as long to reach one subscriber.
+// that asks for it, and sets a timer only for one that asks whether it has ended. A timer
+// for each event would cost more than all the rest of a small one.
 //
 // A handler may keep it, so it does not point to the job, which is used again.
 type handlerContext struct {

@@ -20,8 +20,7 @@ type inbox struct {
 	err     error                  // why it is done
 	waiting map[string]pendingCall // by correlation ID
 	spare   chan answer            // or nil; from a call that has ended
-	// One timer serves all the calls whose contexts have no deadline. A timer for each
-	// would be a fifth of the time of a call in the process.
+	// One timer serves all the calls whose contexts have no deadline.
 	timer *time.Timer // nil unless it is set
 	due   time.Time
 }

@@ -111,7 +111,7 @@ func (j *job) payload() payload {
 func (j *job) conclude(err error) {
 	s, b := j.subscription, j.subscription.group.bus
 	if err == nil {
-		s.group.handled.Add(1)
+		b.handled.Add(1)
 		b.outbox.done(j.delivery)
 		j.ack()
 		return

@@ -9,7 +9,7 @@ import (
 )
 
 // reader takes a form apart. It checks nothing, since only a writer makes one. It keeps
-// its place as a number, because each write of a pointer is dear during a collection.
+// its place as a number, because each write of a pointer is slow while the garbage collector runs.
 type reader struct {
 	form string
 	at   int

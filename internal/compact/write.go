@@ -1,7 +1,6 @@
 package compact
 
 import (
-	"encoding/binary"
 	"math"
 	"reflect"
 	"time"
@@ -31,7 +30,7 @@ type sliceHeader struct {
 }
 
 // These append to w.data themselves, since only then does the compiler leave its pointer
-// unwritten, which is dear during a collection.
+// unwritten. Writing a pointer is slow while the garbage collector runs.
 
 func (w *writer) uint(n uint64) {
 	for ; n >= 0x80; n >>= 7 {
@@ -52,17 +51,7 @@ func (w *writer) fixed64(n uint64) {
 func (w *writer) string(s string) bool {
 	w.uint(uint64(len(s)))
 	w.data = append(w.data, s...)
-	return isShortASCII(s) || utf8.ValidString(s)
-}
-
-// isShortASCII answers for the commonest strings in a few instructions.
-func isShortASCII(s string) bool {
-	if len(s) < 4 || len(s) > 16 {
-		return false
-	}
-	word := func(at int) uint32 { return binary.LittleEndian.Uint32([]byte(s[at : at+4])) }
-	last := len(s) - 4
-	return (word(0)|word(min(4, last))|word(min(8, last))|word(last))&0x80808080 == 0
+	return utf8.ValidString(s)
 }
 
 // count starts a slice or a map.
