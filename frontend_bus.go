@@ -15,6 +15,7 @@ func init() {
 			return p.complete(ctx, x, nil, key, &m)
 		},
 		PublishEncoded: publishEvent,
+		BeginPublish:   beginPublish,
 		Content:        Delivery.content,
 		Consume: func(q *Queue, prefetch int) (*Consumer, error) {
 			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
@@ -33,6 +34,13 @@ func publishEvent(ctx context.Context, x *Exchange, key string, properties, body
 	}
 	p.Flags = flags
 	return p.finish(ctx, x, p.publishComposed(ctx, x, nil, false))
+}
+
+func beginPublish(ctx context.Context, x *Exchange, key string, m Message) (wait func() error, err error) {
+	p := new(publication)
+	defer p.free()
+	o := p.publish(ctx, x, nil, key, &m)
+	return func() error { return o.wait(ctx, x.vhost.broker) }, o.err
 }
 
 // visibleBody returns the body that a message's readers see. A bus on a broker with no

@@ -11,7 +11,6 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
-	"github.com/warren/warren/internal/match"
 )
 
 // historyCopy is one try at copying the history for a group, which is bound already.
@@ -173,8 +172,7 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 // from the copy.
 func (c *historyCopy) lacks(d transport.Delivery, offset int64) bool {
 	key := keyOf(d)
-	if transport.EnvelopeOf(d).Type == transport.MarkType ||
-		!slices.ContainsFunc(c.patterns, func(pattern string) bool { return match.Topic(pattern, key) }) ||
+	if transport.EnvelopeOf(d).Type == transport.MarkType || !matchesAny(c.patterns, key) ||
 		slices.Contains(strings.Split(header[string](d, rowsHeader), "\n"), c.group) {
 		return false
 	}

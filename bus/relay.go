@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,16 +24,12 @@ func init() { relay.Register(attachOutbox) }
 type outboxLink struct {
 	bus    *Bus
 	outbox relay.Outbox
-	// hasSubscribers is set once a durable bus is known to have had one. It is the relay's own.
-	hasSubscribers bool
-	// unrouted are the topics that have been logged as having no group. They are the relay's own too.
-	unrouted map[string]bool
 	// droppedAt is, by group, the time of the last [Bus.dropOutdatedParked].
 	droppedAt sync.Map
 }
 
 func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus], error) {
-	l := &outboxLink{bus: b, outbox: o, unrouted: map[string]bool{}}
+	l := &outboxLink{bus: b, outbox: o}
 	return l, b.change(ctx, func() error {
 		if b.outbox.Load() != nil {
 			return invalid("the bus has an outbox already")
@@ -87,10 +82,12 @@ func (r recorder) Publish(ctx context.Context, key string, m transport.Message) 
 func (l *outboxLink) Durable() bool  { return l.bus.transport.Durable() }
 func (l *outboxLink) Draining() bool { return l.bus.draining.Load() }
 
-func (l *outboxLink) Subscribed() (patterns map[string][]string, private bool) {
+func (l *outboxLink) Wiring() bool { return l.bus.wiring.Load() > 0 }
+
+func (l *outboxLink) Subscribed() (patterns map[string][]string, hasPrivate bool) {
 	patterns = map[string][]string{}
 	for _, g := range l.bus.currentGroups() {
-		private = private || g.kind == transport.Private
+		hasPrivate = hasPrivate || g.kind == transport.Private
 		if g.kind != transport.Group {
 			continue
 		}
@@ -98,7 +95,7 @@ func (l *outboxLink) Subscribed() (patterns map[string][]string, private bool) {
 			patterns[g.name] = wanted
 		}
 	}
-	return patterns, private
+	return patterns, hasPrivate
 }
 
 func (g *group) wantedPatterns() (patterns []string) {
@@ -128,36 +125,39 @@ func relayedMessage(e relay.Event) transport.Message {
 	return m
 }
 
-func (l *outboxLink) Publish(ctx context.Context, e relay.Event) error {
-	b, m := l.bus, relayedMessage(e)
-	b.monitor.arm(b)
-	err := b.transport.Publish(ctx, e.Key, m) // route would hide that nobody got it
-	if errors.Is(err, warren.ErrUnroutable) && !l.hasSubscribers {
-		groups, listErr := b.transport.List(ctx, transport.Group)
-		if _, private := l.Subscribed(); len(groups) == 0 && !private {
-			return cmp.Or(listErr, errNoGroupYet)
-		}
-		err = b.transport.Publish(ctx, e.Key, m) // its group may have come just now
+func (l *outboxLink) Patterns(ctx context.Context) (patterns []string, err error) {
+	groups, err := l.bus.transport.List(ctx, transport.Group)
+	for _, q := range groups {
+		patterns = append(patterns, q.Patterns...)
 	}
-	if errors.Is(err, warren.ErrUnroutable) {
-		l.noteUnrouted(e)
-	} else if err != nil {
-		return l.markTooLarge(e, err)
-	}
-	l.hasSubscribers = true
-	b.published.Add(1)
-	return nil
+	return patterns, err
 }
 
-// mostUnroutedTopics bounds what is remembered, and logged, if topics have IDs in them.
-const mostUnroutedTopics = 1000
-
-func (l *outboxLink) noteUnrouted(e relay.Event) {
-	l.bus.unrouted.Add(1)
-	if !l.unrouted[e.Key] && len(l.unrouted) < mostUnroutedTopics {
-		l.unrouted[e.Key] = true
-		l.bus.options.Logger.Warn("bus: no group has this topic, so its events from the outbox are dropped; DeclareGroup makes one collect them", "key", e.Key, "id", e.ID)
+// Publish waits for RabbitMQ's confirm itself. A full queue there may refuse one event
+// and take the next, and AMQP tells of that only after both have been sent.
+func (l *outboxLink) Publish(ctx context.Context, e relay.Event) (confirm func() error, err error) {
+	b, m := l.bus, relayedMessage(e)
+	b.monitor.arm(b)
+	if t, ok := b.transport.(*embedded); ok {
+		var out warren.Message
+		fillMessage(&out, &m)
+		confirm, err = brokerHooks.BeginPublish(ctx, t.events, e.Key, out)
+	} else {
+		confirm, err = func() error { return nil }, b.transport.Publish(ctx, e.Key, m)
 	}
+	if errors.Is(err, warren.ErrUnroutable) {
+		return nil, relay.ErrUnclaimed
+	}
+	if err != nil {
+		return nil, l.markTooLarge(e, err)
+	}
+	b.published.Add(1)
+	return confirm, nil
+}
+
+func (l *outboxLink) CountUnrouted(events int) {
+	l.bus.published.Add(uint64(events))
+	l.bus.unrouted.Add(uint64(events))
 }
 
 // markTooLarge has to read RabbitMQ's text, since faults that hit all events have the same code.
@@ -168,18 +168,28 @@ func (l *outboxLink) markTooLarge(e relay.Event, err error) error {
 	return err
 }
 
-var errNoGroupYet = errors.New("the bus has no group yet, so events wait until one subscribes or is declared")
-
 func (l *outboxLink) DeclareGroup(ctx context.Context, group string, patterns []string) error {
 	return l.bus.DeclareGroup(ctx, group, patterns...)
+}
+
+func (l *outboxLink) Listeners() func(key string) bool {
+	var patterns []string
+	for _, g := range l.bus.currentGroups() {
+		if g.kind == transport.Private {
+			patterns = append(patterns, g.wantedPatterns()...)
+		}
+	}
+	return func(key string) bool { return l.bus.options.History.mayRetain(key) || matchesAny(patterns, key) }
+}
+
+func matchesAny(patterns []string, key string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return match.Topic(pattern, key) })
 }
 
 func (l *outboxLink) Announce(events []relay.Event) {
 	b := l.bus
 	b.published.Add(uint64(len(events)))
-	wanted := make([]bool, len(events))
-	for i, e := range events {
-		wanted[i] = len(e.Groups) > 0 || b.options.History.mayRetain(e.Key)
+	for _, e := range events {
 		if !b.options.History.mayRetain(e.Key) {
 			continue
 		}
@@ -192,20 +202,14 @@ func (l *outboxLink) Announce(events []relay.Event) {
 			continue
 		}
 		patterns := g.wantedPatterns()
-		for i, e := range events {
-			if slices.ContainsFunc(patterns, func(pattern string) bool { return match.Topic(pattern, e.Key) }) {
-				wanted[i] = true
+		for _, e := range events {
+			if matchesAny(patterns, e.Key) {
 				m := relayedMessage(e)
 				m.Headers[keyHeader], m.Origin = e.Key, transport.Replacement // one that falls behind is ended, which bounds this
 				if err := b.transport.Send(b.alive, groupQueue(g.name), m); err != nil && !errors.Is(err, warren.ErrUnroutable) {
 					g.warn(&g.troubles, "bus: cannot pass an event from the outbox to a private subscription", "key", e.Key, "error", err)
 				}
 			}
-		}
-	}
-	for i, e := range events {
-		if !wanted[i] {
-			l.noteUnrouted(e)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/relay"
 	"github.com/warren/warren/bus/internal/transport"
 )
@@ -42,7 +43,7 @@ func (r *outboxReports) done(d transport.Delivery) {
 	}
 }
 
-// parked passes over an event that Shutdown has given no more attempts, since it
+// parked skips an event that Shutdown has given no more attempts, since it
 // gets them after the next start.
 func (r *outboxReports) parked(j *job) {
 	if l, row := r.rowOf(j.delivery); l != nil && !l.bus.lastAttempts.Load() {
@@ -153,10 +154,15 @@ func (r *outboxReports) keepsRetries(ctx context.Context) bool {
 }
 
 func (r *outboxReports) groupDeclared(ctx context.Context, group string, kind transport.Kind, patterns []string) error {
-	if l := r.Load(); l != nil && kind == transport.Group && !l.Durable() {
-		return l.outbox.DeclareGroup(ctx, group, patterns)
+	l := r.Load()
+	if l == nil || kind != transport.Group {
+		return nil
 	}
-	return nil
+	l.outbox.GroupComing()
+	if l.Durable() {
+		return nil
+	}
+	return l.outbox.DeclareGroup(ctx, group, patterns)
 }
 
 func (r *outboxReports) topicRemoved(ctx context.Context, group, pattern string) error {
@@ -176,7 +182,26 @@ func (r *outboxReports) groupDeleted(ctx context.Context, group string) error {
 func (r *outboxReports) stop(ctx context.Context) error {
 	if l := r.Load(); l != nil {
 		defer memoryOutboxes.remove(l)
+		defer l.dropCopies(ctx)
 		return l.outbox.Stop(ctx)
 	}
 	return nil
+}
+
+// dropCopies takes the events that have rows out of a bus's own broker, which would
+// otherwise log them as lost when it closes.
+func (l *outboxLink) dropCopies(ctx context.Context) {
+	t, ok := l.bus.transport.(*embedded)
+	if !ok || !t.owned {
+		return
+	}
+	host, err := t.broker.VirtualHost(warren.DefaultVirtualHost)
+	if err != nil {
+		return
+	}
+	for _, q := range host.Queues() {
+		_ = t.Browse(ctx, q.Name(), func(d transport.Delivery) bool { // a failure only leaves that line in the log
+			return header[string](d, rowHeader) == "" || d.Ack() == nil
+		})
+	}
 }

@@ -6,119 +6,125 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/warren/warren/bus/internal/relay"
 	"github.com/warren/warren/internal/match"
 )
 
-// publishTimeout bounds the wait for a broker that is full or away. It is then
-// logged, and tried again.
-const publishTimeout = 10 * time.Second
-
-// publish passes a batch of events to a durable bus, each once the one before is safe there.
-func (r *relayer) publish(ctx context.Context, q *queue) error {
-	if err := r.deleteSent(ctx); err != nil {
-		return err // or they would be sent again
-	}
-	if q.newest == 0 {
-		return r.rest(ctx, q)
-	}
-	if err := r.handOverGroups(ctx); err != nil {
-		return err
-	}
-	if held, err := r.hold(ctx, q); !held {
-		return err
-	}
-	batch, more, err := q.batcher.read(ctx, r.store, r.store.db, selectEvents)
-	for _, row := range batch {
-		if len(r.sent) > 0 && !time.Now().Before(r.renewalOf(q)) || r.bus.Draining() {
-			more = true
-			break
-		}
-		waiting, cancel := context.WithTimeout(r.running, publishTimeout)
-		err = r.bus.Publish(waiting, row.event)
-		cancel()
-		if errors.Is(err, relay.ErrTooLarge) {
-			err = r.postpone(ctx, row, err)
-		}
-		if err != nil {
-			err = fmt.Errorf("cannot publish the event %q of %q: %w", row.event.ID, row.event.Key, err)
-			break
-		}
-		r.sent = append(r.sent, row.seq)
-	}
-	r.worked(q, more)
-	return errors.Join(err, r.deleteSent(ctx))
-}
-
-// postponement is how long an event that is too large waits for the broker's limit to be raised.
-const postponement = 10 * time.Minute
-
-// postpone schedules a copy of an event, so that its row can go and those behind it can pass.
-func (r *relayer) postpone(ctx context.Context, row row, cause error) error {
-	e := row.event
-	r.options.Logger.Error("outbox: an event is too large for the broker; it is tried again later, and later events pass it",
-		"key", e.Key, "id", e.ID, "after", postponement, "error", cause)
-	e.Time = time.Now().Add(postponement)
-	return r.store.schedule(ctx, r.store.db, fmt.Sprintf("too large %d", row.seq), e)
-}
-
-func (r *relayer) deleteSent(ctx context.Context) error {
-	err := r.store.deleteRows(ctx, r.store.db, "{events}", r.sent)
-	if err == nil {
-		r.sent = nil
-	}
-	return err
-}
-
 // fanOut replaces a batch of events by a delivery for each group that they are for.
 // It is one transaction, so it needs no lease.
 func (r *relayer) fanOut(ctx context.Context, q *queue) error {
-	s := r.store
-	var events []relay.Event
-	var more bool
-	if err := r.beginDelivering(ctx); err != nil {
-		return err
+	if r.wantsSearch() {
+		if done, err := r.searchUnclaimed(ctx, q); !done {
+			return err
+		}
 	}
-	defer r.endDelivering()
-	err := s.withTurn(ctx, func(tx *sql.Tx) (err error) {
-		var batch []row
-		if batch, more, err = q.batcher.read(ctx, s, tx, selectEvents); len(batch) == 0 {
-			return err
+	if q.newest == 0 {
+		return nil
+	}
+	u, more := &r.unclaimed, true
+	err := r.share(ctx, "{events}", func(tx *sql.Tx, topics map[storedGroup][]string) (taken []row, err error) {
+		if u.setPatterns(patternsOf(topics)); u.exist && !u.searched {
+			return nil, nil // the next round begins with the search
 		}
-		topics, err := s.readTopics(ctx, tx)
-		if err != nil {
-			return err
+		var batch, unclaimed []row
+		if batch, more, err = q.batcher.read(ctx, r.store, tx, selectEvents); err != nil {
+			return nil, err
 		}
-		for group, patterns := range topics {
-			if rows := assign(batch, group.name, patterns); len(rows) > 0 {
-				statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, %[1]s) SELECT %d, %[1]s %[3]s ORDER BY seq`, eventColumns, group.id, s.from("{events}", rows))
-				if _, err := tx.ExecContext(ctx, s.expand(statement)); err != nil {
-					return err
-				}
+		listens := r.bus.Listeners()
+		for _, row := range batch {
+			if key := row.event.Key; matchesAny(u.patterns, key) || listens(key) {
+				taken = append(taken, row)
+			} else {
+				unclaimed = append(unclaimed, row)
 			}
 		}
-		var all []int64
-		for _, row := range batch {
-			all, events = append(all, row.seq), append(events, row.event)
-		}
-		return s.deleteRows(ctx, tx, "{events}", all)
+		return taken, r.keepUnclaimed(ctx, tx, q, unclaimed)
 	})
 	if err == nil {
-		r.bus.Announce(events)
 		r.worked(q, more)
 	}
 	return err
 }
 
-// AwaitAnnounced implements [relay.Outbox].
-func (r *relayer) AwaitAnnounced(ctx context.Context) error {
-	err := r.beginDelivering(ctx)
+// shared is a batch whose rows have been replaced by deliveries, if that has committed.
+type shared struct {
+	table string
+	rows  []row
+}
+
+// share replaces the rows of a table that choose returns, and announces their events.
+func (r *relayer) share(ctx context.Context, table string, choose func(*sql.Tx, map[storedGroup][]string) ([]row, error)) error {
+	if err := r.beginDelivering(ctx); err != nil {
+		return err
+	}
+	defer r.endDelivering()
+	s, batch := r.store, shared{table: table}
+	err := s.withTurn(ctx, func(tx *sql.Tx) error {
+		topics, err := s.readTopics(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if batch.rows, err = choose(tx, topics); err != nil {
+			return err
+		}
+		for group, patterns := range topics {
+			if rows := assign(batch.rows, group.name, patterns); len(rows) > 0 {
+				statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, %[1]s) SELECT %d, %[1]s %[3]s ORDER BY seq`, eventColumns, group.id, s.from(table, rows))
+				if _, err := tx.ExecContext(ctx, s.expand(statement)); err != nil {
+					return err
+				}
+			}
+		}
+		return s.deleteRows(ctx, tx, table, numbersOf(batch.rows))
+	})
 	if err == nil {
-		r.endDelivering()
+		r.announce(batch)
+	} else if len(batch.rows) > 0 {
+		r.inDoubt.Store(&batch)
 	}
 	return err
+}
+
+func (r *relayer) announce(batch shared) {
+	events := make([]relay.Event, len(batch.rows))
+	for i, row := range batch.rows {
+		events[i] = row.event
+	}
+	r.bus.Announce(events)
+}
+
+// resolveDoubt announces a batch whose commit has failed, if only the answer was lost.
+// The history and the private subscriptions would otherwise miss it.
+func (r *relayer) resolveDoubt(ctx context.Context) error {
+	batch := r.inDoubt.Load()
+	if batch == nil {
+		return nil
+	}
+	var left int
+	err := r.store.withTurn(ctx, func(tx *sql.Tx) error { // which waits for that transaction's end
+		return tx.QueryRowContext(ctx, r.store.sql(`SELECT COUNT(*) FROM `+batch.table+` WHERE seq = ?`), batch.rows[0].seq).Scan(&left)
+	})
+	if err != nil {
+		return err
+	}
+	if left == 0 {
+		r.announce(*batch)
+	}
+	r.inDoubt.Store(nil)
+	return nil
+}
+
+// AwaitAnnounced implements [relay.Outbox].
+func (r *relayer) AwaitAnnounced(ctx context.Context) error {
+	if err := r.beginDelivering(ctx); err != nil {
+		return err
+	}
+	defer r.endDelivering()
+	if r.inDoubt.Load() != nil {
+		return errors.New("the outbox has yet to learn whether its last transaction committed")
+	}
+	return nil
 }
 
 // assign returns the rows that are for a group, and names it in their events.

@@ -15,7 +15,7 @@ import (
 
 // Once returns a handler for the bus that runs handle in a transaction, and records
 // there that the group has had the event. It commits if handle returns nil. An
-// event with the same topic and ID is then passed over, for [Options].Retention, so
+// event with the same topic and ID is then skipped, for [Options].Retention, so
 // what handle does in the transaction happens once. That includes what it publishes.
 // Around a batch handler, it takes the duplicates out of the batch.
 //
@@ -56,13 +56,22 @@ func Once[T any](box *Outbox, handle func(context.Context, *sql.Tx, T) error) fu
 			ctx = relay.ContextWithEvents(bus.ContextWithEvent(ctx, remaining[0]), remaining)
 		}
 		if err := handle(ctx, tx, value); err != nil {
-			return err
+			_ = tx.Rollback() // its connection may be the only one
+			return s.uncountedIfDown(ctx, err)
 		}
 		if err := tx.Commit(); err != nil {
-			return fmt.Errorf("outbox: cannot commit the handler's transaction: %w", err)
+			return s.uncountedIfDown(ctx, fmt.Errorf("outbox: cannot commit the handler's transaction: %w", err))
 		}
 		return nil
 	}
+}
+
+// uncountedIfDown keeps the attempt that an outage interrupts from counting.
+func (s *store) uncountedIfDown(ctx context.Context, err error) error {
+	if s.db.PingContext(ctx) != nil && ctx.Err() == nil {
+		return bus.RetryAfter(err, time.Second)
+	}
+	return err
 }
 
 func lacksID(e bus.Event) bool {

@@ -9,7 +9,8 @@
 // An event is a row that the transaction writes, so it exists if and only if that
 // commits. A relay in each process passes the rows to the bus. On a bus that keeps
 // its events only in memory, each group has a row until it is done with the event,
-// so a crash loses nothing there either.
+// so a crash loses nothing there either. After a crash, the next process waits up to
+// [Options].Lease before it carries on with the events that were under way.
 //
 // The package needs only [database/sql], with any driver for PostgreSQL, MariaDB
 // or SQLite.
@@ -41,9 +42,10 @@ type Options struct {
 	// Lease is how long other relays wait for one that has died while it had work.
 	// The default is 5 seconds.
 	Lease time.Duration
-	// Retention is how long [Once] remembers an event. The default is 7 days.
+	// Retention is how long [Once] remembers an event, and how long an event that
+	// nothing has subscribed to waits for a group. The default is 7 days.
 	Retention time.Duration
-	// Logger hears of trouble with the database or the bus. The default is [slog.Default].
+	// Logger receives reports of trouble with the database or the bus. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -99,6 +101,7 @@ func (o *Outbox) Start() { o.relay.start() }
 type Backlog struct {
 	Unsent    int // committed, and not yet passed on
 	Scheduled int
+	Unclaimed int // waiting for a group that has their topic
 	// Waiting and Parked are by group, and only for a bus in memory. They leave out
 	// the groups that have none.
 	Waiting, Parked map[string]int
@@ -110,7 +113,7 @@ func (o *Outbox) Backlog(ctx context.Context) (Backlog, error) {
 	err := o.store.each(ctx, o.store.db, `
 		SELECT 'unsent', '', COUNT(*) FROM {events}
 		UNION ALL SELECT 'scheduled', '', COUNT(*) FROM {scheduled}
-		UNION ALL SELECT CASE WHEN d.parked_at = 0 THEN 'waiting' ELSE 'parked' END, q.name, COUNT(*)
+		UNION ALL SELECT CASE WHEN q.name = '' THEN 'unclaimed' WHEN d.parked_at = 0 THEN 'waiting' ELSE 'parked' END, q.name, COUNT(*)
 			FROM {deliveries} d JOIN {queues} q ON q.id = d.queue_id GROUP BY 1, 2`, nil, func(rows *sql.Rows) error {
 		var state, group string
 		var count int
@@ -120,6 +123,8 @@ func (o *Outbox) Backlog(ctx context.Context) (Backlog, error) {
 			b.Unsent = count
 		case "scheduled":
 			b.Scheduled = count
+		case "unclaimed":
+			b.Unclaimed = count
 		case "waiting":
 			b.Waiting[group] = count
 		case "parked":

@@ -69,6 +69,7 @@ func (r *relayer) Record(ctx context.Context, e relay.Event) error {
 		return fmt.Errorf("outbox: %w", err)
 	}
 	r.wake()
+	r.remindToStart()
 	return nil
 }
 

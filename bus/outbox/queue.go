@@ -22,6 +22,7 @@ type queue struct {
 	lease     lease
 	seenSince time.Time // that the lease has been as it is
 	workedAt  time.Time
+	awaited   lease // the last for which a wait has been logged
 
 	batcher  batcher
 	cursor   int64    // deliveries up to here have been looked at
@@ -41,16 +42,16 @@ type lease struct {
 func (r *relayer) survey(ctx context.Context) (due time.Time, err error) {
 	queues := make(map[string]*queue, len(r.queues))
 	err = r.store.each(ctx, r.store.db, `
-		SELECT id, name, holder, renewals, lease, COALESCE(CASE WHEN name = ''
-			THEN (SELECT MAX(seq) FROM {events})
-			ELSE (SELECT MAX(seq) FROM {deliveries} d WHERE d.queue_id = q.id) END, 0),
+		SELECT id, name, holder, renewals, lease,
+			COALESCE((SELECT MAX(seq) FROM {events}), 0),
+			COALESCE((SELECT MAX(seq) FROM {deliveries} d WHERE d.queue_id = q.id), 0),
 			(SELECT MIN(published_at) FROM {scheduled})
 		FROM {queues} q`, nil, func(rows *sql.Rows) error {
-		var id, newest int64
+		var id, newestEvent, newest int64
 		var name string
 		var l lease
 		var first sql.NullInt64
-		if err := rows.Scan(&id, &name, &l.holder, &l.renewals, &l.length, &newest, &first); err != nil {
+		if err := rows.Scan(&id, &name, &l.holder, &l.renewals, &l.length, &newestEvent, &newest, &first); err != nil {
 			return err
 		}
 		q := r.queues[name]
@@ -59,6 +60,9 @@ func (r *relayer) survey(ctx context.Context) (due time.Time, err error) {
 		}
 		if q.lease != l {
 			q.lease, q.seenSince = l, time.Now()
+		}
+		if name == "" {
+			r.unclaimed.exist, newest = newest > 0, newestEvent
 		}
 		q.newest, queues[name] = newest, q
 		if first.Valid {
@@ -81,6 +85,10 @@ func (r *relayer) hold(ctx context.Context, q *queue) (bool, error) {
 	}
 	if q.lease.holder != "" && time.Now().Before(change) {
 		r.lookAgainBy(change)
+		if !own && q.awaited != q.lease && time.Since(q.seenSince) > q.lease.length/2 {
+			q.awaited = q.lease
+			r.options.Logger.Info("outbox: waiting for the lease of a relay that may have died", "group", q.name, "left", time.Until(change).Round(time.Millisecond))
+		}
 		return own, nil
 	}
 	now, next := time.Now(), lease{r.name, q.lease.renewals + 1, r.options.Lease}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/bus/internal/relay"
@@ -13,9 +14,10 @@ import (
 
 // relayer is the relay of one process: a goroutine that works in rounds.
 //
-// On a durable bus it publishes the events and deletes them. On a bus in memory it
-// first replaces each by a delivery for each group, and deletes a delivery when its
-// group is done with it (forward.go). Relays share that work through leases (queue.go).
+// On a durable bus it publishes the events and deletes them (forward_durable.go). On a bus
+// in memory it first replaces each by a delivery for each group, and deletes a delivery when
+// its group is done with it (forward.go). Events that nothing takes wait for a group
+// (unclaimed.go). Relays share the work through leases (queue.go).
 type relayer struct {
 	store   *store
 	bus     relay.Bus
@@ -25,6 +27,7 @@ type relayer struct {
 	woken   chan struct{}
 	// delivering is held from reading events or deliveries until the bus has them, and to change parked ones.
 	delivering chan struct{}
+	inDoubt    atomic.Pointer[shared] // or nil
 
 	// running ends when the relay is to stop, and alive when it must.
 	running, alive context.Context
@@ -33,9 +36,12 @@ type relayer struct {
 	mu       sync.Mutex
 	stopped  chan struct{} // nil until it has started
 	periodic map[string]*periodic
+	reminder *time.Timer // or nil; see remindToStart
 
 	// The rest is the goroutine's own.
 	queues    map[string]*queue
+	unclaimed unclaimed
+	passAt    time.Time // no event is passed on before
 	sent      []int64   // events that a durable bus has, and that are yet to be deleted
 	activeAt  time.Time // when it last had work, or was woken
 	nextRound time.Time // at the latest, or zero
@@ -60,7 +66,7 @@ const (
 
 func newRelayer(s *store, o Options) *relayer {
 	r := &relayer{store: s, options: o, name: rand.Text(), flights: newFlights(), woken: make(chan struct{}, 1), periodic: map[string]*periodic{}}
-	r.delivering = make(chan struct{}, 1)
+	r.delivering, r.unclaimed.logged = make(chan struct{}, 1), map[string]bool{}
 	r.alive, r.abort = context.WithCancel(context.Background())
 	r.running, r.stop = context.WithCancel(r.alive)
 	return r
@@ -71,8 +77,29 @@ func (r *relayer) start() {
 	defer r.mu.Unlock()
 	if r.stopped == nil && r.running.Err() == nil {
 		r.stopped = make(chan struct{})
+		if subscribed, private := r.bus.Subscribed(); len(subscribed) == 0 && !private {
+			r.passAt = time.Now().Add(settleTime) // the program may be about to subscribe
+		}
 		go r.run(r.stopped)
 	}
+}
+
+// remindToStart logs once, a little after the first publish, if the relay is not running then.
+func (r *relayer) remindToStart() {
+	const patience = 10 * time.Second
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopped != nil || r.reminder != nil || r.running.Err() != nil {
+		return
+	}
+	r.reminder = time.AfterFunc(patience, func() {
+		r.mu.Lock()
+		idle := r.stopped == nil
+		r.mu.Unlock()
+		if idle {
+			r.options.Logger.Warn("outbox: Start has not been called, so events wait in the database unless another process runs a relay")
+		}
+	})
 }
 
 // Stop implements [relay.Outbox]. It gives up the leases, so that no other relay has to wait.
@@ -81,6 +108,9 @@ func (r *relayer) Stop(ctx context.Context) error {
 	defer context.AfterFunc(ctx, r.abort)()
 	r.mu.Lock()
 	r.stop()
+	if r.reminder != nil {
+		r.reminder.Stop()
+	}
 	stopped := r.stopped
 	r.mu.Unlock()
 	if stopped == nil {
@@ -221,9 +251,9 @@ func (r *relayer) round(ctx context.Context) error {
 		return errors.New("the table of queues has lost its row with no name; the SQL from Schema puts it back")
 	}
 	failures := []error{saveErr}
-	subscribed, private := r.bus.Subscribed()
+	subscribed, _ := r.bus.Subscribed()
 	if !r.bus.Draining() {
-		failures = append(failures, r.passEvents(ctx, due, private), r.clean(ctx, subscribed))
+		failures = append(failures, r.passEvents(ctx, due), r.clean(ctx, subscribed))
 	}
 	for name, q := range r.queues {
 		if name != "" {
@@ -239,7 +269,7 @@ func (r *relayer) round(ctx context.Context) error {
 }
 
 // passEvents passes on what has been committed, and what is due.
-func (r *relayer) passEvents(ctx context.Context, due time.Time, private bool) (err error) {
+func (r *relayer) passEvents(ctx context.Context, due time.Time) (err error) {
 	q, now := r.queues[""], time.Now()
 	if due.After(now) {
 		r.lookAgainBy(due)
@@ -250,15 +280,22 @@ func (r *relayer) passEvents(ctx context.Context, due time.Time, private bool) (
 		}
 	}
 	switch {
+	case now.Before(r.passAt):
+		r.lookAgainBy(r.passAt)
+		return err
+	case r.bus.Wiring():
+		r.lookAgainBy(now.Add(longestPause))
+		return err
 	case r.bus.Durable():
 		return errors.Join(err, r.publish(ctx, q))
-	case q.newest > 0 && (len(r.queues) > 1 || private): // until somebody has ever subscribed, they wait
-		return errors.Join(err, r.fanOut(ctx, q))
 	}
-	return err
+	if failure := r.resolveDoubt(ctx); failure != nil {
+		return errors.Join(err, failure)
+	}
+	return errors.Join(err, r.fanOut(ctx, q))
 }
 
-// clean deletes old entries of the inbox, and logs the groups that nobody serves.
+// clean deletes old entries of the inbox and old unclaimed events, and logs the groups that nobody serves.
 func (r *relayer) clean(ctx context.Context, subscribed map[string][]string) error {
 	now := time.Now()
 	if now.Before(r.cleanAt) {
@@ -266,10 +303,14 @@ func (r *relayer) clean(ctx context.Context, subscribed map[string][]string) err
 		return nil
 	}
 	found, err := r.store.cleanInbox(ctx, now.Add(-r.options.Retention))
+	if !found && err == nil {
+		found, err = r.cleanUnclaimed(ctx, now.Add(-r.options.Retention))
+	}
 	if found {
 		r.lookAgainBy(now)
 		return err
 	}
+	r.unclaimed.searched = false // in case a group has gone and come again unseen
 	r.cleanAt = now.Add(min(cleanInterval, r.options.Retention))
 	for name, q := range r.queues {
 		if name != "" && q.newest > 0 && subscribed[name] == nil && now.Sub(q.seenSince) >= cleanInterval {

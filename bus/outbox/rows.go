@@ -16,6 +16,14 @@ type row struct {
 	failure *relay.Failure // if it is a parked delivery
 }
 
+func numbersOf(rows []row) []int64 {
+	numbers := make([]int64, len(rows))
+	for i := range rows {
+		numbers[i] = rows[i].seq
+	}
+	return numbers
+}
+
 // eventValues are those of eventColumns. Headers are a URL's query, which keeps any bytes.
 func eventValues(e relay.Event) []any {
 	headers := make(url.Values, len(e.Headers))

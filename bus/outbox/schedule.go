@@ -53,7 +53,7 @@ func scheduledName(topic, id string) (string, error) {
 func timedID(id string, at time.Time) string { return id + "@" + at.UTC().Format(time.RFC3339Nano) }
 
 // publishDue moves scheduled events to the others, and reports whether it found
-// any. It passes over those that an open transaction is cancelling.
+// any. It skips those that an open transaction is cancelling.
 func (s *store) publishDue(ctx context.Context, now time.Time) (found bool, err error) {
 	err = s.withTurn(ctx, func(tx *sql.Tx) error {
 		var names []string

@@ -143,7 +143,8 @@ func (s *store) checkSQLite(ctx context.Context) error {
 	case file == "":
 		return fmt.Errorf("%w: an SQLite database in memory needs SetMaxOpenConns(1)", bus.ErrInvalid)
 	case timeout == 0:
-		return fmt.Errorf("%w: SQLite needs a busy_timeout, or SetMaxOpenConns(1), since the relay writes too", bus.ErrInvalid)
+		return fmt.Errorf("%w: SQLite needs a busy_timeout, or SetMaxOpenConns(1), since the relay writes too; "+
+			"add ?_pragma=busy_timeout(10000) to the file's name for modernc.org/sqlite, or ?_busy_timeout=10000 for mattn/go-sqlite3", bus.ErrInvalid)
 	}
 	return nil
 }

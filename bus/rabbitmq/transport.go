@@ -22,14 +22,14 @@ import (
 )
 
 // New returns a transport to the broker at url. [bus.Open] connects, and fails
-// if it cannot. The config may be nil. Its Recovery is not used, since that
-// would ack a delivery on a channel other than its own.
+// if it cannot. The config may be nil. Its Recovery is ignored: the transport
+// reconnects by itself.
 func New(url string, config *amqp.Config) bus.Transport {
 	t := &broker{url: url, opening: make(chan struct{}, 1), locks: map[string]chan struct{}{}}
 	if config != nil {
 		t.config = *config
 	}
-	t.config.Recovery = nil
+	t.config.Recovery = nil // it would ack a delivery on a channel other than its own
 	t.stamps.sender = rand.Text()[:13]
 	t.alive, t.stop = context.WithCancel(context.Background())
 	t.consuming, t.publishing = t.newGuardedLink(), &link{transport: t}

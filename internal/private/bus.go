@@ -19,6 +19,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// PublishEncoded is Publish for properties that stand as in AMQP's content header. It
 	// does not read them, so the flags must say all that the broker is to act on.
 	PublishEncoded func(ctx context.Context, x *Exchange, key string, properties, body []byte, flags message.Flags) error
+	// BeginPublish is Exchange.Publish up to its wait for the store. If err is nil the
+	// queues have the message, and wait returns once the store has it too.
+	BeginPublish func(ctx context.Context, x *Exchange, key string, m Message) (wait func() error, err error)
 	// Content returns a message as the broker holds it.
 	Content func(Delivery) *message.Packed
 

@@ -28,12 +28,17 @@ type Failure struct {
 // ErrTooLarge marks a broker's refusal of one event for its size.
 var ErrTooLarge = errors.New("the event is too large for the broker")
 
+// ErrUnclaimed means that no group, private subscription or history has an event's topic.
+var ErrUnclaimed = errors.New("nothing has subscribed to the topic")
+
 // Outbox is told what happens on its bus. A row is the number of one group's copy
 // of one event. The methods without a context do not wait.
 type Outbox interface {
 	// Record gets what is published to [Link.Recorder].
 	Record(ctx context.Context, e Event) error
 
+	// GroupComing means that the bus is about to declare a named group.
+	GroupComing()
 	// DeclareGroup is called only if the bus itself forgets its groups when the process ends.
 	DeclareGroup(ctx context.Context, group string, patterns []string) error
 	RemoveTopic(ctx context.Context, group, pattern string) error
@@ -81,6 +86,8 @@ type Bus interface {
 	Durable() bool
 	// Draining reports whether Shutdown has begun.
 	Draining() bool
+	// Wiring reports whether the program is inside Wire.
+	Wiring() bool
 	// Subscribed returns, for each named group, the sorted patterns of its members
 	// on this bus that are not paused, and whether there is a private one.
 	Subscribed() (patterns map[string][]string, private bool)
@@ -89,9 +96,17 @@ type Bus interface {
 
 	// DeclareGroup makes a durable bus collect events for a group.
 	DeclareGroup(ctx context.Context, group string, patterns []string) error
-	// Publish gives e to all groups of a durable bus. It fails until that has had a subscriber.
-	Publish(ctx context.Context, e Event) error
-	// Announce gives events to the private subscriptions, if there is room.
+	// Patterns returns those of all groups of a durable bus.
+	Patterns(ctx context.Context) ([]string, error)
+	// Publish gives e to all groups of a durable bus, or returns [ErrUnclaimed]. No later
+	// event can overtake it, but it is safe only once confirm has returned nil.
+	Publish(ctx context.Context, e Event) (confirm func() error, err error)
+	// CountUnrouted counts events that have been deleted unclaimed.
+	CountUnrouted(events int)
+
+	// Listeners returns a test for the keys that Announce has a use for.
+	Listeners() func(key string) bool
+	// Announce gives events to the history and to the private subscriptions of a bus in memory.
 	Announce(events []Event)
 	// Deliver gives e to one group, as parked if f is not nil. A bus that is not
 	// durable reports what becomes of the row.

@@ -31,7 +31,8 @@ func TestAnEventExistsIfAndOnlyIfItsTransactionCommits(t *testing.T) {
 		}
 		p.awaitNoRows()
 		p.shutDown()
-		assert.EqualValues(w, 4, p.events.Stats().Published)
+		assert.EqualValues(w, 3, p.events.Stats().Published)
+		assert.Equal(w, 1, p.backlog().Unclaimed)
 	})
 }
 

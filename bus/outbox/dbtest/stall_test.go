@@ -107,20 +107,6 @@ func TestEventsWithNoRowDoNotKeepThoseWithOneFromTheirGroup(t *testing.T) {
 	})
 }
 
-func TestAnEventWithNoGroupIsCountedAndItsTopicLoggedOnce(t *testing.T) {
-	inVirtualTime(t, func(w *world) {
-		p := w.newProcess()
-		got := p.collect("group")
-		p.box.Start()
-		p.publish(others, 1, 2, 3)
-		p.publish(numbers, 4)
-		w.expect(got, 4)
-		p.awaitNoRows()
-		require.EqualValues(w, 3, p.events.Stats().Unrouted)
-		require.Equal(w, 1, strings.Count(strings.Join(w.logs.all(), ""), "no group has this topic"))
-	})
-}
-
 func TestAnEventThatRabbitMQRefusesForItsSizeIsPassedAndKept(t *testing.T) {
 	const texts = bus.Topic[string]("text")
 	synctest.Test(t, func(t *testing.T) {

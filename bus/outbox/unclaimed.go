@@ -1,0 +1,282 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/bus/internal/relay"
+	"github.com/warren/warren/internal/match"
+)
+
+// An event that nothing on the bus takes is unclaimed. It becomes a delivery of the queue
+// with no name, whose parked_at says since when, and so holds up no other event.
+//
+// Whenever the groups' patterns change, the relay makes a search: it passes on the
+// unclaimed events that match them, in order, before any newer event.
+
+// unclaimed is a relay's view of those events. But for declaredAt, it is the goroutine's own.
+type unclaimed struct {
+	exist bool // at the last survey, or since
+
+	patterns []string  // of all groups, sorted
+	lookedAt time.Time // for the patterns
+	searched bool      // no unclaimed event is left for them
+	repeated bool      // the search, for an event that came too late for the first
+	search   *search   // or nil
+
+	declaredAt atomic.Pointer[time.Time] // a group, in this process
+	logged     map[string]bool           // by topic
+}
+
+type search struct {
+	startAt  time.Time
+	patterns []string
+	cursor   int64
+	batcher  batcher
+}
+
+const (
+	// settleTime is how long a program has to subscribe all its groups, if it does not use
+	// Wire. Otherwise the first would get the waiting events, and the others would not.
+	settleTime = time.Second
+	// lookInterval is how often the patterns are read while nothing suggests a change.
+	lookInterval = 5 * time.Second
+	// mostLoggedTopics bounds what is remembered, and logged, if topics have IDs in them.
+	mostLoggedTopics = 1000
+)
+
+// GroupComing implements [relay.Outbox].
+func (r *relayer) GroupComing() {
+	now := time.Now()
+	r.unclaimed.declaredAt.Store(&now)
+	r.wake()
+}
+
+// nextLook returns when the patterns are to be read again.
+func (r *relayer) nextLook() time.Time {
+	u := &r.unclaimed
+	if at := u.declaredAt.Load(); at != nil && u.lookedAt.Sub(*at) < lookInterval {
+		return u.lookedAt.Add(settleTime / 4)
+	}
+	return u.lookedAt.Add(max(lookInterval, r.options.PollInterval))
+}
+
+// wantsSearch reports whether unclaimed events may have got a group.
+func (r *relayer) wantsSearch() bool {
+	u := &r.unclaimed
+	if !u.exist {
+		return false
+	}
+	if next := r.nextLook(); u.searched && time.Now().Before(next) {
+		r.lookAgainBy(next)
+		return false
+	}
+	return true
+}
+
+// mayOvertake reports whether a row's topic may have unclaimed events, and a group by now.
+func (u *unclaimed) mayOvertake(next row) bool {
+	return u.exist && !matchesAny(u.patterns, next.event.Key)
+}
+
+func (u *unclaimed) setPatterns(patterns []string) {
+	slices.Sort(patterns)
+	patterns = slices.Compact(patterns)
+	u.lookedAt = time.Now()
+	if !slices.Equal(patterns, u.patterns) {
+		u.patterns, u.searched, u.repeated = patterns, false, false
+	}
+}
+
+func patternsOf(topics map[storedGroup][]string) []string {
+	return slices.Concat(slices.Collect(maps.Values(topics))...)
+}
+
+func (r *relayer) readPatterns(ctx context.Context) ([]string, error) {
+	if !r.bus.Durable() {
+		topics, err := r.store.readTopics(ctx, r.store.db)
+		return patternsOf(topics), err
+	}
+	waiting, cancel := context.WithTimeout(r.running, publishTimeout)
+	defer cancel()
+	return r.bus.Patterns(waiting)
+}
+
+// searchUnclaimed does one step, and reports whether newer events may now be passed on.
+func (r *relayer) searchUnclaimed(ctx context.Context, q *queue) (done bool, err error) {
+	u := &r.unclaimed
+	if u.search == nil {
+		if err := r.beginSearch(ctx, q); err != nil || u.search == nil {
+			return err == nil, err
+		}
+	}
+	s := u.search
+	if time.Now().Before(s.startAt) {
+		r.lookAgainBy(s.startAt)
+		return false, nil
+	}
+	if !s.startAt.IsZero() { // more groups may have come
+		if err := r.beginSearch(ctx, q); err != nil || u.search == nil {
+			return err == nil, err
+		}
+		s = u.search
+		s.startAt = time.Time{}
+	}
+	more := true
+	if !r.bus.Durable() {
+		more, err = r.shareUnclaimed(ctx, q, s)
+	} else if held, failure := r.hold(ctx, q); !held {
+		u.search = nil // the relay that has the lease may leave nothing to do
+		return false, failure
+	} else {
+		more, err = r.publishUnclaimed(ctx, q, s)
+	}
+	r.worked(q, true)
+	if err == nil && !more {
+		u.search, u.searched = nil, true
+	}
+	return false, err
+}
+
+// beginSearch reads the patterns. It leaves no search if no unclaimed event matches them.
+func (r *relayer) beginSearch(ctx context.Context, q *queue) error {
+	u := &r.unclaimed
+	patterns, err := r.readPatterns(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot list the groups: %w", err)
+	}
+	u.setPatterns(patterns)
+	r.lookAgainBy(r.nextLook())
+	u.search = nil
+	if u.searched {
+		return nil
+	}
+	var first int64
+	err = r.store.each(ctx, r.store.db, `SELECT topic, MIN(seq) FROM {deliveries} WHERE queue_id = ? GROUP BY topic`, []any{q.id}, func(rows *sql.Rows) error {
+		var topic string
+		var seq int64
+		err := rows.Scan(&topic, &seq)
+		if (first == 0 || seq < first) && matchesAny(u.patterns, topic) {
+			first = seq
+		}
+		return err
+	})
+	u.searched = err == nil && first == 0
+	if err == nil && first > 0 {
+		u.search = &search{startAt: time.Now().Add(settleTime), patterns: slices.Clone(u.patterns), cursor: first - 1}
+	}
+	return err
+}
+
+// publishUnclaimed passes a batch to a durable bus.
+func (r *relayer) publishUnclaimed(ctx context.Context, q *queue, s *search) (more bool, err error) {
+	batch, more, err := s.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, s.cursor)
+	var sent []int64
+	cursor := s.cursor
+	for _, row := range batch {
+		if len(sent) > 0 && r.mustPause(q) {
+			more = true
+			break
+		}
+		if key := row.event.Key; matchesAny(s.patterns, key) {
+			var confirm func() error
+			if confirm, err = r.publishRow(ctx, row); err == nil {
+				err = confirm()
+			}
+			if errors.Is(err, relay.ErrUnclaimed) { // its group is listed, and not bound
+				s.patterns, err = slices.DeleteFunc(s.patterns, func(pattern string) bool { return match.Topic(pattern, key) }), nil
+			} else if err != nil {
+				break
+			} else {
+				sent = append(sent, row.seq)
+			}
+		}
+		cursor = row.seq
+	}
+	if err := r.store.deleteRows(ctx, r.store.db, "{deliveries}", sent); err != nil {
+		return true, err
+	}
+	s.cursor = cursor
+	return more, err
+}
+
+// shareUnclaimed gives a batch to the groups of a bus in memory.
+func (r *relayer) shareUnclaimed(ctx context.Context, q *queue, s *search) (more bool, err error) {
+	cursor := s.cursor
+	err = r.share(ctx, "{deliveries}", func(tx *sql.Tx, topics map[storedGroup][]string) (claimed []row, err error) {
+		var batch []row
+		batch, more, err = s.batcher.read(ctx, r.store, tx, selectDeliveries, q.id, s.cursor)
+		current := patternsOf(topics)
+		for _, row := range batch {
+			if cursor = row.seq; matchesAny(s.patterns, row.event.Key) && matchesAny(current, row.event.Key) {
+				claimed = append(claimed, row)
+			}
+		}
+		return claimed, err
+	})
+	if err == nil {
+		s.cursor = cursor
+	}
+	return more, err
+}
+
+// keepUnclaimed moves rows from the table of events, in a turn.
+func (r *relayer) keepUnclaimed(ctx context.Context, tx *sql.Tx, q *queue, rows []row) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	s, u := r.store, &r.unclaimed
+	u.exist = true
+	for _, row := range rows {
+		e := row.event
+		if u.searched && !u.repeated && matchesAny(u.patterns, e.Key) { // its group was listed just before it was bound
+			u.searched, u.repeated = false, true
+		}
+		if !u.logged[e.Key] && len(u.logged) < mostLoggedTopics {
+			u.logged[e.Key] = true
+			r.options.Logger.Warn("outbox: no group has this topic, so its events wait in the database for one", "key", e.Key, "id", e.ID, "for", r.options.Retention)
+		}
+	}
+	statement := fmt.Sprintf(`INSERT INTO {deliveries} (queue_id, parked_at, %[1]s) SELECT %d, %d, %[1]s %[4]s ORDER BY seq`,
+		eventColumns, q.id, max(nanoseconds(time.Now()), 1), s.from("{events}", numbersOf(rows)))
+	if _, err := tx.ExecContext(ctx, s.expand(statement)); err != nil {
+		return err
+	}
+	return s.deleteRows(ctx, tx, "{events}", numbersOf(rows))
+}
+
+// cleanUnclaimed deletes some of the events that have waited since before that time, and
+// reports whether it found any.
+func (r *relayer) cleanUnclaimed(ctx context.Context, before time.Time) (bool, error) {
+	if u := &r.unclaimed; !u.exist || !u.searched {
+		return false, nil
+	}
+	var old []int64
+	var oldestTopic string
+	err := r.store.each(ctx, r.store.db, `SELECT seq, topic, parked_at FROM {deliveries} WHERE queue_id = ? ORDER BY seq LIMIT ?`,
+		[]any{r.queues[""].id, batchRows}, func(rows *sql.Rows) error {
+			var seq, since int64
+			var topic string
+			if err := rows.Scan(&seq, &topic, &since); err != nil || since >= nanoseconds(before) {
+				return cmp.Or(err, errEnough)
+			}
+			old, oldestTopic = append(old, seq), cmp.Or(oldestTopic, topic)
+			return nil
+		})
+	if err == nil {
+		err = r.store.deleteRows(ctx, r.store.db, "{deliveries}", old)
+	}
+	if err != nil || len(old) == 0 {
+		return false, err
+	}
+	r.bus.CountUnrouted(len(old))
+	r.options.Logger.Warn("outbox: deleted events for which no group came", "count", len(old), "key", oldestTopic, "after", r.options.Retention)
+	return true, nil
+}
