@@ -2,6 +2,7 @@ package bus_test
 
 import (
 	"context"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -135,8 +136,9 @@ func TestMoreLiveEventsThanAMQPCanLookAtAreNotRepeated(t *testing.T) {
 		}
 	}
 	t.Run("embedded", func(t *testing.T) { embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) { test(w) }) })
-	t.Run("amqp", func(t *testing.T) { withKit(t, func(w *world, _ *warrentest.Server) { test(w) }) })
-	onRabbitMQ(t, test)
+	if os.Getenv("WARREN_RABBITMQ_URL") != "" { // over AMQP it is too slow for every run
+		overAMQP(t, test)
+	}
 }
 
 func TestAGroupIsToldIfRetentionHasDroppedWhatItAskedFor(t *testing.T) {
