@@ -31,7 +31,7 @@ type contender struct {
 
 func workloads() []workload {
 	return slices.Concat(
-		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), streamWorkloads(), busWorkloads(),
+		brokerWorkloads(), untunedWorkloads(), featureWorkloads(), scalingWorkloads(), streamWorkloads(), busWorkloads(), busFeatureWorkloads(),
 		amqpWorkloads(), storeWorkloads(), pagingWorkloads(), kitWorkloads(), adminWorkloads(), httpWorkloads(), outboxWorkloads(),
 	)
 }
