@@ -57,6 +57,7 @@ type Consumer struct {
 	filled     chan struct{} // wakes Handle
 
 	// Guarded by queue.mu, as is the unackedSet.
+	exclusive     bool
 	served        bool // it may be in the rotation
 	passedOver    bool // it was full at its turn, and stays in the rotation only while it is alone
 	linger        linger
@@ -157,7 +158,7 @@ func (c *Consumer) start(o ConsumeOptions) error {
 		return err
 	}
 	exclusive := o.Exclusive && !q.traits.NoExclusiveConsumers
-	if q.consumers.exclusive != nil || exclusive && (q.consumers.count > 0 || q.singleActive) {
+	if q.consumers.exclusive() != nil || exclusive && (q.consumers.count > 0 || q.singleActive) {
 		return forbidden("%s in exclusive use", q.resource())
 	}
 	if c.channel != nil {
@@ -201,16 +202,20 @@ func (c *Consumer) acceptLocked() bool {
 	if c.channel != nil {
 		return c.channel.accept(c)
 	}
-	d := c.takeNextLocked()
+	c.deliverLocked(c.takeNextLocked())
+	return true
+}
+
+// deliverLocked is for a consumer that belongs to no Channel.
+func (c *Consumer) deliverLocked(d Delivery) {
 	if c.deliveries != nil {
 		c.sendLocked(d)
-		return true
+		return
 	}
 	c.buffer.Push(d.ref())
 	if c.buffer.Len() == c.wakeAt {
 		c.wakeHandlerLocked()
 	}
-	return true
 }
 
 func (c *Consumer) takeNextLocked() Delivery {

@@ -16,7 +16,7 @@ type linger struct {
 }
 
 func (l *linger) due() bool {
-	const fewestSkips = 16 // spares a consumer that gets only a few messages
+	const fewestSkips = 128 // spares a consumer that gets only a few messages
 	if l.skipped < l.skips+fewestSkips {
 		l.skipped++
 		return false

@@ -17,16 +17,13 @@ type consumerSet struct {
 
 	count       int
 	ever        uint64
-	exclusive   *Consumer // the only one allowed
 	active      *Consumer // the only one served, in a queue with a single active consumer
 	unackedSets unackedList
 	gets        *unackedSet // the deliveries from Get and Next
 }
 
 func (s *consumerSet) addLocked(c *Consumer, exclusive bool) {
-	if exclusive {
-		s.exclusive = c
-	}
+	c.exclusive = exclusive
 	if lone := s.rotation.first(); s.count == 1 && lone != nil && lone.passedOver {
 		lone.leaveRotation()
 	}
@@ -35,6 +32,7 @@ func (s *consumerSet) addLocked(c *Consumer, exclusive bool) {
 	c.serial = s.ever
 	s.unackedSets.add(&c.unackedSet)
 	s.rotation.add(c)
+	s.noteOnlyLocked()
 	if c.queue.singleActive {
 		s.electLocked()
 	} else {
@@ -45,15 +43,34 @@ func (s *consumerSet) addLocked(c *Consumer, exclusive bool) {
 func (s *consumerSet) removeLocked(c *Consumer) {
 	s.count--
 	s.rotation.remove(c)
-	if s.exclusive == c {
-		s.exclusive = nil
-	}
+	s.noteOnlyLocked()
 	if s.active == c {
 		s.active = nil
 	}
 	if c.queue.singleActive {
 		s.electLocked()
 	}
+}
+
+func (s *consumerSet) noteOnlyLocked() {
+	s.rotation.only = nil
+	if s.count == 1 {
+		s.rotation.only = s.seniorLocked()
+	}
+}
+
+// seniorLocked returns the oldest consumer of the highest priority. There must be one.
+func (s *consumerSet) seniorLocked() *Consumer {
+	highest, _ := s.rotation.groups.Max()
+	return highest.members.Front().Value.(*Consumer)
+}
+
+// exclusive returns the consumer that allows no other, or nil.
+func (s *consumerSet) exclusive() *Consumer {
+	if c := s.rotation.only; c != nil && c.exclusive {
+		return c
+	}
+	return nil
 }
 
 // electLocked chooses the single active consumer: the oldest of the highest
@@ -63,17 +80,17 @@ func (s *consumerSet) electLocked() {
 	if s.count == 0 {
 		return
 	}
-	highest, _ := s.rotation.groups.Max()
+	senior := s.seniorLocked()
 	if c := s.active; c != nil {
-		stays := !c.queue.traits.PreemptsActiveConsumer || c.group == highest
+		stays := !c.queue.traits.PreemptsActiveConsumer || c.group == senior.group
 		c.serve(stays)
 		if stays || c.count > 0 {
 			return
 		}
 	}
-	s.active = highest.members.Front().Value.(*Consumer)
+	s.active = senior
 	if s.active.queue.traits.PreemptsActiveConsumer {
-		for e := highest.members.Front(); e != nil; e = e.Next() {
+		for e := senior.membership; e != nil; e = e.Next() {
 			if c := e.Value.(*Consumer); c.credit() > s.active.credit() {
 				s.active = c
 			}
@@ -104,6 +121,7 @@ func (c *Consumer) serve(served bool) {
 // have no room leaves, and joins at the back when it settles something, so full
 // consumers cost nothing.
 type rotation struct {
+	only   *Consumer                     // if the queue has just one, which spares two cache misses
 	ready  groupHeap                     // has every group with a turn, and perhaps others
 	groups *btree.BTreeG[*priorityGroup] // nil while there are none
 }
@@ -117,6 +135,9 @@ type priorityGroup struct {
 }
 
 func (r *rotation) first() *Consumer {
+	if r.only != nil {
+		return r.only.after // itself, or nil if it has left
+	}
 	for len(r.ready) > 1 && r.ready[0].turn == nil {
 		heap.Pop(&r.ready)
 	}
@@ -174,6 +195,16 @@ func (c *Consumer) enterRing() {
 	c.before, c.after, g.turn = c, c, c
 	if g.index < 0 {
 		heap.Push(&c.queue.consumers.rotation.ready, g)
+	}
+}
+
+// endTurn follows a delivery to the first in the rotation.
+func (c *Consumer) endTurn() {
+	if c.after != c {
+		c.group.turn = c.after
+	}
+	if c.count >= c.prefetch && c.queue.traits.DropsFullConsumers {
+		c.leaveRotation()
 	}
 }
 

@@ -267,7 +267,7 @@ func (u *unackedSet) describeLocked() HolderInfo {
 		if c.reader != nil {
 			info.Offset = c.placeLocked()
 		}
-		info.Consuming, info.Active, info.Exclusive = !c.ended, c.served, u.queue.consumers.exclusive == c
+		info.Consuming, info.Active, info.Exclusive = !c.ended, c.served, u.queue.consumers.exclusive() == c
 	}
 	return info
 }

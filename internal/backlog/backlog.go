@@ -73,6 +73,22 @@ func (b *Backlog) append(i int, c *message.Contents, e Entry, bodySize int) {
 	b.give(l.seekFront())
 }
 
+// MayPass reports whether the backlog is empty, and a message had better skip its log.
+// One that is not embedded has nothing to gain there. For a small one, an allocation of
+// its own costs less than a segment that is out of the cache, as it is among many queues.
+func (b *Backlog) MayPass(embedded bool) bool {
+	const manyQueues = 500
+	return b.length == 0 && b.lanes == nil && (!embedded || b.budget.Accounts() > manyQueues)
+}
+
+// Pass is Append and Pop in one, for a message that is not embedded. It needs MayPass.
+func (b *Backlog) Pass(e Entry) Entry {
+	b.Adopt(e)
+	e.Sequence = nextSequence(&b.sequence, e.Sequence)
+	b.lane.lastPopped, b.lane.lastPaged = e.Sequence, 0
+	return e
+}
+
 func nextSequence(last *uint64, given uint64) uint64 {
 	if given == 0 {
 		given = *last + 1

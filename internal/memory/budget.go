@@ -110,6 +110,9 @@ func (b *Budget) Release(p *message.Packed) {
 // AddAccounts changes the number of those who take memory ahead of need.
 func (b *Budget) AddAccounts(change int64) { b.accounts.Add(change) }
 
+// Accounts returns their number.
+func (b *Budget) Accounts() int64 { return b.accounts.Load() }
+
 // Share returns one account's part of a sixteenth of the limit.
 func (b *Budget) Share() int64 { return b.limit / 16 / max(b.accounts.Load(), 1) }
 
