@@ -156,8 +156,10 @@ func (all *observers) closeAll() {
 
 // want reports whether to build an event of that kind.
 func (all *observers) want(kind EventKind) bool {
-	return all.kinds.Load()&uint32(kind) != 0 && all.haveRoom(kind)
+	return all.listen(kind) && all.haveRoom(kind)
 }
+
+func (all *observers) listen(kind EventKind) bool { return all.kinds.Load()&uint32(kind) != 0 }
 
 // haveRoom counts the drop if all who want the event are full.
 func (all *observers) haveRoom(kind EventKind) bool {

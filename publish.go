@@ -83,6 +83,7 @@ type publication struct {
 	route        route
 	embedded     bool // each queue gets a copy, and not a reference
 	storedCopies int
+	simpleTo     *Queue // its queue, if it was found simple
 
 	// For a dead letter.
 	history     deathHistory
@@ -120,9 +121,6 @@ func (p *publication) publish(ctx context.Context, x *Exchange, to *Queue, key s
 	if err := p.composePlain(x, key, m); err != nil {
 		return outcome{err: cmp.Or(x.checkTarget(to), err)}
 	}
-	if m.ReplyTo == DirectReplyTo {
-		return outcome{err: cmp.Or(p.routeFrom(x, to), error(errNoReplyConsumer))}
-	}
 	return p.publishComposed(ctx, x, to, m.Optional)
 }
 
@@ -131,6 +129,12 @@ func (p *publication) publishComposed(ctx context.Context, x *Exchange, to *Queu
 		return outcome{err: err}
 	}
 	b := x.vhost.broker
+	if p.isSimple(b) {
+		p.simpleTo = p.route.queues[0]
+		if p.simpleTo.enqueueAtTail(p, true) {
+			return outcome{}
+		}
+	}
 	if p.storedCopies > 0 && b.journal.Err() != nil {
 		_ = b.journal.Flush().Wait() // the disk may have recovered; send sees the result
 		if err := p.routeFrom(x, to); err != nil {
@@ -146,6 +150,15 @@ func (p *publication) publishComposed(ctx context.Context, x *Exchange, to *Queu
 	}
 	defer b.memory.Give(reserved)
 	return p.send(x.vhost, nil, optional, true)
+}
+
+// isSimple reports whether nothing is left to do for a routed message but to copy it
+// into one queue, which its key alone has chosen. Such a message may skip all later
+// steps, on its own or in a batch.
+func (p *publication) isSimple(b *Broker) bool {
+	return len(p.route.queues) == 1 && p.embedded && p.walk == nil && p.OtherKeys == "" &&
+		(p.source == nil || p.source.barrier.Load() == nil) &&
+		!b.faults.armed.Load() && !b.observers.listen(EventPublished) && b.memory.Fits(p.cost())
 }
 
 // checkTarget refuses a publish to x or, if that is not nil, to the queue.

@@ -1,10 +1,6 @@
 package warren
 
-import (
-	"context"
-
-	"github.com/warren/warren/internal/backlog"
-)
+import "context"
 
 // PublishBatch publishes messages in order, as [Exchange.Publish] does each, and
 // waits for the [Store] only once. It is no transaction: consumers see each message
@@ -28,16 +24,12 @@ func (x *Exchange) publishBatch(ctx context.Context, to *Queue, key string, mess
 	p := new(publication)
 	var late []outcome
 	for err == nil && n < len(messages) {
-		if appended := x.appendRun(to, key, messages[n:]); appended > 0 {
-			n += appended
-			continue
-		}
 		o := p.publish(ctx, x, to, key, &messages[n])
-		p.free()
 		err, o.err = o.err, nil
 		if err == nil {
-			n++
+			n += 1 + p.publishRun(x, key, messages[n+1:])
 		}
+		p.free()
 		if o.late() && (len(late) == 0 || o != late[len(late)-1]) {
 			late = append(late, o)
 		}
@@ -50,40 +42,37 @@ func (x *Exchange) publishBatch(ctx context.Context, to *Queue, key string, mess
 	return n, err
 }
 
-// appendRun is the short way for a batch: while its messages go to one queue whose
-// tail is open, and need nothing else, they share one hold of that lock. It returns
-// how many went.
-func (x *Exchange) appendRun(to *Queue, key string, messages []Message) (n int) {
+// publishRun follows a message that was simple with as many more as are simple too.
+// They share its route and one hold of a lock, which saves a fifth of their time. It
+// returns how many went.
+func (p *publication) publishRun(x *Exchange, key string, messages []Message) (n int) {
 	const longestRun = 256
-	b := x.vhost.broker
-	if x.checkTarget(to) != nil || b.faults.armed.Load() || EventKind(b.observers.kinds.Load())&EventPublished != 0 {
+	q, b := p.simpleTo, x.vhost.broker
+	if q == nil || len(messages) == 0 {
 		return 0
 	}
-	if to == nil {
-		if queues := x.lookUp(key); len(queues) == 1 {
-			to = queues[0]
+	p.routeTo(q)
+	next := func() bool {
+		if n == min(len(messages), longestRun) || p.composePlain(x, key, &messages[n]) != nil {
+			return false
 		}
+		p.packed = nil
+		p.plan(b)
+		return p.isSimple(b)
 	}
-	if to == nil || to.storedAs != 0 {
-		return 0
-	}
-	tail := to.tail.Load()
-	if tail == nil {
-		return 0
-	}
-	p := publication{embedded: true}
-	defer p.free()
-	tail.Lock()
-	defer tail.Unlock()
-	for ; n < min(len(messages), longestRun); n++ {
-		m := &messages[n]
-		if p.composePlain(x, key, m) != nil || p.OtherKeys != "" || m.ReplyTo == DirectReplyTo {
-			break
+	if tail := q.tail.Load(); tail != nil {
+		tail.Lock()
+		defer tail.Unlock()
+		for ; next() && tail.Takes(&p.Contents); n++ {
+			tail.Append(&p.Contents, q.newEntry(p), true)
 		}
-		if size := p.Size(); !tail.Takes(&p.Contents) || !backlog.Embeds(size, 1) || !b.memory.Fits(backlog.Cost(size, 1, true)) {
-			break
-		}
-		tail.Append(&p.Contents, to.newEntry(&p), true)
+		return n
+	}
+	q.lockBothEnds()
+	defer q.unlock()
+	for ; q.takesAllLocked() && !q.ready.TailIsOpen() && next(); n++ {
+		q.enqueueLocked(p)
+		q.counters.firstCopies++
 	}
 	return n
 }

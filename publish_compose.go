@@ -22,6 +22,9 @@ var scratchBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // composePlain is compose for a plain handle, which keeps a message unless told not to.
 func (p *publication) composePlain(x *Exchange, key string, m *Message) error {
 	err := p.compose(x, key, m)
+	if err == nil && m.ReplyTo == DirectReplyTo {
+		return errNoReplyConsumer
+	}
 	if m.DeliveryMode == 0 {
 		p.Flags |= message.Persistent
 	}

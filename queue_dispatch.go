@@ -28,14 +28,8 @@ const (
 // enqueue takes a copy of p. Dead letters that this causes are routed at once or,
 // if p has a work list, left to that.
 func (q *Queue) enqueue(p *publication, firstCopy bool) verdict {
-	if tail := q.tail.Load(); tail != nil {
-		tail.Lock()
-		if tail.Takes(&p.Contents) {
-			tail.Append(&p.Contents, q.newEntry(p), firstCopy)
-			tail.Unlock()
-			return accepted
-		}
-		tail.Unlock()
+	if q.enqueueAtTail(p, firstCopy) {
+		return accepted
 	}
 	q.lockBothEnds()
 	v := q.enqueueLocked(p)
@@ -48,6 +42,26 @@ func (q *Queue) enqueue(p *publication, firstCopy bool) verdict {
 		q.unlockInto(p.later)
 	}
 	return v
+}
+
+// enqueueAtTail reports false if p must go to the head.
+func (q *Queue) enqueueAtTail(p *publication, firstCopy bool) bool {
+	tail := q.tail.Load()
+	if tail == nil {
+		return false
+	}
+	tail.Lock()
+	takes := tail.Takes(&p.Contents)
+	if takes {
+		tail.Append(&p.Contents, q.newEntry(p), firstCopy)
+	}
+	tail.Unlock()
+	return takes
+}
+
+// takesAllLocked reports whether enqueueLocked is sure to accept a message.
+func (q *Queue) takesAllLocked() bool {
+	return q.gone.err() == nil && q.stream == nil && !q.settings.limited
 }
 
 // newEntry gives p the last place in the queue, on the disk too. It runs under the
