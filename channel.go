@@ -165,11 +165,24 @@ func (r *closedChannels) release(cause error) {
 	for acks := r.acks; len(acks) > 0; {
 		q := acks[0].set.queue
 		q.mu.Lock()
+		r.electSuccessorLocked(q, cause)
 		acks = q.settleRunLocked(acks)
 		q.unlockInto(&later)
 	}
 	later.run() // and all queues have theirs back before one gets another's dead letters
 	for _, c := range r.consumers {
 		c.stop(cause, false)
+	}
+}
+
+// electSuccessorLocked lets the next single active consumer of a quorum queue take what
+// is about to come back, before the length limit would drop it.
+func (r *closedChannels) electSuccessorLocked(q *Queue, cause error) {
+	if !q.traits.SoftLimit || !q.settings.limited {
+		return
+	}
+	for c := q.consumers.active; c != nil && slices.Contains(r.consumers, c); c = q.consumers.active {
+		c.beginStoppingLocked(cause)
+		c.endLocked()
 	}
 }

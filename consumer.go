@@ -271,19 +271,24 @@ func (c *Consumer) stopLocked(cause error, release bool) (pending <-chan struct{
 	if release && c.revoked.err() == nil {
 		c.revoked.set(cmp.Or(cause, errConsumerClosed))
 	}
-	if !c.stopping {
-		c.stopping = true
-		c.cause.set(cause)
-		c.serve(false)
-		if c.feeder != nil {
-			close(c.feeder.interrupt)
-		}
-	}
+	c.beginStoppingLocked(cause)
 	if c.feeder != nil {
 		return c.feeder.done
 	}
 	c.finishLocked()
 	return nil
+}
+
+func (c *Consumer) beginStoppingLocked(cause error) {
+	if c.stopping {
+		return
+	}
+	c.stopping = true
+	c.cause.set(cause)
+	c.serve(false)
+	if c.feeder != nil {
+		close(c.feeder.interrupt)
+	}
 }
 
 func (c *Consumer) finishLocked() {

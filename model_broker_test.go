@@ -319,6 +319,11 @@ func (m *model) closeChannels(closing func(*modelChannel) bool) {
 		return fmt.Sprintf("consumer %9d", c.consumer.serial)
 	}
 	slices.SortStableFunc(claims, func(a, b modelClaim) int { return cmp.Compare(order(a), order(b)) })
+	for _, claim := range claims {
+		for q := claim.queue; q.quorum() && slices.Contains(consumers, q.active); {
+			q.unsubscribe(q.active)
+		}
+	}
 	m.settle(claims)
 	m.routeDeadLetters()
 	died := m.died

@@ -299,9 +299,15 @@ func (q *modelQueue) wake(c *modelConsumer) {
 	}
 }
 
-// heir is who should be the single active consumer: the oldest of the highest priority.
+// heir is who should be the single active consumer: the oldest of the highest priority
+// or, in a quorum queue, of those among them with the largest prefetch.
 func (q *modelQueue) heir() *modelConsumer {
-	return slices.MaxFunc(q.consumers, func(a, b *modelConsumer) int { return a.priority - b.priority })
+	return slices.MaxFunc(q.consumers, func(a, b *modelConsumer) int {
+		if q.quorum() && a.priority == b.priority {
+			return cmp.Compare(a.prefetch, b.prefetch)
+		}
+		return a.priority - b.priority
+	})
 }
 
 func (q *modelQueue) elect() {

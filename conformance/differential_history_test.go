@@ -11,14 +11,15 @@ import (
 
 // scriptHistory is what a player remembers so that a known difference can be told by its cause.
 type scriptHistory struct {
-	declared          []*declaredQueue          // that exist
-	consumed          map[string]*declaredQueue // by consumer tag; "" is for the latest get
-	released          []held                    // what this step has settled or given back
-	settledStale      bool                      // a delivery was settled after another queue took its queue's name
-	priorities        map[string]int            // by consumer tag
-	hadGlobalPrefetch bool
-	closedInARace     bool // a connection error closed two channels, and one had a consumer for what the other held
-	releasedSeveral   bool // of quorum queues, in one step
+	declared           []*declaredQueue          // that exist
+	consumed           map[string]*declaredQueue // by consumer tag; "" is for the latest get
+	released           []held                    // what this step has settled or given back
+	settledStale       bool                      // a delivery was settled after another queue took its queue's name
+	priorities         map[string]int            // by consumer tag
+	hadGlobalPrefetch  bool
+	committedPublishes bool // in the latest commit
+	closedInARace      bool // a connection error closed two channels, and one had a consumer for what the other held
+	releasedSeveral    bool // of quorum queues, in one step
 }
 
 type declaredQueue struct {

@@ -27,6 +27,15 @@ var knownDifferences = []struct {
 		return e.hadGlobalPrefetch && len(ours) > 0 && len(theirs) > 0 && e.onlyMessagesDiffer() &&
 			len(slices.Compact(slices.Sorted(slices.Values(append(ours, theirs...))))) > 1
 	}},
+	{"Deliveries of several consumers are requeued at once under a global prefetch", func(e evidence) bool {
+		sorted := func(said string) []string { return slices.Sorted(strings.SplitSeq(said, lineStart)) }
+		return e.hadGlobalPrefetch && slices.ContainsFunc(e.released, func(h held) bool { return h.consumer != e.released[0].consumer }) &&
+			slices.Equal(sorted(e.ours), sorted(e.theirs))
+	}},
+	{"One commit both publishes to a classic queue and settles its deliveries", func(e evidence) bool {
+		return e.step.id == frame.TxCommit && e.committedPublishes && e.onlyMessagesDiffer() && len(consumersIn(e.theirs)) > 0 &&
+			slices.ContainsFunc(e.released, func(h held) bool { return !h.queue.isQuorum() && h.consumer != "" })
+	}},
 	{"A channel closes with the last consumer of an auto-delete queue", func(e evidence) bool {
 		return e.onlyMessagesDiffer() && slices.ContainsFunc(e.released, func(h held) bool {
 			return h.queue.autoDelete && h.queue.deleted && h.queue.args["x-dead-letter-exchange"] != nil

@@ -50,6 +50,7 @@ type channelState struct {
 	outstanding []held
 	settled     []held // since the last commit or rollback
 	transacted  bool
+	published   bool // since the last commit or rollback
 	lastQueue   string
 	consumed    []*declaredQueue // at any time
 }
@@ -141,6 +142,9 @@ func (p *player) note(from place, m method) {
 	case frame.ChannelClose, frame.ConnectionClose:
 		// A known difference: which word it is depends on the atoms that the Erlang node has seen.
 		m.fields[1] = strings.Replace(unwrapped(m.fields[1].(string)), "invalid exchange type", "unknown exchange type", 1)
+		if m.fields[0] == uint16(541) && strings.Contains(m.fields[1].(string), "invalid_stream_offset_arg") {
+			m = call(m.id, m.fields[0], "INTERNAL_ERROR", uint16(0), uint16(0)) // another: RabbitMQ does not say what has failed
+		}
 	case frame.BasicConsumeOK, frame.BasicCancelOK, frame.BasicCancel:
 		stream = m.fields[0].(string)
 	case frame.BasicDeliver:
@@ -254,6 +258,10 @@ func (p *player) send(s step) {
 		case "stream":
 			p.streams[m.fields[1].(string)] = true
 		}
+	case frame.BasicPublish:
+		state.published = state.transacted
+	case frame.TxCommit, frame.TxRollback:
+		p.committedPublishes, state.published = state.published, false
 	case frame.BasicRecover:
 		state.outstanding = nil
 	case frame.BasicAck, frame.BasicNack, frame.BasicReject:

@@ -150,3 +150,18 @@ func TestQuorumPrefersTheWaitingSingleActiveConsumerWithTheLargestPrefetch(t *te
 		assert.Equal(c.t, "a", string(receive(c.t, largest).Body))
 	})
 }
+
+func TestQuorumSingleActiveConsumerTakesOverBeforeTheLengthLimitDropsAnything(t *testing.T) {
+	scenario(t, func(_ *testing.T, c *client) {
+		q, first := c.queue(quorum(amqp.Table{"x-single-active-consumer": true, "x-max-length": 1})), c.another()
+		held := first.consume(q, 10, nil)
+		first.subscribed(first.Consume(q, "second", false, false, false, false, nil))
+		next := c.another().consume(q, 10, nil)
+		c.fill(q, "a b c")
+		first.delivered(held, "a b c")
+		c.ok(first.Close())
+		for _, body := range []string{"a", "b", "c"} {
+			assert.Equal(c.t, body, string(receive(c.t, next).Body))
+		}
+	})
+}
