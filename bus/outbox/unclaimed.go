@@ -129,15 +129,15 @@ func (r *relayer) searchUnclaimed(ctx context.Context, q *queue) (done bool, err
 		s = u.search
 		s.startAt = time.Time{}
 	}
-	more := true
-	if !r.bus.Durable() {
-		more, err = r.shareUnclaimed(ctx, q, s)
-	} else if held, failure := r.hold(ctx, q); !held {
-		u.search = nil // the relay that has the lease may leave nothing to do
-		return false, failure
-	} else {
-		more, err = r.publishUnclaimed(ctx, q, s)
+	step := r.shareUnclaimed
+	if r.bus.Durable() {
+		step = r.publishUnclaimed
+		if held, err := r.hold(ctx, q); !held {
+			u.search = nil // the relay that has the lease may leave nothing to do
+			return false, err
+		}
 	}
+	more, err := step(ctx, q, s)
 	r.worked(q, true)
 	if err == nil && !more {
 		u.search, u.searched = nil, true
