@@ -116,7 +116,7 @@ func (s *boltStore) moveOut(f *frame, file uint64) error {
 			var records []record
 			for ; i < len(extents) && extents[i].file == file && (records == nil || sum.Bytes+extents[i].Bytes <= extentSize); i++ {
 				e := extents[i]
-				more, err := s.readExtent(e, e.First, e.Last)
+				more, err := s.readExtent(e, e.First, e.Last, nil)
 				if err != nil {
 					return err
 				}

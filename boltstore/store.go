@@ -149,7 +149,7 @@ func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) e
 			f.dropExtent(&e)
 			continue
 		}
-		records, err := s.readExtent(&e, first, last)
+		records, err := s.readExtent(&e, first, last, nil)
 		switch {
 		case err != nil && !isLost(err):
 			return err
