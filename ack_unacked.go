@@ -288,7 +288,8 @@ func (u *unackedSet) checkTimeout() {
 func (u *unackedSet) overdue() bool {
 	b := u.queue.vhost.broker
 	u.queue.mu.Lock()
-	defer u.queue.mu.Unlock()
+	defer u.queue.unlock()
+	u.queue.ackAllMarkedLocked()
 	u.alarm.Clear()
 	var deadline clock.Instant
 	for _, s := range u.inUse {

@@ -12,6 +12,7 @@ type takenDelivery = private.Taken[Delivery]
 const (
 	mostTaken      = 64
 	mostTakenBytes = 16 << 10
+	takenShare     = 1024 // of the memory limit, if that is less
 )
 
 func (c *Consumer) take() []takenDelivery {
@@ -31,7 +32,8 @@ func (c *Consumer) take() []takenDelivery {
 
 func (c *Consumer) takeBufferLocked() []takenDelivery {
 	taken, count := make([]takenDelivery, min(c.buffer.Len(), mostTaken)), 0
-	for bytes := 0; count < len(taken) && bytes < mostTakenBytes && c.buffer.Len() > 0; {
+	mostBytes := min(mostTakenBytes, c.queue.vhost.broker.options.MemoryLimit/takenShare)
+	for bytes := 0; count < len(taken) && bytes <= mostBytes && c.buffer.Len() > 0; {
 		if r := c.buffer.Pop(); c.holds(r) {
 			d := c.deliveryIn(r.slot)
 			taken[count].Delivery = d

@@ -116,6 +116,7 @@ func (f *Faults) Redeliver(q *Queue) int {
 	}
 	q.mu.Lock()
 	defer q.unlock()
+	q.ackAllMarkedLocked()
 	count := q.consumers.unacked
 	for u := range q.consumers.unackedSets.all {
 		if !u.autoAck {

@@ -20,7 +20,8 @@ func init() {
 		Consume: func(q *Queue, prefetch int) (*Consumer, error) {
 			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
 		},
-		Take: (*Consumer).take,
+		Take:   (*Consumer).take,
+		IsLost: func(c *Consumer) bool { return c.Err() != nil || c.revoked.err() != nil },
 
 		EnableBarrier: (*Exchange).enableBarrier,
 		AwaitBarrier:  (*Exchange).awaitBarrier,

@@ -42,7 +42,7 @@ func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
 			}
 		}
 		d := c.pop()
-		if c.stream.Err() == nil {
+		if !brokerHooks.IsLost(c.stream) {
 			return d, true
 		}
 		_ = d.Nack() // unless it has gone back already
@@ -61,7 +61,7 @@ func (c *embeddedConsumer) pop() embeddedDelivery {
 // nextPlain is Next for a delivery that is at hand, has that key and no headers, and
 // comes for the first time. Otherwise it reports false.
 func (c *embeddedConsumer) nextPlain(key string) (d embeddedDelivery, ok bool) {
-	if c.next == len(c.taken) || c.stream.Err() != nil {
+	if c.next == len(c.taken) || brokerHooks.IsLost(c.stream) {
 		return d, false
 	}
 	next := c.taken[c.next].Delivery

@@ -101,3 +101,65 @@ func TestEachEventOfARunHasItsOwnContextDeadlineAndAttempts(t *testing.T) {
 		w.finish(b, bus.Remaining{})
 	})
 }
+
+func TestEventsBeforeASlowOneAreNotRedelivered(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
+		b, g := w.open(), newGate(w)
+		withBacklog(w, b, nil, g.holdAt(19))
+		q, err := broker.Queue("bus.group.g")
+		require.NoError(w, err)
+		assert.Equal(w, 1, broker.Faults().Redeliver(q))
+		g.open()
+		w.finish(b, bus.Remaining{})
+		assert.Equal(w, append(span(0, 19), 19), g.take(len(g.c)))
+	})
+}
+
+func TestAHandledEventDoesNotRunIntoTheConsumerTimeout(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
+		host, err := broker.VirtualHost("/")
+		require.NoError(w, err)
+		require.NoError(w, host.SetPolicy(warren.Policy{Name: "all", Pattern: ".*", ApplyTo: warren.ApplyToQueues, Definition: warren.Table{"consumer-timeout": 10_000}}))
+		b, got := w.open(), newInbox[int](w)
+		w.subscribe(b, "g", nil, numbers.Handler(func(ctx context.Context, n int) error {
+			time.Sleep(time.Duration(n) * time.Second)
+			return got.put(ctx, n)
+		}))
+		w.publish(b, 6)
+		synctest.Wait()
+		w.publish(b, 1)
+		time.Sleep(5 * time.Second)
+		w.publish(b, 7) // which is handled 9 seconds from now
+		w.finish(b, bus.Remaining{})
+		assert.Equal(w, []int{6, 1, 7}, got.take(len(got.c)))
+	})
+}
+
+func TestFetchedEventsThatARestartTakesBackFromACancelledConsumerComeOnce(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) {
+		b, g := w.openWith(retaining), newGate(w)
+		w.publish(b, span(0, 19)...)
+		w.subscribe(b, "g", &fromBeginning, numbers.Handler(g.holdAt(7)))
+		time.Sleep(time.Minute) // all of the copy has been fetched, so its consumer is cancelled
+		assert.Equal(w, span(0, 7), g.take(8))
+		w.restart()
+		g.open()
+		w.finish(b, bus.Remaining{})
+		assert.Equal(w, span(7, 19), g.take(len(g.c)))
+	})
+}
+
+func TestHandledEventsLeaveTheirMemoryToAPublisherWhileASlowOneRuns(t *testing.T) {
+	const blobs = bus.Topic[[]byte]("blob")
+	embedded(t, warren.Options{MemoryLimit: 64 << 10}, func(w *world, _ *warren.Broker) {
+		b, g := w.open(), newGate(w)
+		require.NoError(w, b.Wire(func() error {
+			w.subscribe(b, "g", nil, blobs.Handler(func(ctx context.Context, body []byte) error { return g.holdAt(1)(ctx, len(body)) }))
+			return errors.Join(blobs.Publish(w.Context(), b, make([]byte, 15<<10)), blobs.Publish(w.Context(), b, []byte{0}))
+		}))
+		g.take(2)
+		assert.NoError(w, blobs.Publish(w.Context(), b, make([]byte, 50<<10)))
+		g.open()
+		w.finish(b, bus.Remaining{})
+	})
+}

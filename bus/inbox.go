@@ -102,7 +102,6 @@ func (in *inbox) answerLocked(id string, a answer) {
 }
 
 func (in *inbox) endOverdue() {
-	const shortestPause = 10 * time.Millisecond // since it looks at every call
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	var next time.Time
@@ -118,6 +117,7 @@ func (in *inbox) endOverdue() {
 	}
 	in.stopTimerLocked()
 	if !next.IsZero() {
+		shortestPause := 10 * time.Since(now) // since it looks at every call
 		in.setTimerLocked(now.Add(max(next.Sub(now), shortestPause)))
 	}
 }

@@ -30,6 +30,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// Take waits for a consumer's next deliveries. It returns none once the consumer
 	// has ended, and all that it had has been taken.
 	Take func(*Consumer) []Taken[Delivery]
+	// IsLost reports whether the broker has ended a consumer, or has taken back the
+	// deliveries of one that was cancelled before.
+	IsLost func(*Consumer) bool
 
 	// EnableBarrier makes an exchange count its publishes from now on. AwaitBarrier returns
 	// once each of those that was routed before the call is in all its queues.
