@@ -61,6 +61,7 @@ func (t *embedded) Open(logger *slog.Logger) (err error) {
 
 func (t *embedded) Close() error {
 	if t.owned {
+		t.dropHistory()
 		return t.broker.Close()
 	}
 	return nil

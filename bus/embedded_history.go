@@ -2,12 +2,15 @@ package bus
 
 import (
 	"context"
+	"encoding/binary"
 	"math"
 	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Retain(_ context.Context, r transport.Retention) error {
@@ -93,9 +96,45 @@ func show(d warren.Delivery, visit func(transport.Delivery, int64) bool) bool {
 	return visit(newEmbeddedDelivery(d), offset)
 }
 
-func (t *embedded) SendAll(_ context.Context, queue string, messages []transport.Message) error {
+// retainedCopy is copyOf that keeps the compact form, which halves the time of a copy.
+func retainedCopy(d transport.Delivery) transport.Message {
+	if e, ok := d.(embeddedDelivery); ok && e.CompactBody() != "" {
+		m := copyOf(compactDelivery{e}, warren.Table{})
+		m.Compact = true
+		return m
+	}
+	return copyOf(d, warren.Table{})
+}
+
+// compactDelivery has a Message whose body is the compact form, with what copyOf needs.
+type compactDelivery struct{ embeddedDelivery }
+
+func (d compactDelivery) Message() transport.Message {
+	m := transport.Message{Headers: d.Headers(), Body: []byte(d.CompactBody())}
+	properties := property.List(frontend.Broker.EncodedProperties(d.Delivery))
+	m.ID, _ = properties.Get(property.MessageID)
+	m.ContentType, _ = properties.Get(property.ContentType)
+	if seconds, ok := properties.Get(property.Timestamp); ok {
+		m.Time = time.Unix(int64(binary.BigEndian.Uint64([]byte(seconds))), 0)
+	}
+	return m
+}
+
+// dropHistory spares a broker that is about to close from logging the history as lost.
+func (t *embedded) dropHistory() {
+	_ = t.Delete(t.noWait, transport.Queue{Name: transport.HistoryQueue}) // a failure only leaves that line in the log
+}
+
+func (t *embedded) SendAll(ctx context.Context, queue string, messages []transport.Message) error {
 	q, err := t.broker.Queue(queue)
 	if err != nil {
+		return err
+	}
+	if !t.Durable() { // a batch saves only the store's writes, and cannot be compact
+		for i := 0; err == nil && i < len(messages); i++ {
+			messages[i].Origin = transport.Replacement
+			err = t.publish(ctx, t.byName, queue, &messages[i])
+		}
 		return err
 	}
 	batch := make([]warren.Message, len(messages))

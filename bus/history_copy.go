@@ -154,7 +154,10 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 		if offset >= c.end {
 			return false
 		}
-		if c.lacks(d, offset) && batch.Add(copyOf(d, warren.Table{})) {
+		if !c.lacks(d, offset) {
+			return true
+		}
+		if m := retainedCopy(d); !m.Time.Before(c.from) && batch.Add(m) {
 			send()
 		}
 		return sendErr == nil
@@ -168,21 +171,21 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 	return c.reportDropped(ctx, offsets)
 }
 
-// lacks reports whether a message of the history is an event that the group is to get
-// from the copy.
+// lacks reports whether a message of the history is an event of the group's topics that
+// it does not get live.
 func (c *historyCopy) lacks(d transport.Delivery, offset int64) bool {
 	key := keyOf(d)
 	if transport.EnvelopeOf(d).Type == transport.MarkType || !matchesAny(c.patterns, key) ||
 		slices.Contains(strings.Split(header[string](d, rowsHeader), "\n"), c.group) {
 		return false
 	}
-	if offset >= c.boundAfter {
+	if offset >= c.boundAfter && len(c.live) > 0 {
 		if id := identify(d); c.live[id] > 0 {
 			c.live[id]--
 			return false
 		}
 	}
-	return !d.Message().Time.Before(c.from)
+	return true
 }
 
 // offsetCheck follows the offsets of one reading of the history.

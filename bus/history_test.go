@@ -2,7 +2,9 @@ package bus_test
 
 import (
 	"context"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -197,4 +199,39 @@ func TestFromIsRefusedWhereItCouldGiveNothing(t *testing.T) {
 			assert.ErrorIs(w, err, bus.ErrInvalid)
 		}
 	})
+}
+
+func TestAnEventFromTheHistoryIsTheSameAsItWasLive(t *testing.T) {
+	type order struct{ Name string }
+	type seen struct {
+		order
+		bus.Event
+	}
+	const orders = bus.Topic[order]("word")
+	contract(t, func(w *world) {
+		b := w.openWith(retaining)
+		start := func(group string, o *bus.SubscribeOptions) inbox[seen] {
+			got := newInbox[seen](w)
+			w.subscribe(b, group, o, orders.Handler(func(ctx context.Context, value order) error {
+				e := eventOf(ctx)
+				e.Group = ""
+				return got.put(ctx, seen{value, e})
+			}))
+			return got
+		}
+		live := start("live", nil)
+		require.NoError(w, orders.Publish(w.Context(), b, order{"plain"}))
+		require.NoError(w, orders.PublishWith(w.Context(), b, order{"full"}, &bus.PublishOptions{ID: "id", Headers: map[string]string{"shop": "north"}}))
+		assert.Equal(w, live.take(2), start("late", &fromBeginning).take(2))
+	})
+}
+
+func TestShutdownDoesNotLogTheHistoryAsLost(t *testing.T) {
+	var log strings.Builder
+	b, err := bus.Open(&bus.Options{History: retaining.History, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	require.NoError(t, err)
+	require.NoError(t, numbers.Publish(t.Context(), b, 1))
+	_, err = b.Shutdown(t.Context())
+	require.NoError(t, err)
+	assert.Empty(t, log.String())
 }
