@@ -91,6 +91,12 @@ func (m *model) route(r modelRoute) []*modelQueue {
 }
 
 func (m *model) publish(p modelPublish) warren.NoticeKind {
+	defer m.routeDeadLetters()
+	return m.enqueue(p)
+}
+
+// enqueue leaves the dead letters that it causes to the caller.
+func (m *model) enqueue(p modelPublish) warren.NoticeKind {
 	if p.delay > 0 {
 		p.due, p.delay = m.now.Add(p.delay), 0
 		m.delayed = append(m.delayed, p)
@@ -105,7 +111,6 @@ func (m *model) publish(p modelPublish) warren.NoticeKind {
 			outcome = warren.NoticeAccepted
 		}
 	}
-	m.routeDeadLetters()
 	return outcome
 }
 
@@ -268,12 +273,9 @@ func (ch *modelChannel) settle(claims []modelClaim) {
 	}
 }
 
-// modelTurns parts claims as the queues hear of them. Acks alone go together.
-// Otherwise each stretch of one verdict goes by queue, get and consumer.
+// modelTurns parts claims as the queues hear of them: each stretch of one verdict
+// goes by queue, get and consumer.
 func modelTurns(claims []modelClaim) (turns [][]modelClaim) {
-	if !slices.ContainsFunc(claims, func(c modelClaim) bool { return c.verdict != modelAck }) {
-		return [][]modelClaim{claims}
-	}
 	holder := func(c modelClaim) string { return c.queue.name + " " + cmp.Or(c.consumer, &modelConsumer{}).tag }
 	for len(claims) > 0 {
 		count := 1

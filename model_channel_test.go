@@ -129,7 +129,7 @@ func (r *modelRun) endTransaction(ch *modelChannel) {
 	}
 	refused := false
 	for _, p := range publishes {
-		outcome := r.publish(p)
+		outcome := r.enqueue(p)
 		ch.report(outcome)
 		refused = refused || outcome == warren.NoticeRefused
 	}
