@@ -43,6 +43,9 @@ func (r *modelRun) publishIfItFits(p modelPublish, ch *modelChannel, m warren.Me
 		r.unfitted++
 		return 0, false, err
 	}
+	if ch != nil && slices.ContainsFunc(p.queues, func(q *modelQueue) bool { return !q.dropsHead() }) {
+		limit += 500 // the notice of a refusal is a little larger than the copy that had room
+	}
 	// An empty broker takes any message, and a dead letter grows by its history.
 	if before.Memory > 0 && after.DeadLettered == before.DeadLettered {
 		require.LessOrEqual(r, after.Memory, max(limit, before.Memory), "a message of %d bytes went past the limit, from %d", len(m.Body), before.Memory)
