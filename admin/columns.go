@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"slices"
@@ -11,15 +10,6 @@ import (
 // The query's "columns" and "sort" name fields of the JSON, with dots between the
 // levels, as in message_stats.publish.
 
-// asJSON returns a value as the client would read it.
-func asJSON(value any) (tree any) {
-	text, _ := json.Marshal(value) // all that the API answers with can be written
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	_ = decoder.Decode(&tree)
-	return tree
-}
-
 // columns returns a result with only the fields that the query asks for, if it does.
 func (c *call) columns(result any) any {
 	wanted := c.r.URL.Query().Get("columns")
@@ -28,36 +18,52 @@ func (c *call) columns(result any) any {
 	}
 	fields := strings.Split(wanted, ",")
 	if p, paged := result.(page); paged {
-		p.Items = keep(asJSON(p.Items), fields)
+		p.Items = keep(nil, asJSON(p.Items), fields)
 		return p
 	}
-	return keep(asJSON(result), fields)
+	return keep(nil, asJSON(result), fields)
 }
 
-func keep(tree any, fields []string) any {
-	switch tree := tree.(type) {
-	case []any:
-		for _, item := range tree {
-			keep(item, fields)
+// keep appends a value to dst, with only those fields in its objects.
+func keep(dst, value json.RawMessage, fields []string) json.RawMessage {
+	if value[0] != '[' && value[0] != '{' {
+		return append(dst, value...)
+	}
+	dst = append(dst, value[0])
+	start := len(dst)
+	for m := range members(value) {
+		whole, inner := false, fields
+		if m.label != nil {
+			whole, inner = fieldsWithin(fields, m.name())
 		}
-	case map[string]any:
-		for name, value := range tree {
-			var inner []string
-			for _, field := range fields {
-				if rest, within := strings.CutPrefix(field, name+"."); within {
-					inner = append(inner, rest)
-				}
-			}
-			switch {
-			case slices.Contains(fields, name):
-			case inner != nil:
-				keep(value, inner)
-			default:
-				delete(tree, name)
-			}
+		if !whole && inner == nil {
+			continue
+		}
+		if len(dst) > start {
+			dst = append(dst, ',')
+		}
+		dst = append(dst, m.label...)
+		if whole {
+			dst = append(dst, m.value...)
+		} else {
+			dst = keep(dst, m.value, inner)
 		}
 	}
-	return tree
+	return append(dst, value[len(value)-1])
+}
+
+// fieldsWithin reports whether the named field is wanted whole, and else which of its own are.
+func fieldsWithin(fields []string, name []byte) (whole bool, inner []string) {
+	for _, field := range fields {
+		switch {
+		case len(field) < len(name) || field[:len(name)] != string(name):
+		case len(field) == len(name):
+			return true, nil
+		case field[len(name)] == '.':
+			inner = append(inner, field[len(name)+1:])
+		}
+	}
+	return false, inner
 }
 
 // sortKey is a field's value. It is zero for an item without the field.
@@ -72,14 +78,15 @@ func sortKeyOf(item any, field string) (key sortKey) {
 			return sortKey{number: float64(n)}
 		}
 	}
-	value := asJSON(item)
+	text := asJSON(item)
 	for name := range strings.SplitSeq(field, ".") {
-		object, _ := value.(map[string]any)
-		value = object[name]
+		text = fieldOf(text, name)
 	}
+	var value any
+	_ = json.Unmarshal(text, &value) // which leaves it nil if the field is absent
 	switch value := value.(type) {
-	case json.Number:
-		key.number, _ = value.Float64()
+	case float64:
+		key.number = value
 	case string:
 		key.text = value
 	case bool:
