@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"slices"
@@ -18,38 +19,31 @@ func (c *call) columns(result any) any {
 	}
 	fields := strings.Split(wanted, ",")
 	if p, paged := result.(page); paged {
-		p.Items = keep(nil, asJSON(p.Items), fields)
+		p.Items = keep(asJSON(p.Items), fields)
 		return p
 	}
-	return keep(nil, asJSON(result), fields)
+	return keep(asJSON(result), fields)
 }
 
-// keep appends a value to dst, with only those fields in its objects.
-func keep(dst, value json.RawMessage, fields []string) json.RawMessage {
+// keep returns a value with only those fields in its objects, in order of name.
+func keep(value json.RawMessage, fields []string) json.RawMessage {
 	if value[0] != '[' && value[0] != '{' {
-		return append(dst, value...)
+		return value
 	}
-	dst = append(dst, value[0])
-	start := len(dst)
+	var kept [][]byte
 	for m := range members(value) {
-		whole, inner := false, fields
-		if m.label != nil {
-			whole, inner = fieldsWithin(fields, m.name())
-		}
-		if !whole && inner == nil {
-			continue
-		}
-		if len(dst) > start {
-			dst = append(dst, ',')
-		}
-		dst = append(dst, m.label...)
-		if whole {
-			dst = append(dst, m.value...)
-		} else {
-			dst = keep(dst, m.value, inner)
+		if m.label == nil {
+			kept = append(kept, keep(m.value, fields))
+		} else if whole, inner := fieldsWithin(fields, m.name()); whole {
+			kept = append(kept, slices.Concat(m.label, m.value))
+		} else if inner != nil {
+			kept = append(kept, slices.Concat(m.label, keep(m.value, inner)))
 		}
 	}
-	return append(dst, value[len(value)-1])
+	if value[0] == '{' {
+		slices.SortFunc(kept, bytes.Compare)
+	}
+	return slices.Concat(value[:1], bytes.Join(kept, []byte(",")), value[len(value)-1:])
 }
 
 // fieldsWithin reports whether the named field is wanted whole, and else which of its own are.

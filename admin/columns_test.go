@@ -21,7 +21,7 @@ func TestColumnsAreCutFromJSONWhateverItsStringsHold(t *testing.T) {
 		awkward:    {map[string]any{awkward: true}, struct{}{}, 7},
 		"missing.": {struct{}{}, struct{}{}, 7},
 	} {
-		assert.JSONEq(t, string(asJSON(want)), string(keep(nil, asJSON(value), strings.Fields(fields))), fields)
+		assert.JSONEq(t, string(asJSON(want)), string(keep(asJSON(value), strings.Fields(fields))), fields)
 	}
 	assert.Equal(t, sortKey{text: awkward}, sortKeyOf(value[0], "<a>"))
 	assert.Equal(t, sortKey{number: 1}, sortKeyOf(value[0], awkward))
