@@ -30,6 +30,7 @@ type historyCopy struct {
 	end        int64
 	patterns   []string
 	live       map[eventIdentity]int // the events that the group has without the copy
+	copiedLive map[eventIdentity]int // see history_order.go
 }
 
 // clockSkew is how far a publisher's clock may be ahead of the broker's.
@@ -45,6 +46,7 @@ func identify(d transport.Delivery) eventIdentity {
 
 func (c *historyCopy) make(ctx context.Context) error {
 	t, target := c.bus.transport, asideQueue(c.group, historyPattern)
+	check := func() error { return c.check(ctx) }
 	return inTurn(
 		func() (err error) {
 			c.patterns, err = c.bus.topicsOf(ctx, c.group)
@@ -56,13 +58,15 @@ func (c *historyCopy) make(ctx context.Context) error {
 			return err
 		},
 		func() error { return t.AwaitRouted(ctx) },
-		c.checkLock,
+		check,
 		func() error { return c.findLive(ctx) },
-		c.checkLock,
+		check,
 		func() error { return t.Declare(ctx, target) },
 		func() error { return c.empty(ctx, target.Name) },
 		func() error { return c.copyTo(ctx, target.Name) },
-		c.checkLock,
+		check,
+		func() error { return c.removeCopied(ctx) },
+		check,
 	)
 }
 
@@ -76,11 +80,12 @@ func (b *Bus) awaitRetained(ctx context.Context) error {
 	return b.transport.AwaitRouted(ctx)
 }
 
-func (c *historyCopy) checkLock() error {
+// check stops a copy whose session has ended, also on a transport that never waits.
+func (c *historyCopy) check(ctx context.Context) error {
 	if !c.lock.Held() {
 		return errStreamLost
 	}
-	return nil
+	return ctx.Err()
 }
 
 func (c *historyCopy) findLive(ctx context.Context) error {
@@ -144,21 +149,36 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 	var batch transport.Batch
 	var sendErr error
 	send := func() {
-		if sendErr = c.checkLock(); sendErr == nil {
+		if sendErr = c.check(ctx); sendErr == nil {
 			sendErr = c.bus.transport.SendAll(ctx, queue, batch.Take())
 		}
 	}
+	add := func(m transport.Message) {
+		if sendErr == nil && batch.Add(m) {
+			send()
+		}
+	}
+	var earlier earlierLive
 	var offsets offsetCheck
 	err := c.bus.transport.ReadHistory(ctx, c.from.Add(-clockSkew), func(d transport.Delivery, offset int64) bool {
 		offsets.note(d, offset, c.end)
 		if offset >= c.end {
 			return false
 		}
-		if !c.lacks(d, offset) {
+		if !c.concerns(d) {
 			return true
 		}
-		if m := retainedCopy(d); !m.Time.Before(c.from) && batch.Add(m) {
-			send()
+		id, isLive := c.matchLive(d, offset)
+		switch m := retainedCopy(d); {
+		case m.Time.Before(c.from):
+		case isLive:
+			earlier.add(identified{m, id})
+		default:
+			for _, e := range earlier.take() {
+				c.copiedLive[e.identity]++
+				add(e.Message)
+			}
+			add(m)
 		}
 		return sendErr == nil
 	})
@@ -171,21 +191,24 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 	return c.reportDropped(ctx, offsets)
 }
 
-// lacks reports whether a message of the history is an event of the group's topics that
-// it does not get live.
-func (c *historyCopy) lacks(d transport.Delivery, offset int64) bool {
-	key := keyOf(d)
-	if transport.EnvelopeOf(d).Type == transport.MarkType || !matchesAny(c.patterns, key) ||
-		slices.Contains(strings.Split(header[string](d, rowsHeader), "\n"), c.group) {
-		return false
+// concerns reports whether a message of the history is an event of the group's topics,
+// and not one that it gets from its row in an outbox.
+func (c *historyCopy) concerns(d transport.Delivery) bool {
+	return transport.EnvelopeOf(d).Type != transport.MarkType && matchesAny(c.patterns, keyOf(d)) &&
+		!slices.Contains(strings.Split(header[string](d, rowsHeader), "\n"), c.group)
+}
+
+// matchLive reports whether the group has a retained event live. Each live one matches once.
+func (c *historyCopy) matchLive(d transport.Delivery, offset int64) (id eventIdentity, isLive bool) {
+	if offset < c.boundAfter || len(c.live) == 0 {
+		return id, false
 	}
-	if offset >= c.boundAfter && len(c.live) > 0 {
-		if id := identify(d); c.live[id] > 0 {
-			c.live[id]--
-			return false
-		}
+	id = identify(d)
+	if c.live[id] == 0 {
+		return id, false
 	}
-	return true
+	c.live[id]--
+	return id, true
 }
 
 // offsetCheck follows the offsets of one reading of the history.

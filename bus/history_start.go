@@ -97,7 +97,7 @@ func (s *session) copyHistory(started func()) error {
 		return err
 	}
 	defer lock.Release()
-	c := historyCopy{bus: b, group: g.name, lock: lock, live: map[eventIdentity]int{}}
+	c := historyCopy{bus: b, group: g.name, lock: lock, live: map[eventIdentity]int{}, copiedLive: map[eventIdentity]int{}}
 	err = b.transport.Browse(s.ctx, start.Name, func(d transport.Delivery) bool {
 		c.from, c.boundAfter = time.Unix(header[int64](d, fromHeader), 0), header[int64](d, endHeader)
 		return false
@@ -114,7 +114,8 @@ func (s *session) copyHistory(started func()) error {
 	if err := c.make(s.ctx); err != nil {
 		return fmt.Errorf("cannot copy the history: %w", err)
 	}
-	return b.transport.Delete(s.ctx, start)
+	// If the session still runs, DeleteGroup has not, and the note is not that of a new group.
+	return b.change(s.ctx, func() error { return b.transport.Delete(s.ctx, start) })
 }
 
 func unlessNotFound(err error) error {
