@@ -16,6 +16,7 @@ type scriptHistory struct {
 	released           []held                    // what this step has settled or given back
 	settledStale       bool                      // a delivery was settled after another queue took its queue's name
 	priorities         map[string]int            // by consumer tag
+	hadCCAndBCC        bool                      // in one message
 	hadGlobalPrefetch  bool
 	committedPublishes bool // in the latest commit
 	closedInARace      bool // a connection error closed two channels, and one had a consumer for what the other held
@@ -56,6 +57,9 @@ func (h *scriptHistory) noteRequest(m method, lastQueue string) {
 	case frame.BasicConsume:
 		h.consumed[m.fields[2].(string)] = source()
 		h.priorities[m.fields[2].(string)], _ = strconv.Atoi(fmt.Sprint(m.fields[4].(warren.Table)["x-priority"]))
+	case frame.BasicPublish:
+		headers := m.properties.Headers()
+		h.hadCCAndBCC = h.hadCCAndBCC || headers.Get("CC") != "" && headers.Get("BCC") != ""
 	case frame.BasicQos:
 		h.hadGlobalPrefetch = h.hadGlobalPrefetch || m.fields[2].(bits)[0]
 	}

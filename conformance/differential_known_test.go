@@ -36,6 +36,14 @@ var knownDifferences = []struct {
 		return e.step.id == frame.TxCommit && e.committedPublishes && e.onlyMessagesDiffer() && len(consumersIn(e.theirs)) > 0 &&
 			slices.ContainsFunc(e.released, func(h held) bool { return !h.queue.isQuorum() && h.consumer != "" })
 	}},
+	{"A dead letter had a key in `BCC` that it also had in the open", func(e evidence) bool {
+		sorted := func(said string) string {
+			return routingKeys.ReplaceAllStringFunc(said, func(keys string) string {
+				return strings.Join(slices.Sorted(strings.SplitSeq(routingKeys.FindStringSubmatch(keys)[1], " ")), " ")
+			})
+		}
+		return e.hadCCAndBCC && sorted(e.ours) == sorted(e.theirs)
+	}},
 	{"A channel closes with the last consumer of an auto-delete queue", func(e evidence) bool {
 		return e.onlyMessagesDiffer() && slices.ContainsFunc(e.released, func(h held) bool {
 			return h.queue.autoDelete && h.queue.deleted && h.queue.args["x-dead-letter-exchange"] != nil
@@ -76,6 +84,8 @@ var knownDifferences = []struct {
 		})
 	}},
 }
+
+var routingKeys = regexp.MustCompile(`routing-keys:\[([^]]*)]`)
 
 var autoAckDelivery = regexp.MustCompile(`[AB]\d basic.deliver "` + autoAckTag + `\w+"`)
 
