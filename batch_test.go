@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
 )
@@ -35,6 +38,37 @@ func TestABatchStopsAtItsFirstFailure(t *testing.T) {
 	assert.ErrorIs(t, err, warren.ErrQueueFull)
 	assert.Equal(t, "abcdefghijklmnoqrstu", strings.Join(takeAll(t, q), ""))
 	assert.Zero(t, must(x.PublishBatch(t.Context(), "k", nil)))
+}
+
+// The block has to come just after a publish has found that it fits, so it takes many tries.
+func TestABatchThatHasWaitedForMemoryFollowsTheBindingsOfAfterTheWait(t *testing.T) {
+	inVirtualTime(t, warren.Options{}, func(t *testing.T, w workbench) {
+		x, batch := w.exchange("x", warren.Direct), texts("a", "b")
+		before, after := w.queue("before"), w.queue("after")
+		for range 500 {
+			consumer, binding := w.consume(before, warren.Unlimited), must(before.Bind(x, "k", nil))
+			var started, rebound atomic.Bool
+			go func() {
+				for i := 0; i < 200 && !rebound.Load(); i++ {
+					_, _ = x.PublishBatch(t.Context(), "k", batch)
+					started.Store(true)
+				}
+			}()
+			for !started.Load() {
+				runtime.Gosched()
+			}
+			unblock := w.Faults().Block("")
+			synctest.Wait()
+			had := before.Stats().Enqueued
+			require.NoError(t, binding.Unbind())
+			binding = must(after.Bind(x, "k", nil))
+			rebound.Store(true)
+			unblock()
+			synctest.Wait()
+			require.Equal(t, had, before.Stats().Enqueued)
+			require.NoError(t, errors.Join(binding.Unbind(), consumer.Close(), failureOf(before.Purge())))
+		}
+	})
 }
 
 func TestABatchIsOnTheDiskWhenItReturnsOrIsNotVouchedFor(t *testing.T) {

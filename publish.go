@@ -144,6 +144,7 @@ func (p *publication) publishComposed(ctx context.Context, x *Exchange, to *Queu
 	if b.memory.Fits(p.cost()) || ctx == private.IgnoreMemoryLimit {
 		return p.send(x.vhost, nil, optional, true)
 	}
+	p.simpleTo = nil // a wait may end with another route
 	reserved, err := b.reserve(ctx, nil, p.cost, func() error { return p.routeFrom(x, to) })
 	if err != nil {
 		return outcome{err: err}
