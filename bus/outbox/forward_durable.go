@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/bus/internal/relay"
+	"github.com/warren/warren/internal/match"
 )
 
 // publishTimeout bounds the wait for a broker that is full or away. It is then
@@ -54,10 +55,6 @@ func (r *relayer) publish(ctx context.Context, q *queue) error {
 
 // publishBatch adds to r.sent, and reports whether it has got through the batch.
 func (r *relayer) publishBatch(ctx context.Context, q *queue, batch []row) (unclaimed []row, all bool, err error) {
-	type unconfirmed struct {
-		seq     int64
-		confirm func() error
-	}
 	var pending []unconfirmed
 	passed := 0
 	skipped := map[string]bool{} // topics whose events must now stay behind an unclaimed one
@@ -78,13 +75,72 @@ func (r *relayer) publishBatch(ctx context.Context, q *queue, batch []row) (uncl
 		}
 		passed++
 	}
-	for _, p := range pending {
-		if err := p.confirm(); err != nil {
-			return unclaimed, false, fmt.Errorf("the broker cannot store events: %w", err)
-		}
-		r.sent = append(r.sent, p.seq)
+	var failure error
+	if r.sent, failure = appendConfirmed(r.sent, pending); failure != nil {
+		return unclaimed, false, failure
 	}
 	return unclaimed, passed == len(batch), err
+}
+
+// publishUnclaimed is a step of a search on a durable bus.
+func (r *relayer) publishUnclaimed(ctx context.Context, q *queue, s *search) (more bool, err error) {
+	batch, more, err := s.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, s.cursor)
+	var pending []unconfirmed
+	cursor := s.cursor
+	for _, row := range batch {
+		if len(pending) > 0 && r.mustPause(q) {
+			more = true
+			break
+		}
+		if matchesAny(s.patterns, row.event.Key) {
+			var confirm func() error
+			if confirm, err = r.publishRow(ctx, row); errors.Is(err, relay.ErrUnclaimed) {
+				s.noteUnbound(row)
+				err = nil
+			} else if err != nil {
+				break
+			} else {
+				pending, s.released = append(pending, unconfirmed{row.seq, confirm}), true
+			}
+		}
+		cursor = row.seq
+	}
+	var failure error
+	if r.released, failure = appendConfirmed(r.released, pending); failure == nil {
+		s.cursor = cursor
+	}
+	return more && len(s.patterns) > 0, errors.Join(err, failure, r.deleteSent(ctx))
+}
+
+// noteUnbound leaves a row that the broker had no queue for, with those behind it, to a later search.
+func (s *search) noteUnbound(refused row) {
+	if len(s.unbound.patterns) == 0 || refused.seq <= s.unbound.cursor {
+		s.unbound.cursor = refused.seq - 1
+	}
+	s.patterns = slices.DeleteFunc(s.patterns, func(pattern string) bool {
+		matches := match.Topic(pattern, refused.event.Key)
+		if matches {
+			s.unbound.patterns = append(s.unbound.patterns, pattern)
+		}
+		return matches
+	})
+}
+
+// unconfirmed is a row whose event has been published.
+type unconfirmed struct {
+	seq     int64
+	confirm func() error
+}
+
+// appendConfirmed waits for each in turn, and stops at the first that fails.
+func appendConfirmed(rows []int64, pending []unconfirmed) ([]int64, error) {
+	for _, p := range pending {
+		if err := p.confirm(); err != nil {
+			return rows, fmt.Errorf("the broker cannot store events: %w", err)
+		}
+		rows = append(rows, p.seq)
+	}
+	return rows, nil
 }
 
 // mustPause reports whether a batch is to end early, for Shutdown or to renew the lease.
@@ -120,9 +176,13 @@ func (r *relayer) postpone(ctx context.Context, row row, cause error) error {
 }
 
 func (r *relayer) deleteSent(ctx context.Context) error {
-	err := r.store.deleteRows(ctx, r.store.db, "{events}", r.sent)
-	if err == nil {
-		r.sent = nil
+	if err := r.store.deleteRows(ctx, r.store.db, "{events}", r.sent); err != nil {
+		return err
 	}
-	return err
+	r.sent = nil
+	if err := r.store.deleteRows(ctx, r.store.db, "{deliveries}", r.released); err != nil {
+		return err
+	}
+	r.released = nil
+	return nil
 }

@@ -43,6 +43,7 @@ type relayer struct {
 	unclaimed unclaimed
 	passAt    time.Time // no event is passed on before
 	sent      []int64   // events that a durable bus has, and that are yet to be deleted
+	released  []int64   // the same for unclaimed events
 	activeAt  time.Time // when it last had work, or was woken
 	nextRound time.Time // at the latest, or zero
 	cleanAt   time.Time

@@ -4,15 +4,11 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/warren/warren/bus/internal/relay"
-	"github.com/warren/warren/internal/match"
 )
 
 // An event that nothing on the bus takes is unclaimed. It becomes a delivery of the queue
@@ -20,6 +16,9 @@ import (
 //
 // Whenever the groups' patterns change, the relay makes a search: it passes on the
 // unclaimed events that match them, in order, before any newer event.
+//
+// RabbitMQ's catalog also lists a group whose queue has been deleted, or is yet to be bound.
+// The patterns do not change when that is mended, so each look tries its first event again.
 
 // unclaimed is a relay's view of those events. But for declaredAt, it is the goroutine's own.
 type unclaimed struct {
@@ -28,7 +27,7 @@ type unclaimed struct {
 	patterns []string  // of all groups, sorted
 	lookedAt time.Time // for the patterns
 	searched bool      // no unclaimed event is left for them
-	repeated bool      // the search, for an event that came too late for the first
+	unbound  unbound   // but for these
 	search   *search   // or nil
 
 	declaredAt atomic.Pointer[time.Time] // a group, in this process
@@ -40,6 +39,15 @@ type search struct {
 	patterns []string
 	cursor   int64
 	batcher  batcher
+	unbound  unbound
+	isRepeat bool // it is for the unbound patterns alone
+	released bool // it has passed an event on
+}
+
+// unbound are listed patterns for whose events the broker has had no queue.
+type unbound struct {
+	patterns []string
+	cursor   int64 // before the first of those events
 }
 
 const (
@@ -74,7 +82,7 @@ func (r *relayer) wantsSearch() bool {
 	if !u.exist {
 		return false
 	}
-	if next := r.nextLook(); u.searched && time.Now().Before(next) {
+	if next := r.nextLook(); u.searched && u.search == nil && time.Now().Before(next) {
 		r.lookAgainBy(next)
 		return false
 	}
@@ -83,7 +91,12 @@ func (r *relayer) wantsSearch() bool {
 
 // mayOvertake reports whether a row's topic may have unclaimed events, and a group by now.
 func (u *unclaimed) mayOvertake(next row) bool {
-	return u.exist && !matchesAny(u.patterns, next.event.Key)
+	return u.exist && !u.isTaken(next.event.Key)
+}
+
+// isTaken reports whether some group has a topic, for all that the relay knows.
+func (u *unclaimed) isTaken(key string) bool {
+	return matchesAny(u.patterns, key) && !matchesAny(u.unbound.patterns, key)
 }
 
 func (u *unclaimed) setPatterns(patterns []string) {
@@ -91,7 +104,7 @@ func (u *unclaimed) setPatterns(patterns []string) {
 	patterns = slices.Compact(patterns)
 	u.lookedAt = time.Now()
 	if !slices.Equal(patterns, u.patterns) {
-		u.patterns, u.searched, u.repeated = patterns, false, false
+		u.patterns, u.searched = patterns, false
 	}
 }
 
@@ -139,10 +152,12 @@ func (r *relayer) searchUnclaimed(ctx context.Context, q *queue) (done bool, err
 	}
 	more, err := step(ctx, q, s)
 	r.worked(q, true)
-	if err == nil && !more {
-		u.search, u.searched = nil, true
+	if err != nil || more {
+		return false, err
 	}
-	return false, err
+	u.search, u.unbound = nil, s.unbound
+	u.searched = u.searched || !s.isRepeat
+	return s.isRepeat && !s.released, nil
 }
 
 // beginSearch reads the patterns. It leaves no search if no unclaimed event matches them.
@@ -156,8 +171,12 @@ func (r *relayer) beginSearch(ctx context.Context, q *queue) error {
 	r.lookAgainBy(r.nextLook())
 	u.search = nil
 	if u.searched {
+		if len(u.unbound.patterns) > 0 {
+			u.search = &search{patterns: slices.Clone(u.unbound.patterns), cursor: u.unbound.cursor, isRepeat: true}
+		}
 		return nil
 	}
+	u.unbound = unbound{}
 	var first int64
 	err = r.store.each(ctx, r.store.db, `SELECT topic, MIN(seq) FROM {deliveries} WHERE queue_id = ? GROUP BY topic`, []any{q.id}, func(rows *sql.Rows) error {
 		var topic string
@@ -173,38 +192,6 @@ func (r *relayer) beginSearch(ctx context.Context, q *queue) error {
 		u.search = &search{startAt: time.Now().Add(settleTime), patterns: slices.Clone(u.patterns), cursor: first - 1}
 	}
 	return err
-}
-
-// publishUnclaimed passes a batch to a durable bus.
-func (r *relayer) publishUnclaimed(ctx context.Context, q *queue, s *search) (more bool, err error) {
-	batch, more, err := s.batcher.read(ctx, r.store, r.store.db, selectDeliveries, q.id, s.cursor)
-	var sent []int64
-	cursor := s.cursor
-	for _, row := range batch {
-		if len(sent) > 0 && r.mustPause(q) {
-			more = true
-			break
-		}
-		if key := row.event.Key; matchesAny(s.patterns, key) {
-			var confirm func() error
-			if confirm, err = r.publishRow(ctx, row); err == nil {
-				err = confirm()
-			}
-			if errors.Is(err, relay.ErrUnclaimed) { // its group is listed, and not bound
-				s.patterns, err = slices.DeleteFunc(s.patterns, func(pattern string) bool { return match.Topic(pattern, key) }), nil
-			} else if err != nil {
-				break
-			} else {
-				sent = append(sent, row.seq)
-			}
-		}
-		cursor = row.seq
-	}
-	if err := r.store.deleteRows(ctx, r.store.db, "{deliveries}", sent); err != nil {
-		return true, err
-	}
-	s.cursor = cursor
-	return more, err
 }
 
 // shareUnclaimed gives a batch to the groups of a bus in memory.
@@ -236,8 +223,8 @@ func (r *relayer) keepUnclaimed(ctx context.Context, tx *sql.Tx, q *queue, rows 
 	u.exist = true
 	for _, row := range rows {
 		e := row.event
-		if u.searched && !u.repeated && matchesAny(u.patterns, e.Key) { // its group was listed just before it was bound
-			u.searched, u.repeated = false, true
+		if u.isTaken(e.Key) { // its group has gone, or was listed before it was bound
+			u.searched = false
 		}
 		if !u.logged[e.Key] && len(u.logged) < mostLoggedTopics {
 			u.logged[e.Key] = true

@@ -5,13 +5,17 @@ import (
 	"database/sql"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren/bus"
 	"github.com/warren/warren/bus/outbox"
+	"github.com/warren/warren/bus/rabbitmq"
+	"github.com/warren/warren/warrentest"
 )
 
 func TestInADeployEventsWaitInOrderForTheGroupsOfTheirTopic(t *testing.T) {
@@ -109,4 +113,61 @@ func TestShutdownDoesNotCallEventsThatHaveRowsDropped(t *testing.T) {
 	w.await("the parked event", func() bool { return p.backlog().Parked["group"] == 1 })
 	p.shutDown()
 	assert.False(w, w.logged("dropped="))
+}
+
+// The catalog on RabbitMQ then lists the group all along, as it does if a worker dies before it has bound its queue.
+func TestEventsWaitInOrderForAGroupWhoseQueueAnOperatorHasDeleted(t *testing.T) {
+	for name, newer := range map[string][]int{"alone": nil, "before a newer one": {3}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w, s := newVirtualWorld(t), warrentest.New(t)
+				w.transport = func() bus.Transport { return rabbitmq.New("amqp://warren", &amqp.Config{Dial: s.Dial}) }
+				web := w.newProcess()
+				var served list[int]
+				_, err := others.Subscribe(web.events, "web", served.handle, nil)
+				require.NoError(w, err)
+				web.box.Start()
+				for round := range 2 {
+					require.NoError(w, web.events.DeclareGroup(w.Context(), "worker", string(numbers)))
+					q, err := s.Broker.Queue("bus.group.worker")
+					require.NoError(w, err)
+					_, err = q.Delete(nil)
+					require.NoError(w, err)
+					for n := range 3 {
+						web.publish(numbers, n)
+						time.Sleep(10 * time.Second)
+					}
+					web.publish(others, round)
+					w.expect(&served, upTo(round+1)...)
+					require.Equal(w, 3, web.backlog().Unclaimed)
+
+					worker := w.newProcess()
+					got := worker.collect("worker")
+					web.publish(numbers, newer...)
+					w.expect(got, upTo(3+len(newer))...)
+					worker.shutDown()
+				}
+			})
+		})
+	}
+}
+
+func TestReleasedEventsAreNotRepeatedIfTheirRowsCannotBeDeletedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newVirtualWorld(t)
+		useKit(w)
+		p := w.newProcess()
+		p.box.Start()
+		p.publish(numbers, 0, 1, 2)
+		w.await("the events to be set aside", func() bool { return p.backlog().Unclaimed == 3 })
+		exec(t, w.db, `CREATE TRIGGER failure BEFORE DELETE ON outbox_deliveries BEGIN SELECT RAISE(ABORT, 'disk full'); END`)
+		got := p.collect("group")
+		w.await("the failure", func() bool { return w.logged("disk full") })
+		time.Sleep(10 * time.Second)
+		exec(t, w.db, `DROP TRIGGER failure`)
+		p.publish(numbers, 3)
+		w.expect(got, upTo(4)...)
+		p.awaitNoRows()
+		assert.Zero(w, p.backlog().Unclaimed)
+	})
 }
