@@ -195,6 +195,9 @@ func (r *relayer) pause(took time.Duration) {
 	}
 	if gather <= 0 && r.store.dialect == SQLite {
 		gather = took // its other writers do not queue, but try again now and then
+		if r.bus.Durable() {
+			gather = min(gather, longestPause) // a longer round has waited for the broker, with no lock
+		}
 	}
 	wait := r.options.PollInterval
 	if idle := time.Since(r.activeAt); idle < eagerFor {
