@@ -28,6 +28,7 @@ type historyCopy struct {
 	from       time.Time
 	boundAfter int64 // no event below this offset is in the group's queue
 	end        int64
+	fromOffset *int64 // or nil; see isEarly
 	patterns   []string
 	live       map[eventIdentity]int // the events that the group has without the copy
 	copiedLive map[eventIdentity]int // see history_order.go
@@ -147,14 +148,14 @@ func (c *historyCopy) empty(ctx context.Context, queue string) error {
 // copyTo does not wait for memory, which only the handlers that wait for it could free.
 func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 	var batch transport.Batch
-	var sendErr error
+	var failure error
 	send := func() {
-		if sendErr = c.check(ctx); sendErr == nil {
-			sendErr = c.bus.transport.SendAll(ctx, queue, batch.Take())
+		if failure = c.check(ctx); failure == nil {
+			failure = c.bus.transport.SendAll(ctx, queue, batch.Take())
 		}
 	}
 	add := func(m transport.Message) {
-		if sendErr == nil && batch.Add(m) {
+		if failure == nil && batch.Add(m) {
 			send()
 		}
 	}
@@ -169,8 +170,11 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 			return true
 		}
 		id, isLive := c.matchLive(d, offset)
-		switch m := retainedCopy(d); {
-		case m.Time.Before(c.from):
+		m := retainedCopy(d)
+		var early bool
+		early, failure = c.isEarly(ctx, m, offset)
+		switch {
+		case early:
 		case isLive:
 			earlier.add(identified{m, id})
 		default:
@@ -180,15 +184,34 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 			}
 			add(m)
 		}
-		return sendErr == nil
+		return failure == nil
 	})
-	if err := errors.Join(err, sendErr); err != nil {
+	if err := errors.Join(err, failure); err != nil {
 		return err
 	}
-	if send(); sendErr != nil {
-		return sendErr
+	if send(); failure != nil {
+		return failure
 	}
 	return c.reportDropped(ctx, offsets)
+}
+
+// isEarly reports whether an event is from before the group's start. One with no time,
+// as from the first release or another client, goes by its arrival in the history.
+func (c *historyCopy) isEarly(ctx context.Context, m transport.Message, offset int64) (bool, error) {
+	if !m.Time.IsZero() {
+		return m.Time.Before(c.from), nil
+	}
+	if c.fromOffset == nil {
+		c.fromOffset = new(int64)
+		err := c.bus.transport.ReadHistory(ctx, c.from, func(_ transport.Delivery, first int64) bool {
+			*c.fromOffset = first
+			return false
+		})
+		if err != nil {
+			return true, err
+		}
+	}
+	return offset < *c.fromOffset, nil
 }
 
 // concerns reports whether a message of the history is an event of the group's topics,
@@ -220,9 +243,12 @@ type offsetCheck struct {
 
 func (o *offsetCheck) note(d transport.Delivery, offset, end int64) {
 	if o.next == 0 {
-		o.first, o.firstTime = offset, d.Message().Time
+		o.first = offset
 	} else {
 		o.skipped += min(offset, end) - o.next
+	}
+	if o.firstTime.IsZero() {
+		o.firstTime = d.Message().Time
 	}
 	o.next = offset + 1
 }
