@@ -55,6 +55,7 @@ type deadLetters struct {
 	paused        bool          // for memory, or as the broker is closing
 	late          bool          // a fault holds them back
 	loggedNoRoute bool
+	loggedFull    bool
 	replayTurn    chan struct{} // holds a value during a Replay
 }
 
@@ -180,13 +181,13 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 
 		q.mu.Lock()
 		for i, l := range batch[:done] {
-			if failures[i] == ReasonNoDeadLetterRoute && !d.loggedNoRoute {
+			if failures[i] == ReasonNoDeadLetterRoute && !d.loggedNoRoute && unrouted == nil {
 				d.loggedNoRoute, unrouted = true, q.noDeadLetterRoute(l, s)
 			}
 			q.concludeLocked(l, failures[i], s)
 		}
-		if full != nil && !d.loggedNoRoute {
-			d.loggedNoRoute, unrouted = true, &QueueFullError{Queues: full}
+		if full != nil && !d.loggedFull && unrouted == nil {
+			d.loggedFull, unrouted = true, &QueueFullError{Queues: full}
 		}
 		if done < len(batch) {
 			q.awaitMemoryLocked(batch[done:])

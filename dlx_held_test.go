@@ -138,6 +138,11 @@ func TestTheFirstDeadLetterThatAFullQueueRefusesIsLogged(t *testing.T) {
 	assert.EqualValues(t, 2, b.Totals().Discards[warren.ReasonRefused])
 	assert.Equal(t, 1, strings.Count(log.String(), "nowhere to go"))
 	assert.Regexp(t, "queue=q .*dead", log.String())
+
+	must(dead.Delete(nil))
+	publish(t, q, "unroutable")
+	require.NoError(t, get(t, q).Reject())
+	assert.Equal(t, 2, strings.Count(log.String(), "nowhere to go"), "another cause has a line of its own")
 }
 
 func TestAFloodOfDeadLettersHoldsUpNobodyElse(t *testing.T) {
