@@ -63,13 +63,14 @@ const largestBody = 1 << 20
 // read decodes the request's body. An empty one leaves into as it is.
 func read[T any](c *call, into *T, limit int) error {
 	body, err := io.ReadAll(http.MaxBytesReader(c.w, &c.body, int64(limit)))
-	switch {
-	case err != nil || len(body) == 0:
+	if err != nil || len(body) == 0 {
 		return err
-	case !json.Valid(body):
-		return fmt.Errorf("the body is not JSON: %w", json.Unmarshal(body, into))
 	}
-	return record.Decode(body, into)
+	err = record.Decode(body, into)
+	if err != nil && !json.Valid(body) {
+		return fmt.Errorf("the body is not JSON: %w", err)
+	}
+	return err
 }
 
 // channel acts as the call's user, so the broker checks the permissions.
