@@ -110,7 +110,7 @@ func (f *firefox) openTab() driver { return f }
 
 // close reports no messages, since Marionette does not pass on the console.
 func (f *firefox) close() (console []string) {
-	check(f.navigate("about:blank"))
+	check(f.navigate("data:text/html,")) // about:blank may give the focus to the address bar
 	return nil
 }
 

@@ -81,10 +81,12 @@ func TestThePageShowsNothingUntilSomebodyLogsIn(t *testing.T) {
 
 func TestTheKeyboardIsEnough(t *testing.T) {
 	p := newShop(t)
+	// Unlike the selector :focus, this does not need the browser's window to have the focus.
+	const focused = "document.activeElement.textContent"
 	tabTo := func(text string) {
 		for range 50 {
 			p.press(tabKey)
-			if strings.HasPrefix(strings.Join(p.texts(":focus"), ""), text) {
+			if strings.HasPrefix(evaluate[string](p, focused), text) {
 				return
 			}
 		}
@@ -96,12 +98,12 @@ func TestTheKeyboardIsEnough(t *testing.T) {
 	p.shows(".node", "parked")
 	tabTo("parked")
 	p.publish("failed", "", "")
-	p.shows(":focus", "^parked.*2 ready") // the focus outlives a redraw
+	p.holds("/^parked.*2 ready/.test(" + focused + ")") // the focus outlives a redraw
 	p.press(enter)
 	p.shows(".message", "dead letter")
 	tabTo("Replay all")
 	p.press(enter)
-	p.shows("dialog :focus", "^Cancel$")
+	p.holds(`document.activeElement.closest("dialog") && ` + focused + ` === "Cancel"`)
 	p.press(tabKey + enter)
 	p.shows("#notice", "^Sent 1 message back. 1 stayed: the message is not a dead letter.$")
 }
