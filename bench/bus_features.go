@@ -4,11 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/boltstore"
@@ -49,7 +51,10 @@ func busFeatureWorkloads() (all []workload) {
 	}
 	large := func() *flow { return newFlow(1e4, 1, 1).withSize(64 << 10) }
 	onServer := func(p process) float64 {
-		return busUse{events: 2e4, publishers: 64, options: bus.Options{Transport: rabbitmq.New(p.amqp, nil)}}.run()
+		vhost := p.http + "/api/vhosts/bus" // so that the bus's own queues go with it
+		request(http.MethodPut, vhost, "{}")
+		defer request(http.MethodDelete, vhost, "")
+		return busUse{events: 2e4, publishers: 64, options: bus.Options{Transport: rabbitmq.New(p.amqp, &amqp.Config{Vhost: "bus"})}}.run()
 	}
 	return append(all,
 		workload{"bus: []byte of 64 KiB", perMessage, []contender{
