@@ -21,6 +21,7 @@ type scriptHistory struct {
 	committedPublishes bool // in the latest commit
 	closedInARace      bool // a connection error closed two channels, and one had a consumer for what the other held
 	releasedSeveral    bool // of quorum queues, in one step
+	autoDeleted        bool // a queue with a dead-letter exchange went as it got messages back
 }
 
 type declaredQueue struct {
@@ -31,6 +32,10 @@ type declaredQueue struct {
 }
 
 func (q *declaredQueue) isQuorum() bool { return q.args["x-queue-type"] == "quorum" }
+
+func (q *declaredQueue) wentWithDeadLetters() bool {
+	return q.autoDelete && q.deleted && q.args["x-dead-letter-exchange"] != nil
+}
 
 // queueNamed returns nil if there is none.
 func (h *scriptHistory) queueNamed(name string) *declaredQueue {
@@ -84,6 +89,9 @@ func (h *scriptHistory) noteConsuming(tag string, unsettled []held) {
 func (h *scriptHistory) noteDeleted(name string) {
 	if q := h.queueNamed(name); q != nil {
 		q.deleted = true
+		if q.wentWithDeadLetters() && slices.ContainsFunc(h.released, func(d held) bool { return d.queue == q }) {
+			h.autoDeleted = true
+		}
 		h.declared = slices.DeleteFunc(h.declared, func(other *declaredQueue) bool { return other == q })
 	}
 }

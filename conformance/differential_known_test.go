@@ -45,9 +45,11 @@ var knownDifferences = []struct {
 		return e.hadCCAndBCC && sorted(e.ours) == sorted(e.theirs)
 	}},
 	{"A channel closes with the last consumer of an auto-delete queue", func(e evidence) bool {
-		return e.onlyMessagesDiffer() && slices.ContainsFunc(e.released, func(h held) bool {
-			return h.queue.autoDelete && h.queue.deleted && h.queue.args["x-dead-letter-exchange"] != nil
-		})
+		// If the dead letter pushes another message out of a full queue, no count shows it, but a later delivery does.
+		const letter = `reason:"maxlen"`
+		showsLater := e.autoDeleted && strings.Count(e.ours, letter) > strings.Count(e.theirs, letter)
+		showsNow := slices.ContainsFunc(e.released, func(h held) bool { return h.queue.wentWithDeadLetters() })
+		return e.onlyMessagesDiffer() && (showsNow || showsLater)
 	}},
 	{"One commit takes a queue with `reject-publish` over its limit", func(e evidence) bool {
 		refuses := func(q *declaredQueue) bool { return q.isQuorum() && q.args["x-overflow"] == "reject-publish" }
