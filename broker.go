@@ -76,6 +76,7 @@ type Broker struct {
 	unretained     atomic.Int64 // the memory of the streams that have no retention
 	closed         atomic.Bool
 	draining       atomic.Int32 // calls of Drain
+	restarts       restartCount
 	stalledReaders stalledReaders
 	done           chan struct{} // closed when Close begins
 	stopped        chan struct{} // and when it ends

@@ -2,6 +2,7 @@ package warren
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/rabbit"
@@ -20,12 +21,24 @@ func (b *Broker) Restart() error {
 	if b.closed.Load() {
 		return errBrokerClosed
 	}
+	b.restarts.begun.Add(1)
+	defer b.restarts.ended.Add(1)
 	closeConnections(b.Connections(), errRestarted)
 	for q := range b.queues {
 		q.evict(errRestarted)
 		q.restart()
 	}
 	return nil
+}
+
+// restartCount is for a bus. A restart takes one queue after another, so a consumer that
+// starts meanwhile may outlive it, while those that the bus started with it do not.
+type restartCount struct{ begun, ended atomic.Uint64 }
+
+// watch returns a test for whether a restart is under way now, or has begun since.
+func (c *restartCount) watch() (restarted func() bool) {
+	ended := c.ended.Load()
+	return func() bool { return c.begun.Load() != ended }
 }
 
 // isShutdown reports whether a consumer ended because its server or broker is closing.

@@ -23,6 +23,8 @@ func init() {
 		Take:   (*Consumer).take,
 		IsLost: func(c *Consumer) bool { return c.Err() != nil || c.revoked.err() != nil },
 
+		WatchRestarts: func(q *Queue) func() bool { return q.vhost.broker.restarts.watch() },
+
 		EnableBarrier: (*Exchange).enableBarrier,
 		AwaitBarrier:  (*Exchange).awaitBarrier,
 	}

@@ -169,13 +169,19 @@ func (t *embedded) CountDelayed(context.Context) (published, sent int, err error
 // Lock is an exclusive consumer, so that it counts for every bus on the broker.
 func (t *embedded) Lock(ctx context.Context, name string) (transport.Lock, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		var consumer *warren.Consumer
+		var l embeddedLock
 		q, err := t.broker.DeclareQueue("bus.lock."+name, &warren.QueueOptions{Type: warren.Classic, AutoDelete: true})
 		if err == nil {
-			consumer, err = q.Consume(context.Background(), &warren.ConsumeOptions{Exclusive: true, Prefetch: 1})
+			l.restarted = brokerHooks.WatchRestarts(q)
+			l.consumer, err = q.Consume(context.Background(), &warren.ConsumeOptions{Exclusive: true, Prefetch: 1})
 		}
-		if !errors.Is(err, warren.ErrAccessRefused) && !errors.Is(err, warren.ErrNotFound) {
-			return embeddedLock{consumer}, err
+		switch {
+		case err == nil && l.Held():
+			return l, nil
+		case err == nil:
+			l.Release()
+		case !errors.Is(err, warren.ErrAccessRefused) && !errors.Is(err, warren.ErrNotFound):
+			return nil, err
 		}
 		if !sleep(pause, ctx.Done()) {
 			return nil, ctx.Err()
@@ -183,7 +189,10 @@ func (t *embedded) Lock(ctx context.Context, name string) (transport.Lock, error
 	}
 }
 
-type embeddedLock struct{ consumer *warren.Consumer }
+type embeddedLock struct {
+	consumer  *warren.Consumer
+	restarted func() bool
+}
 
-func (l embeddedLock) Held() bool { return l.consumer.Err() == nil }
+func (l embeddedLock) Held() bool { return l.consumer.Err() == nil && !l.restarted() }
 func (l embeddedLock) Release()   { _ = l.consumer.Close() } // it cannot fail

@@ -14,22 +14,36 @@ import (
 
 func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
 	q, err := t.broker.Queue(spec.Name)
+	if err != nil {
+		return nil, err
+	}
 	// A store must hear of an ack at once, and whoever acks a request needs to know the result.
 	marks := !t.Durable() && spec.Kind != transport.Method
-	return &embeddedConsumer{queue: q, marks: marks}, err
+	return &embeddedConsumer{queue: q, marks: marks, restarted: brokerHooks.WatchRestarts(q)}, nil
 }
 
 type embeddedConsumer struct {
-	queue  *warren.Queue
-	marks  bool // its deliveries may be acked by marking them
-	stream *warren.Consumer
-	taken  []private.Taken[warren.Delivery]
-	next   int // in taken
+	queue     *warren.Queue
+	marks     bool // its deliveries may be acked by marking them
+	restarted func() bool
+	stream    *warren.Consumer
+	taken     []private.Taken[warren.Delivery]
+	next      int // in taken
 }
 
-func (c *embeddedConsumer) Start(_ context.Context, prefetch int) (err error) {
-	c.stream, err = brokerHooks.Consume(c.queue, prefetch)
-	return err
+// Start fails after a restart, as it does over a connection that has been lost. The restart
+// has taken back the earlier streams' deliveries, and any lock that guarded them.
+func (c *embeddedConsumer) Start(_ context.Context, prefetch int) error {
+	stream, err := brokerHooks.Consume(c.queue, prefetch)
+	if err != nil {
+		return err
+	}
+	if c.restarted() {
+		_ = stream.Close() // it cannot fail
+		return warren.ErrRestarted
+	}
+	c.stream = stream
+	return nil
 }
 
 // Next passes on nothing once the broker has ended the stream, and taken its deliveries back.

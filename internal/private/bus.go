@@ -33,6 +33,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// IsLost reports whether the broker has ended a consumer, or has taken back the
 	// deliveries of one that was cancelled before.
 	IsLost func(*Consumer) bool
+	// WatchRestarts returns a test for whether the queue's broker is restarting now, or
+	// has begun to since.
+	WatchRestarts func(*Queue) (restarted func() bool)
 
 	// EnableBarrier makes an exchange count its publishes from now on. AwaitBarrier returns
 	// once each of those that was routed before the call is in all its queues.
