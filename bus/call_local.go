@@ -2,7 +2,7 @@ package bus
 
 // On a broker of the bus's own, no other bus can serve a method. So a request goes
 // straight to the method's only server if that has a worker free. That saves a queue
-// and a goroutine's turn, and about a third of the time of a call.
+// and a goroutine's turn, and nearly half the time of a call.
 
 // handOver reports false if the request has to go through the method's queue.
 func (b *Bus) handOver(r *request) bool {
