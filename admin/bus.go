@@ -174,9 +174,11 @@ func (c *call) removeParked(remove func(context.Context, string, func(bus.Parked
 		refs[ref]++
 	}
 	count, err := remove(c.r.Context(), group, func(e bus.ParkedEvent) bool {
-		if ref := refOf(e); refs[ref] > 0 {
-			refs[ref]-- // events that are alike in everything have the same
-			return true
+		if len(refs) > 0 { // or each body would be hashed for nothing
+			if ref := refOf(e); refs[ref] > 0 {
+				refs[ref]-- // events that are alike in everything have the same
+				return true
+			}
 		}
 		return which.All || ids[e.ID]
 	})
