@@ -2,12 +2,12 @@ package bus
 
 import (
 	"context"
-	"encoding/binary"
 	"math"
 	"time"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/property"
@@ -115,7 +115,7 @@ func (d compactDelivery) Message() transport.Message {
 	m.ID, _ = properties.Get(property.MessageID)
 	m.ContentType, _ = properties.Get(property.ContentType)
 	if seconds, ok := properties.Get(property.Timestamp); ok {
-		m.Time = time.Unix(int64(binary.BigEndian.Uint64([]byte(seconds))), 0)
+		m.Time = time.Unix(int64(field.Uint(seconds)), 0)
 	}
 	return m
 }
