@@ -76,13 +76,17 @@ func publishAll(t *testing.T, b *warren.Broker, queue string, count int, body fu
 
 func TestADirectoryHasOneBrokerAtATime(t *testing.T) {
 	dir := t.TempDir()
-	b := open(t, dir)
+	store := must(boltstore.Open(dir)) // with no broker yet, nothing writes in the background
 	before := must(os.ReadFile(fileIn(dir)))
 
 	_, err := boltstore.Open(dir)
 	assert.ErrorIs(t, err, boltstore.ErrInUse)
 	assert.ErrorContains(t, err, dir)
 	assert.Equal(t, before, must(os.ReadFile(fileIn(dir))))
+
+	b := must(warren.Open(&warren.Options{Store: store}))
+	_, err = boltstore.Open(dir)
+	assert.ErrorIs(t, err, boltstore.ErrInUse)
 
 	require.NoError(t, b.Close())
 	open(t, dir)
