@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"slices"
@@ -25,39 +24,54 @@ func (c *call) columns(result any) any {
 	return keep(asJSON(result), fields)
 }
 
-// keep returns a value with only those fields in its objects, in order of name.
+// keep returns a value with only those fields in its objects.
 func keep(value json.RawMessage, fields []string) json.RawMessage {
-	if value[0] != '[' && value[0] != '{' {
+	var items []json.RawMessage
+	if value[0] == '[' && json.Unmarshal(value, &items) == nil {
+		for i, item := range items {
+			items[i] = keep(item, fields)
+		}
+		return asJSON(items)
+	}
+	object := fieldsOf(value)
+	if object == nil {
 		return value
 	}
-	var kept [][]byte
-	for m := range members(value) {
-		if m.label == nil {
-			kept = append(kept, keep(m.value, fields))
-		} else if whole, inner := fieldsWithin(fields, m.name()); whole {
-			kept = append(kept, slices.Concat(m.label, m.value))
-		} else if inner != nil {
-			kept = append(kept, slices.Concat(m.label, keep(m.value, inner)))
+	for name, field := range object {
+		switch inner := fieldsWithin(fields, name); {
+		case slices.Contains(fields, name):
+		case inner != nil:
+			object[name] = keep(field, inner)
+		default:
+			delete(object, name)
 		}
 	}
-	if value[0] == '{' {
-		slices.SortFunc(kept, bytes.Compare)
-	}
-	return slices.Concat(value[:1], bytes.Join(kept, []byte(",")), value[len(value)-1:])
+	return asJSON(object)
 }
 
-// fieldsWithin reports whether the named field is wanted whole, and else which of its own are.
-func fieldsWithin(fields []string, name []byte) (whole bool, inner []string) {
+// fieldsWithin returns the wanted fields that lie within the named one.
+func fieldsWithin(fields []string, name string) (inner []string) {
 	for _, field := range fields {
-		switch {
-		case len(field) < len(name) || field[:len(name)] != string(name):
-		case len(field) == len(name):
-			return true, nil
-		case field[len(name)] == '.':
-			inner = append(inner, field[len(name)+1:])
+		if rest, within := strings.CutPrefix(field, name+"."); within {
+			inner = append(inner, rest)
 		}
 	}
-	return false, inner
+	return inner
+}
+
+// asJSON returns a value as the client would read it.
+func asJSON(value any) json.RawMessage {
+	text, err := json.Marshal(value)
+	if err != nil { // all that the API answers with can be written
+		return json.RawMessage("null")
+	}
+	return text
+}
+
+// fieldsOf returns nil unless value is an object.
+func fieldsOf(value json.RawMessage) (object map[string]json.RawMessage) {
+	_ = json.Unmarshal(value, &object)
+	return object
 }
 
 // sortKey is a field's value. It is zero for an item without the field.
@@ -74,7 +88,7 @@ func sortKeyOf(item any, field string) (key sortKey) {
 	}
 	text := asJSON(item)
 	for name := range strings.SplitSeq(field, ".") {
-		text = fieldOf(text, name)
+		text = fieldsOf(text)[name]
 	}
 	var value any
 	_ = json.Unmarshal(text, &value) // which leaves it nil if the field is absent
