@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -35,11 +34,10 @@ func Open(dir string) (warren.Store, error) {
 	if err == nil {
 		return s, nil
 	}
-	path := filepath.Join(dir, fileName)
-	if strings.Contains(err.Error(), path) {
+	if named := new(fs.PathError); errors.As(err, &named) {
 		return nil, fmt.Errorf("boltstore: %w", err)
 	}
-	return nil, fmt.Errorf("boltstore: %s: %w", path, err)
+	return nil, fmt.Errorf("boltstore: %s: %w", filepath.Join(dir, fileName), err)
 }
 
 func open(dir string, sys system) (*boltStore, error) {
