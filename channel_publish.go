@@ -136,6 +136,12 @@ func (ch *Channel) reserve(ctx context.Context, p *publication, mode int32, alre
 		if err != nil {
 			return err
 		}
+		if mode == transactionMode {
+			// The room may come from a queue that is being deleted and is still bound. A
+			// transaction keeps its route, so it waits for that change to end.
+			ch.vhost.mu.Lock()
+			ch.vhost.mu.Unlock() //nolint:staticcheck // only the wait is wanted
+		}
 		return p.findRoute(x)
 	})
 }
