@@ -123,6 +123,9 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 	if o.AutoAck && o.AckTimeout != 0 {
 		return nil, invalid("option AckTimeout cannot take effect with AutoAck, on %s", q.resource())
 	}
+	if err := q.checkStreamStartText(args); err != nil {
+		return nil, err
+	}
 	if err := q.traits.CheckConsumerArguments(q.vhost.broker.release, q.resource(), args); err != nil {
 		return nil, asInvalid(err)
 	}

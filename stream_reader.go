@@ -59,14 +59,25 @@ func parseStreamStart(r resource, given field.Value) (StreamStart, error) {
 	if start, ok := map[string]StreamStart{"first": FromFirst(), "last": FromLast(), "next": {}}[text]; ok {
 		return start, nil
 	}
-	if age, ok := rabbit.ParseAge(text); ok {
-		return FromTime(time.Now().Add(-age)), nil
-	}
-	code := rabbit.PreconditionFailed
-	if text == "" || text[0] < '0' || text[0] > '9' {
-		code = rabbit.InternalError // RabbitMQ's channel crashes
+	code := rabbit.InternalError // RabbitMQ's channel crashes, unless this looks like an age
+	if given.Type() == "longstr" && text != "" && '0' <= text[0] && text[0] <= '9' {
+		if age, ok := rabbit.ParseAge(text); ok {
+			return FromTime(time.Now().Add(-age)), nil
+		}
+		code = rabbit.PreconditionFailed
 	}
 	return StreamStart{}, refusal(code, ErrInvalid, "invalid arg 'x-stream-offset' for %s: {invalid_stream_offset_arg,{%s,<<%q>>}}", r, given.Type(), text)
+}
+
+// checkStreamStartText refuses a bad "x-stream-offset" that is a string. RabbitMQ does
+// that before its other checks of a consumer, and finds one of a wrong type last.
+func (q *Queue) checkStreamStartText(args field.Table) error {
+	given := args.Get(offsetHeader)
+	if q.stream == nil || given.Type() != "longstr" {
+		return nil
+	}
+	_, err := parseStreamStart(q.resource(), given)
+	return err
 }
 
 // streamReader is a consumer's place in a stream.

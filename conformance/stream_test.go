@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // stream declares one, and publishes each word with a confirm, which gives it a chunk of its own.
@@ -118,5 +119,26 @@ func TestAStreamsRefusals(t *testing.T) {
 		count, err := c.QueueDelete(s, true, true, false)
 		c.ok(err)
 		assert.Zero(c.t, count)
+	})
+}
+
+func TestAStreamChecksAnOffsetFirstIfItIsAStringAndOtherwiseLast(t *testing.T) {
+	scenario(t, func(t *testing.T, c *client) {
+		s := c.stream(nil, "a")
+		consume := func(prefetch int, args amqp.Table) func(*client) error {
+			return func(c *client) error {
+				c.ok(c.Qos(prefetch, 0, false))
+				return errorOf(c.Consume(s, "", false, false, false, false, args))
+			}
+		}
+		name := c.theQueue(s)
+		badAge := fmt.Sprintf(`invalid arg 'x-stream-offset' for %s: {invalid_stream_offset_arg,{longstr,<<"5x">>}}`, name)
+		c.refuses(406, badAge, consume(1, merged(from("5x"), amqp.Table{"x-priority": 1})))
+		c.refuses(406, badAge, consume(0, from("5x")))
+		c.refuses(406, "consumer prefetch count is not set for stream "+name, consume(0, from(true)))
+
+		var refusal *amqp.Error
+		require.ErrorAs(t, consume(1, from([]byte("7D")))(c.stranger()), &refusal, "an age must be a string")
+		assert.Equal(t, amqp.InternalError, refusal.Code)
 	})
 }
