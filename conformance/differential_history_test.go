@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
@@ -16,12 +17,21 @@ type scriptHistory struct {
 	released           []held                    // what this step has settled or given back
 	settledStale       bool                      // a delivery was settled after another queue took its queue's name
 	priorities         map[string]int            // by consumer tag
+	autoAckPrefetch    map[string]int            // by tag, of the auto-ack consumers that have one
+	closedTogether     []rivals                  // held by the two channels that a connection error closed
+	committedTogether  []rivals                  // published, and requeued, by one commit
 	hadCCAndBCC        bool                      // in one message
 	hadGlobalPrefetch  bool
 	committedPublishes bool // in the latest commit
 	closedInARace      bool // a connection error closed two channels, and one had a consumer for what the other held
-	releasedSeveral    bool // of quorum queues, in one step
 	autoDeleted        bool // a queue with a dead-letter exchange went as it got messages back
+}
+
+// rivals are the bodies of two lots of messages that raced for a place in a quorum queue.
+type rivals [2][]string
+
+func newScriptHistory() *scriptHistory {
+	return &scriptHistory{consumed: map[string]*declaredQueue{}, priorities: map[string]int{}, autoAckPrefetch: map[string]int{}}
 }
 
 type declaredQueue struct {
@@ -29,6 +39,7 @@ type declaredQueue struct {
 	args                warren.Table
 	autoDelete, deleted bool
 	wasToYield          bool // its single active consumer held messages when one of a higher priority came
+	filledAutoAck       bool // in one step, it filled an auto-ack consumer's prefetch and delivered to another consumer
 }
 
 func (q *declaredQueue) isQuorum() bool { return q.args["x-queue-type"] == "quorum" }
@@ -78,7 +89,10 @@ func (h *scriptHistory) noteDeclared(m method) {
 }
 
 // noteConsuming is for a basic.consume that has succeeded.
-func (h *scriptHistory) noteConsuming(tag string, unsettled []held) {
+func (h *scriptHistory) noteConsuming(tag string, prefetch int, unsettled []held) {
+	if prefetch > 0 && strings.HasPrefix(tag, autoAckTag) {
+		h.autoAckPrefetch[tag] = prefetch
+	}
 	q := h.consumed[tag]
 	outranked := func(d held) bool { return d.queue == q && h.priorities[d.consumer] < h.priorities[tag] }
 	if q.isQuorum() && q.args["x-single-active-consumer"] == true && slices.ContainsFunc(unsettled, outranked) {
@@ -99,12 +113,65 @@ func (h *scriptHistory) noteDeleted(name string) {
 // noteReleased takes what the channels held before a step, and what they hold after it.
 func (h *scriptHistory) noteReleased(before, after []held) {
 	h.released = slices.DeleteFunc(before, func(d held) bool { return slices.Contains(after, d) })
-	h.releasedSeveral = h.releasedSeveral || h.releasedOfQuorum() > 1
 	for _, d := range h.released {
 		h.settledStale = h.settledStale || d.queue.deleted && h.queueNamed(d.queue.name) != nil
 	}
 }
 
-func (h *scriptHistory) releasedOfQuorum() int {
-	return len(slices.DeleteFunc(slices.Clone(h.released), func(d held) bool { return !d.queue.isQuorum() }))
+// filledAutoAckConsumers takes the consumer tag of each delivery of one step. It returns
+// those of quorum queues' auto-ack consumers that got as many as their prefetch.
+func (h *scriptHistory) filledAutoAckConsumers(tags []string) (filled []string) {
+	for tag, prefetch := range h.autoAckPrefetch {
+		if h.consumed[tag].isQuorum() && occurrences(tags, tag) >= prefetch {
+			filled = append(filled, tag)
+		}
+	}
+	return filled
+}
+
+// noteDeliveries takes the consumer tag of each delivery of a step.
+func (h *scriptHistory) noteDeliveries(tags []string) {
+	for _, filled := range h.filledAutoAckConsumers(tags) {
+		q := h.consumed[filled]
+		if slices.ContainsFunc(tags, func(tag string) bool { return tag != filled && h.consumed[tag] == q }) {
+			q.filledAutoAck = true
+		}
+	}
+}
+
+// noteClosedTogether takes what each of two channels held when a connection error closed them.
+func (h *scriptHistory) noteClosedTogether(one, other []held) {
+	for _, q := range h.declared {
+		if q.isQuorum() {
+			h.closedTogether = append(h.closedTogether, rivals{bodiesFrom(q, one), bodiesFrom(q, other)})
+		}
+	}
+}
+
+// noteCommitted takes the bodies that a commit has published, and what it has requeued.
+func (h *scriptHistory) noteCommitted(published []string, requeued []held) {
+	h.committedPublishes = len(published) > 0
+	for _, q := range h.declared {
+		if q.isQuorum() {
+			h.committedTogether = append(h.committedTogether, rivals{published, bodiesFrom(q, requeued)})
+		}
+	}
+}
+
+func bodiesFrom(q *declaredQueue, deliveries []held) (bodies []string) {
+	for _, d := range deliveries {
+		if d.queue == q {
+			bodies = append(bodies, d.body)
+		}
+	}
+	return bodies
+}
+
+func occurrences(tags []string, tag string) (count int) {
+	for _, other := range tags {
+		if other == tag {
+			count++
+		}
+	}
+	return count
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/warren/warren"
 	"github.com/warren/warren/internal/frame"
 )
 
@@ -28,9 +30,8 @@ var knownDifferences = []struct {
 			len(slices.Compact(slices.Sorted(slices.Values(append(ours, theirs...))))) > 1
 	}},
 	{"Deliveries of several consumers are requeued at once under a global prefetch", func(e evidence) bool {
-		sorted := func(said string) []string { return slices.Sorted(strings.SplitSeq(said, lineStart)) }
 		return e.hadGlobalPrefetch && slices.ContainsFunc(e.released, func(h held) bool { return h.consumer != e.released[0].consumer }) &&
-			slices.Equal(sorted(e.ours), sorted(e.theirs))
+			slices.Equal(sortedLines(e.ours), sortedLines(e.theirs))
 	}},
 	{"One commit both publishes to a classic queue and settles its deliveries", func(e evidence) bool {
 		return e.step.id == frame.TxCommit && e.committedPublishes && e.onlyMessagesDiffer() && len(consumersIn(e.theirs)) > 0 &&
@@ -57,22 +58,36 @@ var knownDifferences = []struct {
 			strings.Contains(e.ours, "partial tx completion") && strings.Contains(e.theirs, "tx.commit-ok")
 	}},
 	{"One commit both publishes to a queue and requeues to it", func(e evidence) bool {
-		return e.step.id == frame.TxCommit && e.onlyMessagesDiffer() && len(consumersIn(e.ours)) > 0 &&
+		showsNow := e.step.id == frame.TxCommit && e.committedPublishes && e.onlyMessagesDiffer() && len(consumersIn(e.ours)) > 0 &&
 			slices.ContainsFunc(e.released, func(h held) bool { return h.queue.isQuorum() })
+		return showsNow || slices.ContainsFunc(e.committedTogether, func(r rivals) bool { return e.overtook(r[1], r[0]) })
 	}},
-	{"A closing channel requeues several messages while an auto-ack consumer is waiting", func(e evidence) bool {
-		return e.releasedOfQuorum() > 1 && e.onlyMessagesDiffer() &&
-			strings.Count(e.ours, `deliver "`+autoAckTag) > strings.Count(e.theirs, `deliver "`+autoAckTag)
+	{"An auto-ack consumer has a prefetch, and several messages are ready at once", func(e evidence) bool {
+		ours, theirs := consumersIn(e.ours), consumersIn(e.theirs)
+		return e.onlyMessagesDiffer() && slices.ContainsFunc(e.filledAutoAckConsumers(ours), func(tag string) bool {
+			return e.autoAckPrefetch[tag] <= occurrences(theirs, tag) && occurrences(theirs, tag) < occurrences(ours, tag)
+		})
 	}},
-	{"Several messages are requeued at once while several auto-ack consumers are waiting", func(e evidence) bool {
+	{"An auto-ack consumer has just been sent as many messages as its prefetch", func(e evidence) bool {
 		anonymous := func(said string) []string {
-			return slices.Sorted(strings.SplitSeq(autoAckDelivery.ReplaceAllString(said, ""), lineStart))
+			lines := strings.Split(said, lineStart)
+			for i, line := range lines {
+				if d := delivery.FindStringSubmatch(line); d != nil && e.consumed[d[1]] != nil && e.consumed[d[1]].filledAutoAck {
+					lines[i] = e.consumed[d[1]].name + line[len(d[0]):]
+				}
+			}
+			slices.Sort(lines)
+			return lines
 		}
-		return e.releasedSeveral && slices.Equal(anonymous(e.ours), anonymous(e.theirs)) && !slices.Equal(consumersIn(e.ours), consumersIn(e.theirs))
+		sameLines := slices.Equal(sortedLines(e.ours), sortedLines(e.theirs))
+		return !sameLines && slices.Equal(anonymous(e.ours), anonymous(e.theirs))
+	}},
+	{"A connection error closes two channels that both hold deliveries of the queue", func(e evidence) bool {
+		return slices.ContainsFunc(e.closedTogether, func(r rivals) bool { return e.overtook(r[0], r[1]) || e.overtook(r[1], r[0]) })
 	}},
 	{"A single active consumer that was to yield to a higher priority, which has left again", func(e evidence) bool {
 		return e.onlyMessagesDiffer() && slices.ContainsFunc(consumersIn(e.ours), func(tag string) bool {
-			q := e.consumed[strings.Trim(tag, `"`)]
+			q := e.consumed[tag]
 			return q != nil && q.wasToYield && !slices.Contains(consumersIn(e.theirs), tag)
 		})
 	}},
@@ -89,7 +104,8 @@ var knownDifferences = []struct {
 
 var routingKeys = regexp.MustCompile(`routing-keys:\[([^]]*)]`)
 
-var autoAckDelivery = regexp.MustCompile(`[AB]\d basic.deliver "` + autoAckTag + `\w+"`)
+// delivery is the start of such a line, up to the consumer tag.
+var delivery = regexp.MustCompile(`^[AB]\d basic.deliver "(\w+)"`)
 
 // streamedParts are what RabbitMQ may change in a dead letter that it puts in a stream.
 var streamedParts = regexp.MustCompile(` (delivery-mode|expiration)="[^"]*"|\b(x-h|h|i):(\[\]uint8\(\[49\]\)|\[?"1"\]?) `)
@@ -121,14 +137,38 @@ func (e evidence) onlyMessagesDiffer() bool {
 	return slices.Equal(rest(e.ours), rest(e.theirs))
 }
 
+// overtook reports whether RabbitMQ gave one of the early bodies where Warren gave one of
+// the late, and all is alike but for which of those bodies comes where.
+func (e evidence) overtook(early, late []string) bool {
+	both, began := slices.Concat(early, late), false
+	return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ourLine, theirLine string) bool {
+		ours, theirs := bodyOf(ourLine), bodyOf(theirLine)
+		if ours == theirs {
+			return ourLine == theirLine
+		}
+		began = began || slices.Contains(early, theirs) && slices.Contains(late, ours)
+		return began && slices.Contains(both, ours) && slices.Contains(both, theirs)
+	})
+}
+
 // consumersIn returns the consumer tag of each delivery.
 func consumersIn(said string) (tags []string) {
 	for line := range strings.SplitSeq(said, lineStart) {
-		if words := strings.Fields(line); len(words) > 2 && words[1] == "basic.deliver" {
-			tags = append(tags, words[2])
+		if d := delivery.FindStringSubmatch(line); d != nil {
+			tags = append(tags, d[1])
 		}
 	}
 	return tags
+}
+
+func sortedLines(said string) []string { return slices.Sorted(strings.SplitSeq(said, lineStart)) }
+
+// bodyOf returns "" for a line with no message.
+func bodyOf(line string) string {
+	if start := strings.LastIndex(line, " <"); start >= 0 && strings.HasSuffix(line, ">") {
+		return line[start+len(" <") : len(line)-len(">")]
+	}
+	return ""
 }
 
 func TestEachKnownDifferenceIsDocumented(t *testing.T) {
@@ -147,4 +187,56 @@ func TestAKnownDifferenceNeedsItsCauseAndItsSymptom(t *testing.T) {
 	assert.Empty(t, evidence{scriptHistory: new(scriptHistory), ours: first, theirs: second}.knownName())
 	assert.Empty(t, evidence{scriptHistory: limited, ours: first, theirs: counts}.knownName())
 	assert.Empty(t, evidence{scriptHistory: limited, ours: first, theirs: "A1 basic.cancel" + lineStart + second}.knownName())
+}
+
+// said is a step's lines, with counts that never change.
+func said(lines ...string) string { return strings.Join(append(lines, "[q0 0]"), lineStart) }
+
+func delivered(tag, body string) string { return fmt.Sprintf("A1 basic.deliver %q 1 <%s>", tag, body) }
+
+// quorumHistory has a quorum queue with those consumers, each with a prefetch of 1.
+func quorumHistory(tags ...string) (*scriptHistory, *declaredQueue) {
+	h, q := newScriptHistory(), &declaredQueue{name: "q0", args: warren.Table{"x-queue-type": "quorum"}}
+	h.declared = append(h.declared, q)
+	for _, tag := range tags {
+		h.consumed[tag] = q
+		h.noteConsuming(tag, 1, nil)
+	}
+	return h, q
+}
+
+func (h *scriptHistory) nameOf(ours, theirs string) string {
+	return evidence{scriptHistory: h, ours: ours, theirs: theirs}.knownName()
+}
+
+func TestAnAutoAckConsumersPrefetchExplainsOnlyWhoGetsAMessage(t *testing.T) {
+	h, _ := quorumHistory("auto", "c1")
+	h.consumed["elsewhere"] = new(declaredQueue)
+	first := delivered("auto", "1")
+	burst := said(first, delivered("auto", "2"))
+	assert.Contains(t, h.nameOf(burst, said(first, delivered("c1", "2"))), "several messages are ready")
+	assert.Empty(t, h.nameOf(burst, said()), "it has room for one")
+
+	h.noteDeliveries([]string{"auto", "elsewhere"})
+	assert.Empty(t, h.nameOf(said(first), said(delivered("c1", "1"))), "nobody has passed it")
+	h.noteDeliveries([]string{"auto", "c1"})
+	assert.Contains(t, h.nameOf(said(first), said(delivered("c1", "1"))), "has just been sent")
+	assert.Empty(t, h.nameOf(said(first), said(delivered("c1", "2"))), "it is another message")
+	assert.Empty(t, h.nameOf(said(first), said(delivered("elsewhere", "1"))), "it is another queue")
+	assert.Empty(t, h.nameOf(burst, said(delivered("auto", "2"), first)), "the order has changed")
+}
+
+func TestARaceExplainsOnlyTheOrderOfItsOwnMessages(t *testing.T) {
+	got := func(body string) string { return said("A1 basic.get-ok 1 <" + body + ">") }
+	h, q := quorumHistory()
+	h.noteClosedTogether([]held{{queue: q, body: "1"}, {queue: q, body: "2"}}, []held{{queue: q, body: "3"}})
+	assert.Contains(t, h.nameOf(got("1"), got("3")), "closes two channels")
+	assert.Contains(t, h.nameOf(got("3"), got("1")), "closes two channels")
+	assert.Empty(t, h.nameOf(got("1"), got("2")), "one channel held both")
+	assert.Empty(t, h.nameOf(got("1"), got("4")), "neither held it")
+	assert.Empty(t, h.nameOf(got("1"), got("3")+"[q1 1]"), "the counts differ")
+
+	h.noteCommitted([]string{"5"}, []held{{queue: q, body: "6"}})
+	assert.Contains(t, h.nameOf(got("5"), got("6")), "requeues to it")
+	assert.Empty(t, h.nameOf(got("6"), got("5")), "Warren never requeues first")
 }

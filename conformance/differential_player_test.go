@@ -42,16 +42,18 @@ type player struct {
 	steps    int
 	heard    []heard // since the step began
 	missing  []string
-	scriptHistory
+	*scriptHistory
 }
 
 type channelState struct {
 	lastTag     uint64
 	outstanding []held
-	settled     []held // since the last commit or rollback
+	settled     []held   // since the last commit or rollback
+	requeued    []held   // those of settled that are to go back to their queues
+	published   []string // the bodies, since the last commit or rollback
 	transacted  bool
-	published   bool // since the last commit or rollback
 	lastQueue   string
+	prefetch    int              // of the next consumer
 	consumed    []*declaredQueue // at any time
 }
 
@@ -62,6 +64,7 @@ type held struct {
 	consumer string
 	tag      uint64
 	queue    *declaredQueue
+	body     string
 }
 
 // heard is one method. Order is certain only within a stream.
@@ -71,7 +74,7 @@ type heard struct {
 
 func newPlayer(t *testing.T, url, prefix string) *player {
 	p := &player{t: t, url: url, prefix: prefix, channels: map[place]*channelState{}, queues: map[string]int{}, quorum: map[string]bool{}}
-	p.consumed, p.priorities, p.streams = map[string]*declaredQueue{}, map[string]int{}, map[string]bool{}
+	p.scriptHistory, p.streams = newScriptHistory(), map[string]bool{}
 	for connection := range connections {
 		p.connect(connection)
 	}
@@ -149,9 +152,9 @@ func (p *player) note(from place, m method) {
 		stream = m.fields[0].(string)
 	case frame.BasicDeliver:
 		stream = m.fields[0].(string)
-		m.fields[1] = p.hold(from, stream, m.fields[1].(uint64))
+		m.fields[1] = p.hold(from, stream, m.fields[1].(uint64), m.body)
 	case frame.BasicGetOK:
-		m.fields[0] = p.hold(from, "", m.fields[0].(uint64))
+		m.fields[0] = p.hold(from, "", m.fields[0].(uint64), m.body)
 	case frame.BasicAck, frame.BasicNack:
 		m.fields = m.fields[:1] // with one publish in flight, "multiple" means nothing
 	case frame.QueueDeclareOK:
@@ -184,11 +187,11 @@ func (p *player) comparableCounts(declareOK []any) []any {
 }
 
 // hold remembers a delivery, and returns by how much its tag has gone up.
-func (p *player) hold(at place, consumer string, tag uint64) (increase uint64) {
+func (p *player) hold(at place, consumer string, tag uint64, body string) (increase uint64) {
 	state := p.channels[at]
 	increase, state.lastTag = tag-state.lastTag, tag
 	if !strings.HasPrefix(consumer, autoAckTag) {
-		state.outstanding = append(state.outstanding, held{p.steps, consumer, tag, p.consumed[consumer]})
+		state.outstanding = append(state.outstanding, held{p.steps, consumer, tag, p.consumed[consumer], body})
 	}
 	return increase
 }
@@ -259,16 +262,25 @@ func (p *player) send(s step) {
 			p.streams[m.fields[1].(string)] = true
 		}
 	case frame.BasicPublish:
-		state.published = state.transacted
-	case frame.TxCommit, frame.TxRollback:
-		p.committedPublishes, state.published = state.published, false
+		if state.transacted {
+			state.published = append(state.published, m.body)
+		}
+	case frame.TxCommit:
+		p.noteCommitted(state.published, state.requeued)
+		fallthrough
+	case frame.TxRollback:
+		state.published, state.requeued = nil, nil
 	case frame.BasicRecover:
 		state.outstanding = nil
 	case frame.BasicAck, frame.BasicNack, frame.BasicReject:
 		if choice, relative := m.fields[0].(nthDelivery); relative {
-			tag, ok := state.settle(choice, m.id != frame.BasicReject && m.fields[1].(bits)[0])
+			flags, earlier := m.fields[1].(bits), len(state.settled)
+			tag, ok := state.settle(choice, m.id != frame.BasicReject && flags[0])
 			if !ok {
 				return
+			}
+			if requeues := m.id != frame.BasicAck && flags[len(flags)-1]; requeues && state.transacted {
+				state.requeued = append(state.requeued, state.settled[earlier:]...)
 			}
 			m.fields = []any{tag, m.fields[1]}
 		}
@@ -281,11 +293,16 @@ func (p *player) send(s step) {
 	switch p.request(s.at, m).id {
 	case frame.QueueDeclareOK:
 		p.noteDeclared(m)
+	case frame.BasicQosOK:
+		if global := m.fields[2].(bits)[0]; !global {
+			state.prefetch = int(m.fields[1].(uint16))
+		}
 	case frame.BasicConsumeOK:
-		p.noteConsuming(m.fields[2].(string), p.unsettled())
+		p.noteConsuming(m.fields[2].(string), state.prefetch, p.unsettled())
 		state.consumed = append(state.consumed, p.consumed[m.fields[2].(string)])
 	case frame.ConnectionClose:
 		p.closedInARace = p.closedInARace || couldPass(siblings[0], siblings[1]) || couldPass(siblings[1], siblings[0])
+		p.noteClosedTogether(siblings[0].unsettled(), siblings[1].unsettled())
 	}
 }
 

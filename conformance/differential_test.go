@@ -89,11 +89,12 @@ func (c comparison) run(attempt int) *difference {
 			time.Sleep(wait)
 			got = theirs.look()
 		}
+		ours.noteDeliveries(consumersIn(want))
 		sent := strings.ReplaceAll(fmt.Sprintf("%3d %s %s", i, s.at, s.method), prefix, "")
 		d.played = append(d.played, i)
 		if got != want {
 			d.transcript = append(d.transcript, fmt.Sprintf("%s\n\tWarren:\t%s\n\tRabbit:\t%s", sent, want, got))
-			d.known = evidence{&ours.scriptHistory, s, want, got}.knownName()
+			d.known = evidence{ours.scriptHistory, s, want, got}.knownName()
 			return &d
 		}
 		d.transcript = append(d.transcript, sent+"\n\t\t"+want)
