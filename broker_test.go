@@ -3,7 +3,6 @@ package warren_test
 import (
 	"bytes"
 	"log/slog"
-	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/warren/warren"
 )
@@ -61,11 +61,11 @@ func TestCloseWakesBlockedCallersAndLogsWhatItDropsOnce(t *testing.T) {
 
 func TestQueuesConsumersAndDeadlinesNeedNoGoroutine(t *testing.T) {
 	w := newWorkbench(t)
-	before := runtime.NumGoroutine()
+	before := goleak.IgnoreCurrent()
 	for range 200 {
 		q := must(w.DeclareQueue("", &warren.QueueOptions{MessageTTL: time.Hour}))
 		w.consume(q, 1)
 		w.fill(q, 2)
 	}
-	assert.Less(t, runtime.NumGoroutine()-before, 10, "the slack is for the runtime's own")
+	goleak.VerifyNone(t, before)
 }
