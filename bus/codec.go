@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"reflect"
@@ -127,13 +128,8 @@ func encode[T any](out *encoded, topic *topicSettings, value *T) error {
 	if info.refusal != nil {
 		return info.refusal
 	}
-	if info.compact != nil && topic.compactLimit > 0 {
-		out.buffer = buffers.Get().(*[]byte)
-		*out.buffer, out.isCompact = info.compact.Append(*out.buffer, unsafe.Pointer(value), topic.compactLimit)
-		if out.isCompact {
-			out.body, out.contentType = *out.buffer, JSON{}.ContentType()
-			return nil
-		}
+	if info.compact != nil && out.encodeByPlan(info.compact, unsafe.Pointer(value), topic.compactLimit) {
+		return nil
 	}
 	escaping := *value // so that the paths above need not move it to the heap
 	var pointer any = &escaping
@@ -149,6 +145,21 @@ func encode[T any](out *encoded, topic *topicSettings, value *T) error {
 		return invalid("a content type may have %d bytes, not %d", longestName, len(out.contentType))
 	}
 	return nil
+}
+
+// encodeByPlan reports false if the value is to be left to encoding/json.
+func (e *encoded) encodeByPlan(c *compact.Codec, value unsafe.Pointer, compactLimit int) (ok bool) {
+	e.buffer, e.contentType = buffers.Get().(*[]byte), JSON{}.ContentType()
+	if compactLimit > 0 {
+		if *e.buffer, e.isCompact = c.Append(*e.buffer, value, compactLimit); e.isCompact {
+			e.body = *e.buffer
+			return true
+		}
+	}
+	if *e.buffer, ok = c.AppendJSON((*e.buffer)[:0], value); ok {
+		e.body = bytes.Clone(*e.buffer) // middleware may keep it
+	}
+	return ok
 }
 
 // payload is a value on its way in: a delivery's, or the body that middleware has passed on.
@@ -180,13 +191,18 @@ func decode[T any](p payload) (value T, err error) {
 			return value, nil
 		}
 	}
+	body := p.bytes()
+	var parsed T
+	if info.compact.ParseJSON(body, unsafe.Pointer(&parsed)) {
+		return parsed, nil
+	}
 	escaping := new(T)
 	var pointer any = escaping
 	if isCodecsPointer[T](p.coder) {
 		reflect.ValueOf(escaping).Elem().Set(reflect.New(reflect.TypeFor[T]().Elem()))
 		pointer = *escaping
 	}
-	if err := p.coder.codec.Unmarshal(p.bytes(), pointer); err != nil {
+	if err := p.coder.codec.Unmarshal(body, pointer); err != nil {
 		return value, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
 	}
 	return *escaping, nil

@@ -6,11 +6,13 @@
 // never be stored or sent. What cannot be shown to come out as it would from JSON has
 // no form: a type with methods of its own for JSON, or a value that JSON would alter
 // or refuse.
+//
+// Where JSON is needed, a [Codec] also writes and parses that, by the same plan of the
+// type, and leaves all that is unusual to encoding/json.
 package compact
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"sync"
@@ -70,6 +72,22 @@ func (c *Codec) Read(form string, value unsafe.Pointer) {
 	r.read(c.root, value)
 }
 
+// AppendJSON writes the value onto dst as json.Marshal would, in about half the time. It
+// reports false if the value is to be left to json.Marshal.
+func (c *Codec) AppendJSON(dst []byte, value unsafe.Pointer) ([]byte, bool) {
+	w := formatter{dst}
+	ok := w.format(c.root, value, 0)
+	return w.data, ok
+}
+
+// ParseJSON fills a zero value of the codec's type as json.Unmarshal would, several times
+// faster. The value shares no memory with the body. It reports false, and may leave the value
+// partly filled, if the body is not laid out as encoding/json writes that type. The codec may be nil.
+func (c *Codec) ParseJSON(body []byte, value unsafe.Pointer) bool {
+	r := parser{reader{form: unsafe.String(unsafe.SliceData(body), len(body))}}
+	return c != nil && r.parse(c.root, value, 0) && r.at == len(body)
+}
+
 // JSON returns what encoding/json would have written for the value in a form.
 func JSON(form string) []byte {
 	r := reader{form: form}
@@ -79,9 +97,9 @@ func JSON(form string) []byte {
 	codecs.RUnlock()
 	value := reflect.New(c.root.goType)
 	c.Read(form, value.UnsafePointer())
-	body, err := json.Marshal(value.Interface())
-	if err != nil {
-		panic(fmt.Sprintf("compact: Append accepted a %s that JSON refuses: %v", c.root.goType, err))
+	body, ok := c.AppendJSON(make([]byte, 0, len(form)+len(form)/2+int(c.root.punctuation)), value.UnsafePointer())
+	if !ok {
+		panic(fmt.Sprintf("compact: Append accepted a %s that AppendJSON refuses", c.root.goType))
 	}
 	return body
 }

@@ -46,15 +46,19 @@ func (r *reader) count() int { return int(r.uint()) - 1 }
 
 func (r *reader) string() string {
 	length := int(r.uint())
-	if length == 0 {
+	r.at += length
+	return r.copyOf(r.at-length, r.at)
+}
+
+// copyOf is for a part that is past all those before it.
+func (r *reader) copyOf(start, end int) string {
+	if start == end {
 		return ""
 	}
-	start := r.at
-	r.at += length
-	if r.at > r.copiedFrom+len(r.copied) {
-		r.copied, r.copiedFrom = strings.Clone(r.form[start:min(len(r.form), start+max(length, sharedBytes))]), start
+	if end > r.copiedFrom+len(r.copied) {
+		r.copied, r.copiedFrom = strings.Clone(r.form[start:min(len(r.form), max(end, start+sharedBytes))]), start
 	}
-	return r.copied[start-r.copiedFrom : r.at-r.copiedFrom]
+	return r.copied[start-r.copiedFrom : end-r.copiedFrom]
 }
 
 // read fills v, which is zero.
