@@ -16,6 +16,7 @@ func init() {
 		},
 		PublishEncoded: publishEvent,
 		BeginPublish:   beginPublish,
+		Copy:           copyEvent,
 		Content:        Delivery.content,
 		Consume: func(q *Queue, prefetch int) (*Consumer, error) {
 			return q.consume(context.Background(), ConsumeOptions{Prefetch: prefetch}, false)
@@ -37,6 +38,12 @@ func publishEvent(ctx context.Context, x *Exchange, key string, properties, body
 	}
 	p.Flags = flags
 	return p.finish(ctx, x, p.publishComposed(ctx, x, nil, false))
+}
+
+func copyEvent(d Delivery, to *Queue) error {
+	p, x := publication{Contents: d.content().Unpack()}, to.vhost.defaultExchange
+	p.OtherKeys, p.Priority, p.Flags = "", 0, p.Flags&message.Compact|message.Persistent
+	return p.finish(private.IgnoreMemoryLimit, x, p.publishComposed(private.IgnoreMemoryLimit, x, to, false))
 }
 
 func beginPublish(ctx context.Context, x *Exchange, key string, m Message) (wait func() error, err error) {

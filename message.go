@@ -119,13 +119,10 @@ func (m *Message) appendHeaders(dst []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
-	dst = property.Append(dst, property.Headers, "") // the length comes once it is known
-	start := len(dst)
-	dst, err := field.Append(dst, headers)
+	dst, err := property.AppendHeaders(dst, headers)
 	if err != nil {
 		return nil, invalid("invalid message headers: %v", err)
 	}
-	binary.BigEndian.PutUint32(dst[start-4:], uint32(len(dst)-start))
 	return dst, nil
 }
 

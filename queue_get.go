@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"context"
+	"slices"
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/rabbit"
@@ -76,6 +77,7 @@ func (q *Queue) peek(skip, n int) (peeked []Delivery, err error) {
 	}
 	q.mu.Unlock()
 	entries, err := view.Entries(skip, q.readWhole)
+	peeked = slices.Grow(peeked, len(entries))
 	for _, e := range entries {
 		peeked = append(peeked, readOnly(e))
 	}

@@ -52,8 +52,7 @@ func deadlineOf(request transport.Delivery) moment {
 
 // call takes an ID that no other call has, which that of e need not be after middleware.
 func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (transport.Delivery, error) {
-	headers, err := e.headerTable()
-	if err != nil {
+	if err := e.check(); err != nil {
 		return nil, err
 	}
 	if b.refuses(ctx) {
@@ -65,7 +64,7 @@ func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (trans
 	}
 	m := &r.message
 	out.fill(m)
-	m.ID, m.Headers, m.Body, m.CorrelationID, m.ReplyTo = e.ID, headers, e.Body, id, b.inboxName
+	m.ID, m.Headers, m.Body, m.CorrelationID, m.ReplyTo = e.ID, tableOf(e.Headers), e.Body, id, b.inboxName
 	m.Origin, m.Transient, m.AtMostOnce = b.originOf(ctx), true, true
 
 	reply, err := b.exchange(ctx, &r, func() error {

@@ -7,9 +7,7 @@ import (
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
 	"github.com/warren/warren/internal/frontend"
-	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
-	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
@@ -72,7 +70,7 @@ func (c *embeddedConsumer) pop() embeddedDelivery {
 	return embeddedDelivery{t}
 }
 
-// nextPlain is Next for a delivery that is at hand, has that key and no headers, and
+// nextPlain is Next for a delivery that is at hand, has that key and ordinary headers, and
 // comes for the first time. Otherwise it reports false.
 func (c *embeddedConsumer) nextPlain(key string) (d embeddedDelivery, ok bool) {
 	if c.next == len(c.taken) || brokerHooks.IsLost(c.stream) {
@@ -80,7 +78,7 @@ func (c *embeddedConsumer) nextPlain(key string) (d embeddedDelivery, ok bool) {
 	}
 	next := c.taken[c.next].Delivery
 	m := brokerHooks.Content(next)
-	if _, hasHeaders := m.Properties().Get(property.Headers); hasHeaders || m.Key() != key || next.Redelivered() {
+	if m.Key() != key || next.Redelivered() || !areOrdinary(m.Properties().Headers()) {
 		return d, false
 	}
 	return c.pop(), true
@@ -146,61 +144,4 @@ type shownDelivery struct {
 func (d *shownDelivery) Ack() error {
 	d.acked = true
 	return nil
-}
-
-// embeddedDelivery is only a pointer, so it goes into an interface without an allocation.
-type embeddedDelivery struct {
-	*private.Taken[warren.Delivery]
-}
-
-// newEmbeddedDelivery is for one that has not come from Take.
-func newEmbeddedDelivery(d warren.Delivery) embeddedDelivery {
-	t := &private.Taken[warren.Delivery]{Delivery: d}
-	t.Collect()
-	return embeddedDelivery{t}
-}
-
-func (d embeddedDelivery) Ack() error {
-	if d.Mark() {
-		return nil
-	}
-	return d.Delivery.Ack()
-}
-
-func (d embeddedDelivery) Nack() error {
-	if d.Collect() {
-		return warren.ErrAlreadySettled
-	}
-	return d.Delivery.Nack()
-}
-
-func (d embeddedDelivery) RoutingKey() string             { return d.Delivery.RoutingKey() }
-func (d embeddedDelivery) Body() []byte                   { return d.Delivery.Body() }
-func (d embeddedDelivery) Header(name string) (any, bool) { return d.Delivery.Header(name) }
-func (d embeddedDelivery) Headers() warren.Table          { return d.Delivery.Headers() }
-func (d embeddedDelivery) Redelivered() bool              { return d.Delivery.Redelivered() }
-
-func (d embeddedDelivery) BodySize() int { return brokerHooks.Content(d.Delivery).BodySize() }
-
-func (d embeddedDelivery) CompactBody() string {
-	if m := brokerHooks.Content(d.Delivery); m.Has(message.Compact) {
-		return m.Body()
-	}
-	return ""
-}
-
-func (d embeddedDelivery) Envelope() (e transport.Envelope) {
-	properties := property.List(frontend.Broker.EncodedProperties(d.Delivery))
-	e.Type, _ = properties.Get(property.Type)
-	e.CorrelationID, _ = properties.Get(property.CorrelationID)
-	e.ReplyTo, _ = properties.Get(property.ReplyTo)
-	return e
-}
-
-func (d embeddedDelivery) Message() transport.Message {
-	m := d.Delivery.Message()
-	return transport.Message{
-		ID: m.MessageID, ContentType: m.ContentType, Type: m.Type, CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo,
-		Headers: m.Headers, Body: m.Body, Time: m.Timestamp,
-	}
 }

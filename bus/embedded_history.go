@@ -7,10 +7,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
-	"github.com/warren/warren/internal/field"
-	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
-	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Retain(_ context.Context, r transport.Retention) error {
@@ -96,28 +93,13 @@ func show(d warren.Delivery, visit func(transport.Delivery, int64) bool) bool {
 	return visit(newEmbeddedDelivery(d), offset)
 }
 
-// retainedCopy is copyOf that keeps the compact form, which halves the time of a copy.
-func retainedCopy(d transport.Delivery) transport.Message {
-	if e, ok := d.(embeddedDelivery); ok && e.CompactBody() != "" {
-		m := copyOf(compactDelivery{e}, warren.Table{})
-		m.Compact = true
-		return m
+// retainedCopy is copyOf for an event of the history. In memory, an ordinary one goes into
+// the copy as it is, which takes a third of the time.
+func (b *Bus) retainedCopy(d transport.Delivery) transport.Message {
+	if e, ok := asOrdinary(d); ok && !b.transport.Durable() {
+		return transport.Message{Original: d, Time: e.published}
 	}
 	return copyOf(d, warren.Table{})
-}
-
-// compactDelivery has a Message whose body is the compact form, with what copyOf needs.
-type compactDelivery struct{ embeddedDelivery }
-
-func (d compactDelivery) Message() transport.Message {
-	m := transport.Message{Headers: d.Headers(), Body: []byte(d.CompactBody())}
-	properties := property.List(frontend.Broker.EncodedProperties(d.Delivery))
-	m.ID, _ = properties.Get(property.MessageID)
-	m.ContentType, _ = properties.Get(property.ContentType)
-	if seconds, ok := properties.Get(property.Timestamp); ok {
-		m.Time = time.Unix(int64(field.Uint(seconds)), 0)
-	}
-	return m
 }
 
 // dropHistory spares a broker that is about to close from logging the history as lost.
@@ -130,10 +112,14 @@ func (t *embedded) SendAll(ctx context.Context, queue string, messages []transpo
 	if err != nil {
 		return err
 	}
-	if !t.Durable() { // a batch saves only the store's writes, and cannot be compact
+	if !t.Durable() { // a batch saves only the store's writes
 		for i := 0; err == nil && i < len(messages); i++ {
-			messages[i].Origin = transport.Replacement
-			err = t.publish(ctx, t.byName, queue, &messages[i])
+			if original, ok := messages[i].Original.(embeddedDelivery); ok {
+				err = brokerHooks.Copy(original.Delivery, q)
+			} else {
+				messages[i].Origin = transport.Replacement
+				err = t.publish(ctx, t.byName, queue, &messages[i])
+			}
 		}
 		return err
 	}

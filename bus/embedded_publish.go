@@ -51,17 +51,26 @@ func (t *embedded) publish(ctx context.Context, x *warren.Exchange, key string, 
 	})
 }
 
-// publishPlain is Publish for an event that has only an ID and a time.
-func (t *embedded) publishPlain(ctx context.Context, origin transport.Origin, key string, out *encoded, id []byte, seconds int64) error {
-	flags, properties := message.Persistent, out.spareRoom(longestID+len(out.contentType)+16)
+// publishEncoded is Publish for an event with no delay. It builds no Message, which takes
+// about a quarter off the time of a small event.
+func (t *embedded) publishEncoded(ctx context.Context, origin transport.Origin, key string, out *encoded, id []byte, headers map[string]string, seconds int64) (err error) {
+	const usualProperties = 512
+	flags, properties := message.Persistent, out.spareRoom(usualProperties)
 	if out.isCompact {
 		flags |= message.Compact
 	}
 	if out.contentType != "" {
 		properties = property.Append(properties, property.ContentType, out.contentType)
 	}
+	if len(headers) > 0 {
+		if properties, err = property.AppendHeaders(properties, tableOf(headers)); err != nil {
+			return invalid("invalid message headers: %v", err)
+		}
+	}
 	properties = property.Append(properties, property.DeliveryMode, []byte{warren.Persistent})
-	properties = property.Append(properties, property.MessageID, id)
+	if len(id) > 0 {
+		properties = property.Append(properties, property.MessageID, id)
+	}
 	properties = property.Append(properties, property.Timestamp, binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(seconds)))
 	return t.publishFrom(ctx, origin, t.events, key, false, func(ctx context.Context) error {
 		return brokerHooks.PublishEncoded(ctx, t.events, key, properties, out.body, flags)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/field"
 )
 
 // Event is an event, or a request, without its type: what middleware sees.
@@ -37,8 +38,11 @@ type Step func(context.Context, *Event) error
 type Middleware func(ctx context.Context, e *Event, next Step) error
 
 func runThrough(ctx context.Context, middleware []Middleware, e *Event, last Step) error {
-	if len(middleware) == 0 {
+	switch len(middleware) {
+	case 0:
 		return last(ctx, e)
+	case 1:
+		return middleware[0](ctx, e, last)
 	}
 	return middleware[0](ctx, e, func(ctx context.Context, e *Event) error {
 		return runThrough(ctx, middleware[1:], e, last)
@@ -56,7 +60,20 @@ func EventFrom(ctx context.Context) (Event, bool) {
 // ContextWithEvent returns a context as a handler gets it, for a test that calls
 // the handler itself.
 func ContextWithEvent(ctx context.Context, e Event) context.Context {
-	return context.WithValue(ctx, eventKey{}, e)
+	return &eventContext{ctx, e}
+}
+
+// eventContext takes one allocation, where context.WithValue would take two.
+type eventContext struct {
+	context.Context
+	event Event
+}
+
+func (c *eventContext) Value(key any) any {
+	if key == (eventKey{}) {
+		return c.event
+	}
+	return c.Context.Value(key)
 }
 
 // The bus's own headers.
@@ -71,11 +88,14 @@ const (
 	deadlineHeader  = "bus-deadline"
 )
 
-const deathHeader = "x-death"
+const (
+	ownPrefix   = "bus-"
+	deathHeader = "x-death"
+)
 
 // reserved reports whether a header is the bus's, the transport's or the broker's.
 func reserved(header string) bool {
-	return strings.HasPrefix(header, "bus-") || strings.HasPrefix(header, "x-") || header == "CC" || header == "BCC"
+	return strings.HasPrefix(header, ownPrefix) || strings.HasPrefix(header, "x-") || header == "CC" || header == "BCC"
 }
 
 // header returns the zero value if the header is absent or of another type.
@@ -131,8 +151,19 @@ func markParked(m *transport.Message, queue string, attempts int, text string, a
 }
 
 func eventOf(d transport.Delivery, group string, attempt int) Event {
+	e := Event{Headers: map[string]string{}, Group: group, Attempt: attempt}
+	if o, ok := asOrdinary(d); ok {
+		e.Key, e.ID, e.Body, e.Published = o.key, strings.Clone(o.id), d.Body(), o.published
+		for name, value := range field.Table(strings.Clone(string(o.headers))).All() {
+			_, repeated := e.Headers[name] // the first counts, as in a Table
+			if text, ok := value.Text(); ok && !reserved(name) && !repeated {
+				e.Headers[name] = text
+			}
+		}
+		return e
+	}
 	m := d.Message()
-	e := Event{Key: keyOf(d), ID: m.ID, Headers: map[string]string{}, Body: m.Body, Published: publishedAt(m), Group: group, Attempt: attempt}
+	e.Key, e.ID, e.Body, e.Published = keyOf(d), m.ID, m.Body, publishedAt(m)
 	for name, value := range m.Headers {
 		if text, ok := value.(string); ok && !reserved(name) {
 			e.Headers[name] = text
@@ -144,29 +175,37 @@ func eventOf(d transport.Delivery, group string, attempt int) Event {
 // mostHeaderBytes leaves room in AMQP's frame for what a retry or parking adds.
 const mostHeaderBytes = 64 << 10
 
-// headerTable checks an event that is about to leave, and returns its headers.
-func (e *Event) headerTable() (warren.Table, error) {
+// check is for an event that is about to leave.
+func (e *Event) check() error {
 	if err := checkKey(e.Key); err != nil {
-		return nil, err
+		return err
 	}
 	if len(e.ID) > longestName {
-		return nil, invalid("an ID may have %d bytes, not %d", longestName, len(e.ID))
+		return invalid("an ID may have %d bytes, not %d", longestName, len(e.ID))
 	}
-	if len(e.Headers) == 0 {
-		return nil, nil
-	}
-	table, size := make(warren.Table, len(e.Headers)), 0
+	size := 0
 	for name, value := range e.Headers {
 		const framing = 6
 		if size += len(name) + len(value) + framing; size > mostHeaderBytes {
-			return nil, invalid("the headers have more than %d bytes", mostHeaderBytes)
+			return invalid("the headers have more than %d bytes", mostHeaderBytes)
 		}
 		if reserved(name) {
-			return nil, invalid("the header %q is reserved", name)
+			return invalid("the header %q is reserved", name)
 		}
+	}
+	return nil
+}
+
+// tableOf returns nil if there are no headers.
+func tableOf(headers map[string]string) warren.Table {
+	if len(headers) == 0 {
+		return nil
+	}
+	table := make(warren.Table, len(headers))
+	for name, value := range headers {
 		table[name] = value
 	}
-	return table, nil
+	return table
 }
 
 // copyOf returns a message that is to take the place of d. As d is then acked,

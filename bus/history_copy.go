@@ -170,7 +170,7 @@ func (c *historyCopy) copyTo(ctx context.Context, queue string) error {
 			return true
 		}
 		id, isLive := c.matchLive(d, offset)
-		m := retainedCopy(d)
+		m := c.bus.retainedCopy(d)
 		var early bool
 		early, failure = c.isEarly(ctx, m, offset)
 		switch {
@@ -217,8 +217,11 @@ func (c *historyCopy) isEarly(ctx context.Context, m transport.Message, offset i
 // concerns reports whether a message of the history is an event of the group's topics,
 // and not one that it gets from its row in an outbox.
 func (c *historyCopy) concerns(d transport.Delivery) bool {
-	return transport.EnvelopeOf(d).Type != transport.MarkType && matchesAny(c.patterns, keyOf(d)) &&
-		!slices.Contains(strings.Split(header[string](d, rowsHeader), "\n"), c.group)
+	if transport.EnvelopeOf(d).Type == transport.MarkType || !matchesAny(c.patterns, keyOf(d)) {
+		return false
+	}
+	groups := header[string](d, rowsHeader)
+	return groups == "" || !slices.Contains(strings.Split(groups, "\n"), c.group)
 }
 
 // matchLive reports whether the group has a retained event live. Each live one matches once.

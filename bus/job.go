@@ -96,10 +96,10 @@ func (j *job) call(ctx context.Context, c *handlerContext) (err error) {
 	if len(middleware) == 0 {
 		return j.handler.handle(ctx, j.payload())
 	}
-	e := c.event()
+	e, handler, coder := c.event(), j.handler, j.subscription.coderFor(j.topic) // middleware may outlast the job
 	return runThrough(ctx, middleware, &e, func(ctx context.Context, e *Event) (err error) {
 		defer recoverInto(&err) // so that middleware sees a panic as the failure that it is
-		return j.handler.handle(ContextWithEvent(ctx, *e), payload{coder: j.subscription.coderFor(j.topic), body: e.Body})
+		return handler.handle(ContextWithEvent(ctx, *e), payload{coder: coder, body: e.Body})
 	})
 }
 

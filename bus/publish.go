@@ -11,20 +11,22 @@ import (
 	"github.com/warren/warren/bus/internal/transport"
 )
 
-func (b *Bus) publishWith(ctx context.Context, topic *topicSettings, key string, out encoded, o PublishOptions) error {
+func (b *Bus) publishWith(ctx context.Context, topic *topicSettings, key string, out *encoded, o PublishOptions) error {
 	if o.Delay > MaxDelay {
 		return invalid("the longest delay is %v, not %v", MaxDelay, o.Delay)
 	}
 	if o.ID == "" {
 		o.ID = b.newID()
 	}
-	delay := max(o.Delay, 0)
-	e := Event{Key: key, ID: o.ID, Headers: o.Headers, Body: out.body}
+	e, delay := Event{Key: key, ID: o.ID, Headers: o.Headers, Body: out.body}, max(o.Delay, 0)
 	if len(topic.publish) == 0 {
 		return b.publishEvent(ctx, &e, out, delay)
 	}
+	contentType := out.contentType
 	return topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
-		return b.publishEvent(ctx, e, out, delay)
+		out := encoded{body: e.Body, contentType: contentType}
+		defer out.free()
+		return b.publishEvent(ctx, e, &out, delay)
 	})
 }
 
@@ -37,29 +39,32 @@ func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, last Ste
 	return runThrough(ctx, t.publish, &e, last)
 }
 
-func (b *Bus) publishEvent(ctx context.Context, e *Event, out encoded, delay time.Duration) error {
-	headers, err := e.headerTable()
-	if err != nil {
+// publishEvent takes the body from out.
+func (b *Bus) publishEvent(ctx context.Context, e *Event, out *encoded, delay time.Duration) error {
+	if err := e.check(); err != nil {
 		return err
 	}
 	return b.publish(ctx, e.Key, func() error {
+		if t, ok := b.transport.(*embedded); ok && delay == 0 {
+			return t.publishEncoded(ctx, b.originOf(ctx), e.Key, out, []byte(e.ID), e.Headers, b.clock.after(0).unix())
+		}
 		var m transport.Message
 		out.fill(&m)
-		m.Body, m.Headers, m.ID = e.Body, headers, e.ID
+		m.Headers, m.ID = tableOf(e.Headers), e.ID
 		m.Time, m.Delay, m.Origin = b.clock.after(delay).time(), delay, b.originOf(ctx)
 		return b.transport.Publish(ctx, e.Key, m)
 	})
 }
 
 // publishPlain is publishEvent for an event with no options and no middleware, on a broker
-// in the process. It builds no Event, Message or ID, which takes 30% off a small event.
+// in the process. It builds no Event or ID.
 func (b *Bus) publishPlain(ctx context.Context, key string, out *encoded) error {
 	if err := checkKey(key); err != nil {
 		return err
 	}
 	return b.publish(ctx, key, func() error {
 		var id [longestID]byte
-		return b.transport.(*embedded).publishPlain(ctx, b.originOf(ctx), key, out, b.appendID(id[:0]), b.clock.after(0).unix())
+		return b.transport.(*embedded).publishEncoded(ctx, b.originOf(ctx), key, out, b.appendID(id[:0]), nil, b.clock.after(0).unix())
 	})
 }
 

@@ -45,7 +45,7 @@ func (t Topic[T]) PublishWith(ctx context.Context, b *Bus, value T, options *Pub
 	if options == nil && len(topic.publish) == 0 && b.inProcess {
 		return b.publishPlain(ctx, string(t), &out)
 	}
-	return b.publishWith(ctx, topic, string(t), out, orZero(options))
+	return b.publishWith(ctx, topic, string(t), &out, orZero(options))
 }
 
 // Subscribe makes handler a member of the named group, which from now on gets

@@ -36,6 +36,7 @@ func (b *Backlog) View(n int) View {
 }
 
 func (l *lane) view(n int) (v laneView) {
+	v.entries = make([]Entry, 0, max(min(n, l.length), 0))
 	take := func(e Entry) bool {
 		if len(v.entries) >= n {
 			return false

@@ -22,6 +22,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// BeginPublish is Exchange.Publish up to its wait for the store. If err is nil the
 	// queues have the message, and wait returns once the store has it too.
 	BeginPublish func(ctx context.Context, x *Exchange, key string, m Message) (wait func() error, err error)
+	// Copy puts a delivery's message in a queue, with the exchange, key and properties that it
+	// has. The broker acts on none of those, does not wait for memory, and must have no store.
+	Copy func(Delivery, *Queue) error
 	// Content returns a message as the broker holds it.
 	Content func(Delivery) *message.Packed
 

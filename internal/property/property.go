@@ -151,3 +151,15 @@ func Append[T string | []byte](list []byte, id ID, value T) []byte {
 	}
 	return append(list, value...)
 }
+
+// AppendHeaders is Append for headers that are not yet encoded.
+func AppendHeaders(list []byte, headers map[string]any) ([]byte, error) {
+	list = Append(list, Headers, "") // the length comes once it is known
+	start := len(list)
+	list, err := field.Append(list, headers)
+	if err != nil {
+		return nil, err
+	}
+	binary.BigEndian.PutUint32(list[start-4:], uint32(len(list)-start))
+	return list, nil
+}

@@ -11,6 +11,9 @@ type Batch struct {
 // Add reports whether the batch is full.
 func (b *Batch) Add(m Message) bool {
 	const mostMessages, mostBytes = 256, 4 << 20
+	if b.messages == nil {
+		b.messages = make([]Message, 0, mostMessages)
+	}
 	b.messages, b.bytes = append(b.messages, m), b.bytes+len(m.Body)
 	return len(b.messages) >= mostMessages || b.bytes >= mostBytes
 }

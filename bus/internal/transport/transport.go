@@ -162,6 +162,9 @@ type Message struct {
 	Compact    bool // the body is a form of package compact, which only the embedded transport takes
 	Transient  bool // it need not survive a restart of the broker
 	AtMostOnce bool // if it is not known to have arrived, that is an error
+	// Original, if it is set, is sent as it is, with its own routing key. Only SendAll of the
+	// embedded transport takes one, and only without a store.
+	Original Delivery
 }
 
 // Origin says whether waiting for memory could keep that memory from being freed.
