@@ -103,7 +103,7 @@ func settleInTurn(acks []pendingAck) {
 func settleInTurnInto(acks []pendingAck, later *workList) {
 	for alike := range runs(acks, func(c pendingAck) settlement { return c.how }) {
 		slices.SortFunc(alike, func(a, b pendingAck) int {
-			return cmp.Or(byQueue(a, b), cmp.Compare(a.consumerTag(), b.consumerTag()), cmp.Compare(a.tag, b.tag))
+			return cmp.Or(byQueue(a, b), cmp.Compare(a.consumerTag(), b.consumerTag()), byRejectedPriority(a, b), cmp.Compare(a.tag, b.tag))
 		})
 		for ofOneSet := range runs(alike, func(c pendingAck) *unackedSet { return c.set }) {
 			q := ofOneSet[0].set.queue
@@ -115,6 +115,16 @@ func settleInTurnInto(acks []pendingAck, later *workList) {
 }
 
 func byQueue(a, b pendingAck) int { return cmp.Compare(a.set.queue.name, b.set.queue.name) }
+
+// byRejectedPriority is the order in which a priority queue dead-letters what is
+// rejected at once: the highest priority first.
+func byRejectedPriority(a, b pendingAck) int {
+	if a.how != reject {
+		return 0
+	}
+	highest := a.set.queue.maxPriority
+	return cmp.Compare(min(b.message.Priority(), highest), min(a.message.Priority(), highest))
+}
 
 func (c pendingAck) consumerTag() string {
 	if c.set.consumer == nil {

@@ -274,16 +274,22 @@ func (ch *modelChannel) settle(claims []modelClaim) {
 }
 
 // modelTurns parts claims as the queues hear of them: each stretch of one verdict
-// goes by queue, get and consumer.
+// goes by queue, get and consumer, and rejections then by priority.
 func modelTurns(claims []modelClaim) (turns [][]modelClaim) {
 	holder := func(c modelClaim) string { return c.queue.name + " " + cmp.Or(c.consumer, &modelConsumer{}).tag }
+	rank := func(c modelClaim) int {
+		if c.verdict != modelReject {
+			return 0
+		}
+		return c.queue.rank(c.modelMessage)
+	}
 	for len(claims) > 0 {
 		count := 1
 		for count < len(claims) && claims[count].verdict == claims[0].verdict {
 			count++
 		}
 		stretch := slices.SortedFunc(slices.Values(claims[:count]), func(a, b modelClaim) int {
-			return cmp.Or(cmp.Compare(holder(a), holder(b)), cmp.Compare(a.tag, b.tag))
+			return cmp.Or(cmp.Compare(holder(a), holder(b)), rank(b)-rank(a), cmp.Compare(a.tag, b.tag))
 		})
 		for i, c := range stretch {
 			if i == 0 || c.consumer == nil || c.consumer != stretch[i-1].consumer {

@@ -33,6 +33,7 @@ type Queue struct {
 	refusing        bool   // a queue with a soft limit has gone over it
 	mayHaveMarks    bool   // see consumer_take.go
 	endReason       Reason // for the messages of a queue that is gone
+	maxPriority     uint8  // 0 unless it is a classic queue with priorities; never changes
 	ready           backlog.Backlog
 	consumers       consumerSet
 	counters        queueCounters
@@ -71,7 +72,8 @@ func newQueue(v *VirtualHost, name string, spec queueSpec) *Queue {
 		order = backlog.Strict
 	}
 	if highest, ok := spec.args.Get(queuetype.MaxPriority.Name).Int(); ok {
-		order.MaxPriority = uint8(max(highest, 1)) // RabbitMQ reads 0 as 1
+		q.maxPriority = uint8(max(highest, 1)) // RabbitMQ reads 0 as 1
+		order.MaxPriority = q.maxPriority
 	}
 	q.ready.Init(v.broker.memory, order)
 	return q

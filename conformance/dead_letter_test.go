@@ -123,6 +123,28 @@ func TestDeadLettersAreDroppedUntilTheirExchangeExists(t *testing.T) {
 	})
 }
 
+func TestMultipleRejectDeadLettersAPriorityQueuesHighestFirst(t *testing.T) {
+	scenario(t, func(_ *testing.T, c *client) {
+		for _, test := range []struct {
+			args amqp.Table
+			dead string
+		}{
+			{amqp.Table{"x-max-priority": 5}, "5 9 3 1"}, {nil, "1 5 3 9"}, {quorum(nil), "1 5 3 9"},
+		} {
+			c := c.another()
+			q, grave := c.withGrave(test.args)
+			deliveries := c.consume(q, 0, nil)
+			var last amqp.Delivery
+			for _, priority := range []uint8{1, 5, 3, 9} {
+				c.publish("", q, amqp.Publishing{Priority: priority, Body: fmt.Append(nil, priority)})
+				last = receive(c.t, deliveries)
+			}
+			c.ok(last.Nack(true, false))
+			c.holds(grave, test.dead)
+		}
+	})
+}
+
 func TestMultipleRejectFreesRoomBeforeItsDeadLettersArrive(t *testing.T) {
 	// RabbitMQ nearly always does, but its queues race.
 	t.Parallel()
