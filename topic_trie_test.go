@@ -142,3 +142,30 @@ func TestABindCountsAtOnceWhileOthersRouteTheSameKeys(t *testing.T) {
 		router.Wait()
 	}
 }
+
+func TestAKeyThatMatchesSeveralPatternsFollowsTheirBindings(t *testing.T) {
+	const publishes = 500
+	w := newWorkbench(t)
+	x, a, b, c := w.exchange("x", warren.Topic), w.queue("a"), w.queue("b"), w.queue("c")
+	expect := func(copies ...int) {
+		for range publishes {
+			require.NoError(t, x.Publish(t.Context(), "k.l", warren.Message{}))
+		}
+		for i, q := range []*warren.Queue{a, b, c} {
+			assert.Equal(t, copies[i]*publishes, must(q.Purge()), q.Name())
+		}
+	}
+	must(a.Bind(x, "#", nil))
+	must(a.Bind(x, "k.*", nil))
+	expect(1, 0, 0)
+	second := must(b.Bind(x, "k.*", nil))
+	expect(1, 1, 0)
+	require.NoError(t, second.Unbind())
+	third := must(c.Bind(x, "k.*", nil))
+	expect(1, 0, 1)
+	inner := w.exchange("inner", warren.Fanout)
+	must(b.Bind(inner, "", nil))
+	must(inner.Bind(x, "#", nil))
+	require.NoError(t, third.Unbind())
+	expect(1, 1, 0)
+}

@@ -53,6 +53,8 @@ func (id ID) layout() (prefix, fixed int) {
 // one that came from this package or has passed [List.Check].
 type List string
 
+const flagsSize = 2
+
 var errMalformed = errors.New("the properties do not match their flags")
 
 // Check reports whether l, its headers included, is well formed.
@@ -60,7 +62,7 @@ func (l List) Check() error {
 	if l == "" {
 		return nil
 	}
-	if len(l) < 2 || l[1]&byte(clusterID.flag()-1) != 0 || !l.scan(func(ID, string) bool { return true }) {
+	if len(l) < flagsSize || l[1]&byte(clusterID.flag()-1) != 0 || !l.scan(func(ID, string) bool { return true }) {
 		return errMalformed
 	}
 	return l.Headers().Check()
@@ -71,7 +73,7 @@ func (l List) scan(yield func(ID, string) bool) bool {
 	if l == "" {
 		return true
 	}
-	rest := string(l[2:])
+	rest := string(l[flagsSize:])
 	for flags := uint16(l[0])<<8 | uint16(l[1]); flags != 0; {
 		id := ID(bits.LeadingZeros16(flags))
 		flags &^= id.flag()
@@ -119,21 +121,36 @@ func (l List) With(id ID, value string) List {
 
 // AppendWith is With into dst, which is empty.
 func (l List) AppendWith(dst []byte, id ID, value string) []byte {
-	return l.appendRange(Append(l.appendRange(dst, 0, id), id, value), id+1, clusterID+1)
+	before, after := l.around(id)
+	return append(Append(append(dst, before...), id, value), after...)
 }
 
 // Without returns l without one property.
 func (l List) Without(id ID) List {
-	return List(l.appendRange(l.appendRange(nil, 0, id), id+1, clusterID+1))
+	before, after := l.around(id)
+	if len(before)+len(after) <= flagsSize {
+		return ""
+	}
+	list := []byte(before + after)
+	binary.BigEndian.PutUint16(list, binary.BigEndian.Uint16(list)&^id.flag())
+	return List(list)
 }
 
-func (l List) appendRange(dst []byte, from, to ID) []byte {
+// around returns the bytes on either side of a property's place, whether or not it is present.
+func (l List) around(wanted ID) (before, after string) {
+	start := min(len(l), flagsSize)
+	end := start
 	for id, value := range l.All() {
-		if from <= id && id < to {
-			dst = Append(dst, id, value)
+		if id > wanted {
+			break
+		}
+		prefix, _ := id.layout()
+		end += prefix + len(value)
+		if id < wanted {
+			start = end
 		}
 	}
-	return dst
+	return string(l[:start]), string(l[end:])
 }
 
 // Append adds a property to list, which is empty or was built by Append from
