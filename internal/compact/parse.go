@@ -151,7 +151,9 @@ func (r *parser) literal() (literal string, isPlain bool) {
 func (r *parser) text() (string, bool) {
 	literal, isPlain := r.literal()
 	if isPlain {
-		return r.copyOf(r.at-len(literal)+1, r.at-1), true
+		r.at -= len(literal) - 1 // to just after the opening quote
+		text := r.takeCopy(len(literal) - 2)
+		return text, r.skipByte('"')
 	}
 	var text string
 	err := json.Unmarshal(bytesOf(literal), &text)

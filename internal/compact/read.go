@@ -44,21 +44,18 @@ func (r *reader) fixed64() uint64 { return binary.LittleEndian.Uint64([]byte(r.t
 // count returns the length of a slice or map, or -1 for nil.
 func (r *reader) count() int { return int(r.uint()) - 1 }
 
-func (r *reader) string() string {
-	length := int(r.uint())
-	r.at += length
-	return r.copyOf(r.at-length, r.at)
-}
+func (r *reader) string() string { return r.takeCopy(int(r.uint())) }
 
-// copyOf is for a part that is past all those before it.
-func (r *reader) copyOf(start, end int) string {
-	if start == end {
+func (r *reader) takeCopy(length int) string {
+	if length == 0 {
 		return ""
 	}
-	if end > r.copiedFrom+len(r.copied) {
-		r.copied, r.copiedFrom = strings.Clone(r.form[start:min(len(r.form), max(end, start+sharedBytes))]), start
+	start := r.at
+	r.at += length
+	if r.at > r.copiedFrom+len(r.copied) {
+		r.copied, r.copiedFrom = strings.Clone(r.form[start:min(len(r.form), start+max(length, sharedBytes))]), start
 	}
-	return r.copied[start-r.copiedFrom : end-r.copiedFrom]
+	return r.copied[start-r.copiedFrom : r.at-r.copiedFrom]
 }
 
 // read fills v, which is zero.
