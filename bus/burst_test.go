@@ -176,3 +176,18 @@ func TestEachOfManyMembersGetsItsShareAndCostsNoNewConsumer(t *testing.T) {
 		running.open()
 	})
 }
+
+func TestAStalledPrivateSubscriberFetchesAllOfItsBacklog(t *testing.T) {
+	const events = 2000
+	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
+		b, stalled := w.open(), newGate(w)
+		s := w.subscribe(b, "", nil, numbers.Handler(stalled.hold))
+		w.publish(b, span(1, events)...)
+		synctest.Wait()
+		q, err := broker.Queue("bus.group." + s.Group())
+		require.NoError(w, err)
+		assert.Equal(w, events, q.Stats().Unacked)
+		stalled.open()
+		assert.Equal(w, span(1, events), stalled.take(events))
+	})
+}

@@ -18,7 +18,7 @@ func (b *Bus) handOver(r *request) bool {
 	if g == nil {
 		return false
 	}
-	j := &job{delivery: newLocalDelivery(&r.message, r.deadline), topic: b.topics.forKey(r.method), attempt: 1}
+	d, topic := newLocalDelivery(&r.message, r.deadline), b.topics.forKey(r.method)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -27,7 +27,10 @@ func (b *Bus) handOver(r *request) bool {
 		return false
 	}
 	g.session.arrivals++
-	j.feed, j.subscription, j.handler, j.arrival = g.session.feeds[0], s, &s.handlers[0], g.session.arrivals
+	f := g.session.feeds[0]
+	j := f.spares.take()
+	j.feed, j.delivery, j.topic, j.attempt = f, d, topic, 1
+	j.subscription, j.handler, j.arrival = s, &s.handlers[0], g.session.arrivals
 	s.addJobLocked(j)
 	s.runnable.Push(j)
 	s.startWorkerLocked()

@@ -6,8 +6,10 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frontend"
 	"github.com/warren/warren/internal/private"
+	"github.com/warren/warren/internal/property"
 )
 
 func (t *embedded) Consume(_ context.Context, spec transport.Queue) (transport.Consumer, error) {
@@ -25,6 +27,7 @@ type embeddedConsumer struct {
 	marks     bool // its deliveries may be acked by marking them
 	restarted func() bool
 	stream    *warren.Consumer
+	unlimited bool // the stream's prefetch
 	taken     []private.Taken[warren.Delivery]
 	next      int // in taken
 }
@@ -40,7 +43,7 @@ func (c *embeddedConsumer) Start(_ context.Context, prefetch int) error {
 		_ = stream.Close() // it cannot fail
 		return warren.ErrRestarted
 	}
-	c.stream = stream
+	c.stream, c.unlimited = stream, prefetch == transport.Unlimited
 	return nil
 }
 
@@ -49,7 +52,7 @@ func (c *embeddedConsumer) Next() (transport.Delivery, bool) {
 	for {
 		if c.next == len(c.taken) {
 			c.taken, c.next = nil, 0 // so that they are not kept during the wait
-			if c.taken = brokerHooks.Take(c.stream); len(c.taken) == 0 {
+			if c.taken = brokerHooks.Take(c.stream, c.unlimited); len(c.taken) == 0 {
 				return nil, false
 			}
 		}
@@ -78,7 +81,8 @@ func (c *embeddedConsumer) nextPlain(key string) (d embeddedDelivery, ok bool) {
 	}
 	next := c.taken[c.next].Delivery
 	m := brokerHooks.Content(next)
-	if m.Key() != key || next.Redelivered() || !areOrdinary(m.Properties().Headers()) {
+	headers, hasHeaders := m.Properties().Get(property.Headers)
+	if m.Key() != key || next.Redelivered() || hasHeaders && !areOrdinary(field.Table(headers)) {
 		return d, false
 	}
 	return c.pop(), true

@@ -14,6 +14,7 @@ type feed struct {
 	spare    *job // or nil; the reader's, for its next event
 
 	// The rest is guarded by group.mu.
+	spares    spares[job]
 	streaming bool // and not cancelled
 	prefetch  int
 	held      int // its jobs
@@ -126,6 +127,9 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if len(f.spares) > 0 {
+		f.spare = f.spares.take()
+	}
 	s.arrivals++
 	j.arrival = s.arrivals
 	j.suspect = f.suspectsLocked(redelivered) || g.bus.outbox.suspects(d)
@@ -166,6 +170,15 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 	member.startWorkerLocked()
 	f.resizeLocked()
 	return true
+}
+
+// reuseLocked keeps a job that has run for another event, unless it is still needed. The
+// context of a batch refers to its jobs.
+func (f *feed) reuseLocked(j *job) {
+	if j.outcome == settled && j.handler.batch == nil {
+		*j = job{}
+		f.spares.keep(j)
+	}
 }
 
 // countLocked adds a job to those that the feed holds, or with -1 takes it off.

@@ -12,9 +12,7 @@ func (f *feed) runInReaderLocked(j *job, key string) (reading bool) {
 		reading = f.readerJob == j
 		if reading && returned {
 			f.readerJob = nil
-			if j.outcome == settled {
-				*j, f.spare = job{}, j
-			}
+			f.reuseLocked(j)
 		} else if reading { // the handler has ended this goroutine
 			f.replaceReaderLocked()
 		}

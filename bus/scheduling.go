@@ -27,7 +27,7 @@ func (s *Subscription) laneLocked(j *job) *lane {
 	case !j.keyed:
 		return nil
 	case s.lanes[j.orderKey] == nil:
-		s.lanes[j.orderKey] = new(lane)
+		s.lanes[j.orderKey] = s.spareLanes.take()
 	}
 	return s.lanes[j.orderKey]
 }
@@ -88,6 +88,8 @@ func (s *Subscription) removeJobLocked(j *job) {
 		s.runnable.Push(j.lane.behind.Pop())
 	case j.keyed:
 		delete(s.lanes, j.orderKey)
+		j.lane.busy = false
+		s.spareLanes.keep(j.lane)
 	default:
 		j.lane.busy = false
 	}

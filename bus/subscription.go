@@ -32,13 +32,14 @@ type Subscription struct {
 	places         []*list.Element // in the route of each handler
 
 	// Its jobs: see scheduling.go.
-	runnable fifo.Queue[*job]
-	lanes    map[string]*lane
-	onlyLane lane
-	waiting  map[*job]*time.Timer // for another attempt; with no timer, for Replay or Discard
-	load     int                  // all its jobs, running or not
-	pacing   pacing
-	blocked  int // those that a failure or a pause keeps from running
+	runnable   fifo.Queue[*job]
+	lanes      map[string]*lane
+	onlyLane   lane
+	spareLanes spares[lane]
+	waiting    map[*job]*time.Timer // for another attempt; with no timer, for Replay or Discard
+	load       int                  // all its jobs, running or not
+	pacing     pacing
+	blocked    int // those that a failure or a pause keeps from running
 
 	// Its workers: see workers.go.
 	workers       map[*worker]struct{}

@@ -96,6 +96,7 @@ func (s *Subscription) work(w *worker) {
 			s.startingLocked(j)
 		}
 		s.runUnlocked(w, j, func() {})
+		j.feed.reuseLocked(j)
 	}
 }
 

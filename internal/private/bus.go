@@ -31,8 +31,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// Consume starts a consumer that has no Go channel, for Take.
 	Consume func(q *Queue, prefetch int) (*Consumer, error)
 	// Take waits for a consumer's next deliveries. It returns none once the consumer
-	// has ended, and all that it had has been taken.
-	Take func(*Consumer) []Taken[Delivery]
+	// has ended, and all that it had has been taken. If unlimited is true, the prefetch
+	// follows the number of unacked deliveries, so that there is always room for more.
+	Take func(c *Consumer, unlimited bool) []Taken[Delivery]
 	// IsLost reports whether the broker has ended a consumer, or has taken back the
 	// deliveries of one that was cancelled before.
 	IsLost func(*Consumer) bool
