@@ -12,19 +12,20 @@ import (
 
 // scriptHistory is what a player remembers so that a known difference can be told by its cause.
 type scriptHistory struct {
-	declared           []*declaredQueue          // that exist
-	consumed           map[string]*declaredQueue // by consumer tag; "" is for the latest get
-	released           []held                    // what this step has settled or given back
-	settledStale       bool                      // a delivery was settled after another queue took its queue's name
-	priorities         map[string]int            // by consumer tag
-	autoAckPrefetch    map[string]int            // by tag, of the auto-ack consumers that have one
-	closedTogether     []rivals                  // held by the two channels that a connection error closed
-	committedTogether  []rivals                  // published, and requeued, by one commit
-	hadCCAndBCC        bool                      // in one message
-	hadGlobalPrefetch  bool
-	committedPublishes bool // in the latest commit
-	closedInARace      bool // a connection error closed two channels, and one had a consumer for what the other held
-	autoDeleted        bool // a queue with a dead-letter exchange went as it got messages back
+	declared              []*declaredQueue          // that exist
+	consumed              map[string]*declaredQueue // by consumer tag; "" is for the latest get
+	released              []held                    // what this step has settled or given back
+	settledStale          bool                      // a delivery was settled after another queue took its queue's name
+	priorities            map[string]int            // by consumer tag
+	autoAckPrefetch       map[string]int            // by tag, of the auto-ack consumers that have one
+	closedTogether        []rivals                  // held by the two channels that a connection error closed
+	committedTogether     []rivals                  // published, and requeued, by one commit
+	hadCCAndBCC           bool                      // in one message
+	hadGlobalPrefetch     bool
+	committedPublishes    bool // in the latest commit
+	closedInARace         bool // a connection error closed two channels, and one had a consumer for what the other held
+	closedOverDeadLetters bool // this step closed a channel whose requeues could send it dead letters
+	autoDeleted           bool // a queue with a dead-letter exchange went as it got messages back
 }
 
 // rivals are the bodies of two lots of messages that raced for a place in a quorum queue.

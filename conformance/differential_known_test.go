@@ -52,6 +52,14 @@ var knownDifferences = []struct {
 		showsNow := slices.ContainsFunc(e.released, func(h held) bool { return h.queue.wentWithDeadLetters() })
 		return e.onlyMessagesDiffer() && (showsNow || showsLater)
 	}},
+	{"A channel closes, and its requeues cause a dead letter for another queue that it consumes", func(e evidence) bool {
+		living := func(said string) []string {
+			lines := strings.Split(said, lineStart)
+			return slices.DeleteFunc(lines[:len(lines)-1], isDeadLetter)
+		}
+		return e.closedOverDeadLetters && slices.Equal(living(e.ours), living(e.theirs)) &&
+			!slices.Equal(consumersIn(e.ours), consumersIn(e.theirs))
+	}},
 	{"One commit takes a queue with `reject-publish` over its limit", func(e evidence) bool {
 		refuses := func(q *declaredQueue) bool { return q.isQuorum() && q.args["x-overflow"] == "reject-publish" }
 		return e.step.id == frame.TxCommit && slices.ContainsFunc(e.declared, refuses) &&
@@ -96,7 +104,7 @@ var knownDifferences = []struct {
 	}},
 	{"A message that is dead-lettered to a stream", func(e evidence) bool {
 		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {
-			isLetter := strings.Contains(ours, "x-death:") && strings.Contains(ours, "x-stream-offset:")
+			isLetter := isDeadLetter(ours) && strings.Contains(ours, "x-stream-offset:")
 			return ours == theirs || isLetter && streamedParts.ReplaceAllString(ours, "") == streamedParts.ReplaceAllString(theirs, "")
 		})
 	}},
@@ -162,6 +170,8 @@ func consumersIn(said string) (tags []string) {
 }
 
 func sortedLines(said string) []string { return slices.Sorted(strings.SplitSeq(said, lineStart)) }
+
+func isDeadLetter(line string) bool { return strings.Contains(line, "x-death:") }
 
 // bodyOf returns "" for a line with no message.
 func bodyOf(line string) string {
@@ -239,4 +249,13 @@ func TestARaceExplainsOnlyTheOrderOfItsOwnMessages(t *testing.T) {
 	h.noteCommitted([]string{"5"}, []held{{queue: q, body: "6"}})
 	assert.Contains(t, h.nameOf(got("5"), got("6")), "requeues to it")
 	assert.Empty(t, h.nameOf(got("6"), got("5")), "Warren never requeues first")
+}
+
+func TestAClosingChannelExplainsOnlyWhoGetsItsDeadLetters(t *testing.T) {
+	letter := said(`A1 basic.deliver "c1" 1 [x-death:[]] <1>`)
+	h := &scriptHistory{closedOverDeadLetters: true}
+	assert.Contains(t, h.nameOf(said(), letter), "its requeues cause a dead letter")
+	assert.Empty(t, new(scriptHistory).nameOf(said(), letter))
+	assert.Empty(t, h.nameOf(said(), said(delivered("c1", "1"))), "it is no dead letter")
+	assert.Empty(t, h.nameOf(strings.Replace(letter, "[]", "[1]", 1), letter), "it is its contents that differ")
 }

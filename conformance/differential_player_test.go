@@ -233,9 +233,10 @@ func (s *channelState) unsettled() []held {
 }
 
 func (p *player) play(s step) {
-	before := p.unsettled()
+	before, channel := p.unsettled(), p.channels[s.at]
 	p.send(s)
 	p.noteReleased(before, p.unsettled())
+	p.closedOverDeadLetters = p.channels[s.at] != channel && channel.couldGetItsDeadLetters()
 }
 
 func (p *player) send(s step) {
@@ -310,6 +311,14 @@ func (p *player) send(s step) {
 func couldPass(from, to *channelState) bool {
 	return slices.ContainsFunc(from.unsettled(), func(d held) bool {
 		return slices.Contains(to.consumed, d.queue) || len(to.consumed) > 0 && d.queue.args["x-dead-letter-exchange"] != nil
+	})
+}
+
+// couldGetItsDeadLetters reports whether the channel holds messages that may die when it
+// gives them back, and has consumed from another queue.
+func (s *channelState) couldGetItsDeadLetters() bool {
+	return slices.ContainsFunc(s.unsettled(), func(d held) bool {
+		return d.queue.args["x-dead-letter-exchange"] != nil && slices.ContainsFunc(s.consumed, func(q *declaredQueue) bool { return q != d.queue })
 	})
 }
 
