@@ -106,7 +106,7 @@ func (s *boltStore) loadCheckpoint(tx *bolt.Tx) error {
 
 // checkpoint moves what has changed since the last one into the bbolt file.
 func (s *boltStore) checkpoint() error {
-	if s.saved == s.log.end {
+	if s.saved == s.log.end && !s.unlogged {
 		return nil
 	}
 	if err := s.log.trim(); err != nil {
@@ -119,7 +119,7 @@ func (s *boltStore) checkpoint() error {
 		}
 	}
 	if err == nil {
-		s.saved = s.log.end
+		s.saved, s.unlogged = s.log.end, false
 		s.index.forgetChanges()
 	}
 	return err

@@ -123,5 +123,5 @@ func (m *migration) flush() error {
 	if len(changes) == 0 {
 		return nil
 	}
-	return m.into.write(changes)
+	return m.into.append(changes)
 }

@@ -71,6 +71,7 @@ func open(dir string, sys system) (*boltStore, error) {
 		return nil, errors.Join(err, s.db.Close())
 	}
 	_ = os.Remove(s.path + draftSuffix) // a crash may have left it
+	_ = s.reserve.ensure()              // a disk that is full must still be emptied
 	return s, nil
 }
 
@@ -121,6 +122,14 @@ func (s *boltStore) reopen() error {
 	}
 	s.db, s.unlocked = db, false
 	return nil
+}
+
+// relock tries again after a reopen that failed.
+func (s *boltStore) relock() error {
+	if !s.unlocked {
+		return nil
+	}
+	return s.reopen()
 }
 
 // create gives the file its name only once it is complete, so that a crash

@@ -18,6 +18,7 @@ func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 	if s.unlocked {
 		return false, nil
 	}
+	short = short || !s.reserve.held
 	if s.lastFileIsWaste(short) {
 		if err := s.withReserve(s.log.roll); err != nil {
 			return false, err
@@ -32,7 +33,7 @@ func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 	if file == 0 || s.backups > 0 {
 		return false, nil
 	}
-	err = s.append(func(f *frame) error { return s.moveOut(f, file) })
+	err = s.appendFrame(func(f *frame) error { return s.moveOut(f, file) })
 	if isLost(err) {
 		s.unmovable = append(s.unmovable, file)
 	}
@@ -79,6 +80,7 @@ func (s *boltStore) removeDeadFiles() error {
 			return err
 		}
 		delete(s.log.sizes, number)
+		_ = s.reserve.ensure() // before anybody else takes the room
 	}
 	return nil
 }

@@ -50,6 +50,7 @@ type boltStore struct {
 	reserve  reserve
 	backups  int  // under way; no file is removed meanwhile
 	full     bool // the last put failed
+	unlogged bool // the index has deletes that are in neither the log nor the checkpoint
 	unlocked bool // the bbolt file is not open, so another broker may have the directory
 	closed   bool
 
@@ -61,7 +62,7 @@ type boltStore struct {
 func newStore(dir string, sys system) *boltStore {
 	return &boltStore{
 		dir: dir, path: filepath.Join(dir, fileName), system: sys, index: newIndex(),
-		log: log{dir: dir, system: sys, sizes: map[uint64]uint64{}}, reserve: reserve{path: filepath.Join(dir, "reserve"), size: int(sys.fileSize / 8)},
+		log: log{dir: dir, system: sys, sizes: map[uint64]uint64{}}, reserve: reserve{path: filepath.Join(dir, "reserve"), size: int64(sys.fileSize / 8)},
 	}
 }
 
@@ -88,52 +89,43 @@ func (s *boltStore) Extents() []store.Extent { return s.index.summaries() }
 
 func (s *boltStore) Free() int64 { return s.system.free(s.dir) }
 
-func (s *boltStore) Write(changes []store.Change) error {
+func (s *boltStore) Write(changes []store.Change) (err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if slices.ContainsFunc(changes, func(c store.Change) bool { return c.Head != nil }) {
-		err := s.reserve.ensure()
-		if err == nil {
-			err = s.write(changes)
+		if err = s.reserve.ensure(); err == nil {
+			err = s.append(changes)
 		}
 		s.full = err != nil
 		return err
 	}
-	err := s.withReserve(func() error { return s.write(changes) })
-	if err != nil && !s.unlocked && s.log.end.offset > 0 && s.log.roll() == nil {
-		err = s.write(changes)
+	if !s.reserve.held || s.append(changes) != nil {
+		err = s.deleteWithoutLog(changes)
 	}
 	// A file cannot shrink, so what follows the making of room goes in a new one.
 	s.log.sealed, s.full = s.log.sealed || s.full && s.log.end.offset >= s.system.fileSize/64, false
 	return err
 }
 
-// withReserve runs something that leads to free space, and may use the reserve for it.
-func (s *boltStore) withReserve(free func() error) error {
-	err := free()
-	if err != nil && s.reserve.release() {
-		err = free()
-	}
-	return err
+func (s *boltStore) append(changes []store.Change) error {
+	return s.appendFrame(func(f *frame) error { return s.encode(f, changes) })
 }
 
-func (s *boltStore) write(changes []store.Change) error {
-	return s.append(func(f *frame) error {
-		f.putMessages(changes, s.index.last)
-		for i := range changes {
-			switch c := &changes[i]; {
-			case c.Table != store.Messages:
-				f.setRecord(c)
-			case c.From != 0:
-				if err := s.deleteRange(f, c.Lane, c.From, c.Key); err != nil {
-					return err
-				}
-			case c.Head == nil:
-				f.deleteMessage(c.Lane, record{id: c.Key, size: c.Size, bodySize: c.BodySize})
+func (s *boltStore) encode(f *frame, changes []store.Change) error {
+	f.putMessages(changes, s.index.last)
+	for i := range changes {
+		switch c := &changes[i]; {
+		case c.Table != store.Messages:
+			f.setRecord(c)
+		case c.From != 0:
+			if err := s.deleteRange(f, c.Lane, c.From, c.Key); err != nil {
+				return err
 			}
+		case c.Head == nil:
+			f.deleteMessage(c.Lane, record{id: c.Key, size: c.Size, bodySize: c.BodySize})
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // deleteRange drops the extents that lie within the range, and reads only those at
@@ -163,23 +155,33 @@ func (s *boltStore) deleteRange(f *frame, lane store.Lane, first, last uint64) e
 	return nil
 }
 
-// append writes and applies the frame that fill makes.
-func (s *boltStore) append(fill func(*frame) error) error {
-	if s.unlocked {
-		if err := s.reopen(); err != nil {
+// appendFrame writes and applies the frame that fill makes.
+func (s *boltStore) appendFrame(fill func(*frame) error) error {
+	if err := s.relock(); err != nil {
+		return err
+	}
+	if s.unlogged { // the frame will build on those deletes
+		if err := s.checkpoint(); err != nil {
 			return err
 		}
 	}
 	if err := s.log.prepare(); err != nil {
 		return err
 	}
+	return s.apply(func(f *frame) error {
+		if err := fill(f); err != nil {
+			return err
+		}
+		return s.log.append(f.bytes)
+	})
+}
+
+// apply takes the frame that fill makes into the index.
+func (s *boltStore) apply(fill func(*frame) error) error {
 	f := &s.frame
 	f.begin(s.log.end)
 	defer f.end()
 	if err := fill(f); err != nil {
-		return err
-	}
-	if err := s.log.append(f.bytes); err != nil {
 		return err
 	}
 	return s.index.apply(f.start, f.bytes)
@@ -189,7 +191,6 @@ func (s *boltStore) Close() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.closed = true
-	s.reserve.release()
 	if s.log.file != nil && !s.unlocked { // it has been written to
 		if s.index.weights[s.log.end.file] == 0 {
 			_ = s.log.roll()

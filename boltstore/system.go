@@ -45,34 +45,3 @@ func syncDirectory(path string) error {
 	}
 	return cmp.Or(err, d.Close())
 }
-
-// reserve is a file of padding. Even a delete has to be written, so a full disk
-// could never be emptied without one. No record is put until it is back.
-type reserve struct {
-	path string
-	size int // an eighth of which will do
-	held bool
-}
-
-func (r *reserve) ensure() error {
-	if r.held {
-		return nil
-	}
-	file, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	written, err := file.Write(make([]byte, r.size))
-	if written >= r.size/8 {
-		err = nil
-	}
-	err = cmp.Or(err, file.Close())
-	r.held = err == nil
-	return err
-}
-
-// release reports whether there was a reserve.
-func (r *reserve) release() bool {
-	r.held = false
-	return os.Remove(r.path) == nil
-}
