@@ -45,6 +45,10 @@ type declaredQueue struct {
 
 func (q *declaredQueue) isQuorum() bool { return q.args["x-queue-type"] == "quorum" }
 
+func (q *declaredQueue) hasLengthLimit() bool {
+	return q.args["x-max-length"] != nil || q.args["x-max-length-bytes"] != nil
+}
+
 func (q *declaredQueue) wentWithDeadLetters() bool {
 	return q.autoDelete && q.deleted && q.args["x-dead-letter-exchange"] != nil
 }

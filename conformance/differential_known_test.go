@@ -30,8 +30,14 @@ var knownDifferences = []struct {
 			len(slices.Compact(slices.Sorted(slices.Values(append(ours, theirs...))))) > 1
 	}},
 	{"Deliveries of several consumers are requeued at once under a global prefetch", func(e evidence) bool {
-		return e.hadGlobalPrefetch && slices.ContainsFunc(e.released, func(h held) bool { return h.consumer != e.released[0].consumer }) &&
-			slices.Equal(sortedLines(e.ours), sortedLines(e.theirs))
+		ofAnother := func(h held) bool { return h.consumer != e.released[0].consumer }
+		overflowedOnlyHere := func(h held) bool {
+			body := " <" + h.body + ">"
+			return h.queue.hasLengthLimit() && strings.Contains(e.theirs, body) && !strings.Contains(e.ours, body)
+		}
+		reordered := slices.Equal(sortedLines(e.ours), sortedLines(e.theirs))
+		return e.hadGlobalPrefetch && slices.ContainsFunc(e.released, ofAnother) &&
+			(reordered || e.onlyMessagesDiffer() && slices.ContainsFunc(e.released, overflowedOnlyHere))
 	}},
 	{"One commit both publishes to a classic queue and settles its deliveries", func(e evidence) bool {
 		return e.step.id == frame.TxCommit && e.committedPublishes && e.onlyMessagesDiffer() && len(consumersIn(e.theirs)) > 0 &&
@@ -258,4 +264,14 @@ func TestAClosingChannelExplainsOnlyWhoGetsItsDeadLetters(t *testing.T) {
 	assert.Empty(t, new(scriptHistory).nameOf(said(), letter))
 	assert.Empty(t, h.nameOf(said(), said(delivered("c1", "1"))), "it is no dead letter")
 	assert.Empty(t, h.nameOf(strings.Replace(letter, "[]", "[1]", 1), letter), "it is its contents that differ")
+}
+
+func TestARequeueUnderAGlobalPrefetchExplainsALossOnlyFromALimitedQueue(t *testing.T) {
+	q := new(declaredQueue)
+	h := &scriptHistory{hadGlobalPrefetch: true, released: []held{{consumer: "c1", queue: q, body: "1"}, {consumer: "c2", queue: q, body: "2"}}}
+	one, both := said(delivered("c2", "2")), said(delivered("c2", "1"), delivered("c2", "2"))
+	assert.Empty(t, h.nameOf(one, both))
+	q.args = warren.Table{"x-max-length": 1}
+	assert.Contains(t, h.nameOf(one, both), "requeued at once")
+	assert.Empty(t, h.nameOf(both, one), "it is RabbitMQ that lost one")
 }
