@@ -132,7 +132,8 @@ type delayer struct {
 	count     int // of those, and of one on its way out
 	bytes     int64
 	alarm     clock.Alarm
-	releasing bool // one goroutine does that at a time, which keeps the messages in order
+	left      chan struct{} // closed when the one on its way out has left
+	releasing bool          // one goroutine does that at a time, which keeps the messages in order
 }
 
 func newDelayer(x *Exchange) *delayer {
@@ -211,6 +212,7 @@ func (d *delayer) release() {
 		d.route(e.Message)
 		d.mu.Lock()
 		d.forgetLocked(e)
+		wake(&d.left)
 		b.moving.leave()
 	}
 	d.releasing = false
@@ -259,4 +261,18 @@ func (d *delayer) load() (messages int, bytes int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.count, d.bytes
+}
+
+// countAfterRelease first waits for a message that is on its way out. That one is
+// counted until it is in its last queue, and by then another may have delivered it.
+func (d *delayer) countAfterRelease() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.count > d.waiting.Len() {
+		left := await(&d.left)
+		d.mu.Unlock()
+		<-left
+		d.mu.Lock()
+	}
+	return d.count
 }

@@ -26,6 +26,8 @@ func init() {
 
 		WatchRestarts: func(q *Queue) func() bool { return q.vhost.broker.restarts.watch() },
 
+		CountDelayed: func(x *Exchange) int { return x.delayer.countAfterRelease() },
+
 		EnableBarrier: (*Exchange).enableBarrier,
 		AwaitBarrier:  (*Exchange).awaitBarrier,
 	}

@@ -163,7 +163,7 @@ func (t *embedded) Oldest(_ context.Context, queue string) (time.Time, error) {
 }
 
 func (t *embedded) CountDelayed(context.Context) (published, sent int, err error) {
-	return t.eventsLater.Info().Delayed, t.byNameLater.Info().Delayed, nil
+	return brokerHooks.CountDelayed(t.eventsLater), brokerHooks.CountDelayed(t.byNameLater), nil
 }
 
 // Lock is an exclusive consumer, so that it counts for every bus on the broker.

@@ -180,3 +180,32 @@ func TestEveryPublishThatRacesWithShutdownIsHandledOrRefused(t *testing.T) {
 		require.Equal(t, accepted.Load(), handled.Load())
 	}
 }
+
+func TestShutdownDoesNotCountADelayedEventThatHasJustBeenHandled(t *testing.T) {
+	slow := warren.Router{Route: func(*warren.Exchange, []string, warren.Message, []*warren.Binding) []*warren.Binding {
+		time.Sleep(time.Second)
+		return nil
+	}}
+	embedded(t, warren.Options{ExchangeTypes: map[warren.ExchangeType]warren.Router{"x-slow": slow}}, func(w *world, broker *warren.Broker) {
+		b := w.open()
+		got, _ := w.listen(b, "g")
+		// This queue's dead letter holds the broker up after the group has its copy.
+		last, err := broker.DeclareQueue("last", &warren.QueueOptions{DeadLetterExchange: "slow", Args: warren.Table{"x-max-length": 0}})
+		require.NoError(w, err)
+		_, err = broker.DeclareExchange("slow", "x-slow", nil)
+		require.NoError(w, err)
+		for _, name := range []string{"bus.events", "slow"} {
+			x, err := broker.Exchange(name)
+			require.NoError(w, err)
+			_, err = last.Bind(x, string(numbers), nil)
+			require.NoError(w, err)
+		}
+
+		start := time.Now()
+		require.NoError(w, numbers.PublishWith(w.Context(), b, 1, &bus.PublishOptions{Delay: time.Second}))
+		got.next()
+		require.Equal(w, time.Second, time.Since(start))
+		w.finish(b, bus.Remaining{})
+		assert.Equal(w, 2*time.Second, time.Since(start))
+	})
+}
