@@ -34,7 +34,7 @@ func requireParsedAsByJSON(t *testing.T, goType reflect.Type, body []byte) bool 
 func damage(random *rand.Rand, body []byte) []byte {
 	start := random.IntN(len(body))
 	end := min(start+random.IntN(3), len(body))
-	const pieces = `|,|:|"|\|{|}|[|]|{}|[]|""|null|true|0|9|-|+|.|e|E|e+9|e-400|e+400|_| |=|\u00e9|\ud800|\n|` + "\n|\xff|é"
+	const pieces = `|,|:|"|\|{|}|[|]|{}|[]|""|null|true|0|9|-|+|.|e|E|e+9|e-400|e+400|_| |=|\u00e9|\ud800|\n|\x41|\a|\/|\101|` + "\n|\xff|é"
 	return slices.Concat(body[:start], []byte(pick(random, strings.Split(pieces, "|")...)), body[end:])
 }
 
@@ -86,7 +86,6 @@ type everyKind struct {
 	L Labels           `json:"l,omitempty"`
 	M map[int8]*[]bool `json:"m,omitempty"`
 	K map[string]Plain `json:"k,omitempty"`
-	X any              `json:"x"`
 	R [2]uint8         `json:"r"`
 	N []everyKind      `json:"n,omitempty"`
 }
@@ -94,8 +93,8 @@ type everyKind struct {
 func FuzzParseJSON(f *testing.F) {
 	for _, seed := range []string{
 		`{"A":1,"B":-2,"b":true,"i":-128,"u":65535,"f":1e-7,"d":-0.25,"s":"é\n","t":"2026-03-01T09:30:00.5+02:00"}`,
-		`{"y":"dGVh","l":{"a":"b","a":""},"m":{"-1":[true],"2":null},"k":{"a":{"A":1},"a":{"B":2}},"x":null,"r":[1,2],"n":[{},{"n":[]}]}`,
-		`{"i":128}`, `{"u":-0}`, `{"f":1e+39}`, `{"d":01}`, `{"r":[1,2,3]}`, `{"r":[1]}`, `{,"B":1}`, `{"B":1,"A":2}`, `{"a":1}`, `{}{}`, `null`, ``,
+		`{"y":"dGVh","l":{"a":"b","a":""},"m":{"-1":[true],"2":null},"k":{"a":{"A":1},"a":{"B":2}},"r":[1,2],"n":[{},{"n":[]}]}`,
+		`{"s":"\ud83d\ude00"}`, `{"s":"\u00e9\t\x41"}`, `{"i":128}`, `{"u":-0}`, `{"f":1e+39}`, `{"d":01}`, `{"r":[1,2,3]}`, `{"r":[1]}`, `{,"B":1}`, `{"B":1,"A":2}`, `{"a":1}`, `{}{}`, `null`, ``,
 	} {
 		f.Add([]byte(seed))
 	}

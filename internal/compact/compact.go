@@ -23,6 +23,9 @@ import (
 type Codec struct {
 	root   *plan
 	prefix string // its number
+	// hasAny leaves the type's JSON to encoding/json from the start, as most of its values
+	// would get there after a wasted try.
+	hasAny bool
 }
 
 // codecs only grows, by one entry for each type, as encoding/json's own cache does.
@@ -41,8 +44,9 @@ func For(t reflect.Type) *Codec {
 	if known {
 		return c
 	}
-	if root := (planner{}).plan(t); root != nil {
-		c = &Codec{root, string(binary.AppendUvarint(nil, uint64(len(codecs.byNumber))))}
+	plans := planner{}
+	if root := plans.plan(t); root != nil {
+		c = &Codec{root, string(binary.AppendUvarint(nil, uint64(len(codecs.byNumber)))), plans.hasAny()}
 		codecs.byNumber = append(codecs.byNumber, c)
 	}
 	if codecs.byType == nil {
@@ -72,11 +76,11 @@ func (c *Codec) Read(form string, value unsafe.Pointer) {
 	r.read(c.root, value)
 }
 
-// AppendJSON writes the value onto dst as json.Marshal would, in about half the time. It
-// reports false if the value is to be left to json.Marshal.
+// AppendJSON writes the value onto dst as json.Marshal would, without moving it to the heap.
+// It reports false if the value is to be left to json.Marshal.
 func (c *Codec) AppendJSON(dst []byte, value unsafe.Pointer) ([]byte, bool) {
 	w := formatter{dst}
-	ok := w.format(c.root, value, 0)
+	ok := !c.hasAny && w.format(c.root, value, 0)
 	return w.data, ok
 }
 
@@ -85,7 +89,7 @@ func (c *Codec) AppendJSON(dst []byte, value unsafe.Pointer) ([]byte, bool) {
 // partly filled, if the body is not laid out as encoding/json writes that type. The codec may be nil.
 func (c *Codec) ParseJSON(body []byte, value unsafe.Pointer) bool {
 	r := parser{reader{form: unsafe.String(unsafe.SliceData(body), len(body))}}
-	return c != nil && r.parse(c.root, value, 0) && r.at == len(body)
+	return c != nil && !c.hasAny && r.parse(c.root, value, 0) && r.at == len(body)
 }
 
 // JSON returns what encoding/json would have written for the value in a form.
@@ -97,9 +101,9 @@ func JSON(form string) []byte {
 	codecs.RUnlock()
 	value := reflect.New(c.root.goType)
 	c.Read(form, value.UnsafePointer())
-	body, ok := c.AppendJSON(make([]byte, 0, len(form)+len(form)/2+int(c.root.punctuation)), value.UnsafePointer())
-	if !ok {
-		panic(fmt.Sprintf("compact: Append accepted a %s that AppendJSON refuses", c.root.goType))
+	w := formatter{make([]byte, 0, len(form)+len(form)/2+int(c.root.punctuation))}
+	if !w.format(c.root, value.UnsafePointer(), 0) {
+		panic(fmt.Sprintf("compact: Append accepted a %s that has no JSON", c.root.goType))
 	}
-	return body
+	return w.data
 }

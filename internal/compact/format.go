@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 	"unsafe"
@@ -99,30 +98,41 @@ func (w *formatter) float(f float64, bits int) bool {
 	return w.marshal(f)
 }
 
-// unescaped marks the ASCII that JSON writes as it is.
-var unescaped = func() (marks [utf8.RuneSelf]bool) {
-	for c := ' '; c <= '~'; c++ {
-		marks[c] = !strings.ContainsRune(`"\<>&`, c)
-	}
-	return marks
-}()
-
-// mayBeEscaped reports false only for a string that JSON writes as it is.
-func mayBeEscaped(s string) bool {
-	for _, c := range s {
-		if c < utf8.RuneSelf && !unescaped[c] || c == utf8.RuneError || c == '\u2028' || c == '\u2029' {
-			return true
+// escapes holds what JSON writes for each ASCII character that it does not write as it is.
+var escapes = func() (escapes [utf8.RuneSelf]string) {
+	for c := range escapes {
+		if quoted, _ := json.Marshal(string(rune(c))); len(quoted) > len(`"c"`) { // a string always encodes
+			escapes[c] = string(quoted[1 : len(quoted)-1])
 		}
 	}
-	return false
+	return escapes
+}()
+
+// plainPrefix returns the length of the ASCII at the start of s that needs no escape.
+func plainPrefix(s string) (n int) {
+	for n < len(s) && s[n] < utf8.RuneSelf && escapes[s[n]] == "" {
+		n++
+	}
+	return n
 }
 
 func (w *formatter) string(s string) bool {
-	if mayBeEscaped(s) {
-		return w.marshal(s)
-	}
+	start, done := len(w.data), 0
 	w.put(`"`)
-	w.put(s)
+	for i := plainPrefix(s); i < len(s); i += plainPrefix(s[i:]) {
+		c, size := utf8.DecodeRuneInString(s[i:])
+		switch {
+		case c < utf8.RuneSelf:
+			w.put(s[done:i])
+			w.put(escapes[c])
+			done = i + size
+		case c == utf8.RuneError || c == '\u2028' || c == '\u2029':
+			w.data = w.data[:start]
+			return w.marshal(s)
+		}
+		i += size
+	}
+	w.put(s[done:])
 	w.put(`"`)
 	return true
 }

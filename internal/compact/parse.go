@@ -2,7 +2,6 @@ package compact
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"math"
 	"reflect"
 	"strconv"
@@ -65,7 +64,7 @@ func (r *parser) parse(p *plan, v unsafe.Pointer, depth int) (ok bool) {
 		*(*[]byte)(v), ok = r.base64()
 	case kindTextMap:
 		*(*map[string]string)(v), ok = r.textMap()
-	case kindAny: // only null is parsed here
+	case kindAny: // see Codec.hasAny
 	case kindStruct:
 		return r.skipByte('{') && r.fields(p, v, r.at, depth+1) && r.skipByte('}')
 	case kindArray:
@@ -123,8 +122,8 @@ func parseInteger(digits string, p *plan, v unsafe.Pointer) bool {
 	return err == nil
 }
 
-// literal returns a string with its quotes, or "" if none comes next. It is plain if it
-// is valid, and stands for just the bytes between the quotes.
+// literal returns a string with its quotes, or "" unless one comes next that means the same
+// in Go as in JSON. It is plain if it stands for just the bytes between the quotes.
 func (r *parser) literal() (literal string, isPlain bool) {
 	rest := r.form[r.at:]
 	if !strings.HasPrefix(rest, `"`) {
@@ -136,8 +135,11 @@ func (r *parser) literal() (literal string, isPlain bool) {
 		case b == '"':
 			return r.take(i + 1), isPlain && (isASCII || utf8.ValidString(rest[:i]))
 		case b == '\\':
-			isPlain = false
 			i++
+			if i == len(rest) || strings.IndexByte(`"\bfnrtu`, rest[i]) < 0 {
+				return "", false
+			}
+			isPlain = false
 		case b < ' ':
 			return "", false
 		case b >= utf8.RuneSelf:
@@ -147,7 +149,6 @@ func (r *parser) literal() (literal string, isPlain bool) {
 	return "", false
 }
 
-// text leaves escapes to encoding/json.
 func (r *parser) text() (string, bool) {
 	literal, isPlain := r.literal()
 	if isPlain {
@@ -155,8 +156,7 @@ func (r *parser) text() (string, bool) {
 		text := r.takeCopy(len(literal) - 2)
 		return text, r.skipByte('"')
 	}
-	var text string
-	err := json.Unmarshal(bytesOf(literal), &text)
+	text, err := strconv.Unquote(literal)
 	return text, err == nil
 }
 

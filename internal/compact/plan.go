@@ -88,6 +88,15 @@ func (started planner) plan(t reflect.Type) *plan {
 	return p
 }
 
+func (started planner) hasAny() bool {
+	for _, p := range started {
+		if p.kind == kindAny {
+			return true
+		}
+	}
+	return false
+}
+
 func (started planner) fill(p *plan) bool {
 	t := p.goType
 	switch k := t.Kind(); {
