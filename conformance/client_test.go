@@ -260,9 +260,12 @@ func (c *client) consume(queue string, prefetch int, args amqp.Table) <-chan amq
 	return c.subscribed(c.Consume(queue, queue, false, false, false, false, args))
 }
 
+// subscribed waits until the queue knows of a consumer that the channel has started.
+// For a quorum queue, RabbitMQ answers basic.consume before that.
 func (c *client) subscribed(deliveries <-chan amqp.Delivery, err error) <-chan amqp.Delivery {
 	c.t.Helper()
 	c.ok(err)
+	c.ok(c.Cancel(barrierTag, false))
 	return deliveries
 }
 
