@@ -75,10 +75,11 @@ type Consumer struct {
 	cause         tombstone // read without the lock
 	stopWatching  func() bool
 
-	tag      string
-	priority int64
-	serial   uint64 // its place among all that its queue has had
-	starved  bool   // guarded by channel.mu: it waits for the shared prefetch
+	tag             string
+	priority        int64
+	ignoredPrefetch int    // what an auto-ack consumer of a Channel asked for, or 0
+	serial          uint64 // its place among all that its queue has had
+	starved         bool   // guarded by channel.mu: it waits for the shared prefetch
 }
 
 // Consume starts a consumer, which is cancelled when ctx ends. Options may be
@@ -146,6 +147,9 @@ func (q *Queue) newConsumer(o ConsumeOptions, ch *Channel) (*Consumer, error) {
 	}
 	if c.autoAck {
 		c.prefetch = Unlimited
+		if ch != nil {
+			c.ignoredPrefetch = o.Prefetch
+		}
 	}
 	if c.tag == "" {
 		c.tag = randomName("amq.ctag-")

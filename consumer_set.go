@@ -1,6 +1,7 @@
 package warren
 
 import (
+	"cmp"
 	"container/heap"
 	"container/list"
 
@@ -99,12 +100,14 @@ func (s *consumerSet) electLocked() {
 	s.active.serve(true)
 }
 
-// credit is c's prefetch as a quorum queue of RabbitMQ's counts it.
+// credit is c's prefetch as a quorum queue of RabbitMQ's counts it, which is also for
+// an auto-ack consumer.
 func (c *Consumer) credit() int {
-	if c.prefetch == Unlimited {
+	prefetch := cmp.Or(c.ignoredPrefetch, c.prefetch)
+	if prefetch == Unlimited {
 		return 2000
 	}
-	return c.prefetch
+	return prefetch
 }
 
 // serve lets c have messages, or stops that.

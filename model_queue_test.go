@@ -62,6 +62,7 @@ type modelConsumer struct {
 	queue              *modelQueue
 	channel            *modelChannel
 	prefetch, priority int
+	credit             int // the prefetch that counts in the choice of a single active consumer
 	autoAck            bool
 	held, serial       int
 	starved            bool // by its channel's shared prefetch
@@ -304,7 +305,7 @@ func (q *modelQueue) wake(c *modelConsumer) {
 func (q *modelQueue) heir() *modelConsumer {
 	return slices.MaxFunc(q.consumers, func(a, b *modelConsumer) int {
 		if q.quorum() && a.priority == b.priority {
-			return cmp.Compare(a.prefetch, b.prefetch)
+			return cmp.Compare(a.credit, b.credit)
 		}
 		return a.priority - b.priority
 	})

@@ -392,6 +392,10 @@ func (r *modelRun) consume(q *modelQueue) {
 	} else if _, err := r.handles[ch].Consume(q.name, o); !r.expect(err, q.lockedFor(ch), warren.ErrAccessRefused) {
 		return
 	}
+	c.credit = c.prefetch
+	if c.autoAck && c.channel == nil {
+		c.credit = warren.Unlimited
+	}
 	q.subscribe(c)
 }
 

@@ -151,6 +151,18 @@ func TestQuorumPrefersTheWaitingSingleActiveConsumerWithTheLargestPrefetch(t *te
 	})
 }
 
+func TestQuorumCountsAnAutoAckConsumersPrefetchInChoosingTheSingleActiveOne(t *testing.T) {
+	scenario(t, func(_ *testing.T, c *client) {
+		q, first, auto := c.filled(quorum(amqp.Table{"x-single-active-consumer": true}), "a"), c.another(), c.another()
+		first.delivered(first.consume(q, 1, nil), "a")
+		c.ok(auto.Qos(1, 0, false))
+		auto.subscribed(auto.Consume(q, "", true, false, false, false, nil))
+		deliveries := c.another().consume(q, 2, nil)
+		c.ok(first.Close())
+		c.delivered(deliveries, "a*")
+	})
+}
+
 func TestQuorumSingleActiveConsumerTakesOverBeforeTheLengthLimitDropsAnything(t *testing.T) {
 	scenario(t, func(_ *testing.T, c *client) {
 		q, first := c.queue(quorum(amqp.Table{"x-single-active-consumer": true, "x-max-length": 1})), c.another()
