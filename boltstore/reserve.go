@@ -65,5 +65,11 @@ func (s *boltStore) deleteWithoutLog(changes []store.Change) error {
 		return err
 	}
 	s.unlogged = true
-	return s.withReserve(s.checkpoint)
+	err := s.withReserve(s.checkpoint)
+	if err != nil {
+		for id := range singleDeletes(changes) {
+			s.removed[id] = true
+		}
+	}
+	return err
 }

@@ -14,6 +14,7 @@ package boltstore
 import (
 	"cmp"
 	"errors"
+	"iter"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -55,13 +56,16 @@ type boltStore struct {
 	closed   bool
 
 	unmovable []uint64 // files that were found damaged
+	// removed has the messages that left the index in a write that failed. Their deletes
+	// will come again, and an extent that has moved since would count them a second time.
+	removed map[uint64]bool
 
 	removing sync.RWMutex // a read holds it, so that its files stay
 }
 
 func newStore(dir string, sys system) *boltStore {
 	return &boltStore{
-		dir: dir, path: filepath.Join(dir, fileName), system: sys, index: newIndex(),
+		dir: dir, path: filepath.Join(dir, fileName), system: sys, index: newIndex(), removed: map[uint64]bool{},
 		log: log{dir: dir, system: sys, sizes: map[uint64]uint64{}}, reserve: reserve{path: filepath.Join(dir, "reserve"), size: int64(sys.fileSize / 8)},
 	}
 }
@@ -89,9 +93,30 @@ func (s *boltStore) Extents() []store.Extent { return s.index.summaries() }
 
 func (s *boltStore) Free() int64 { return s.system.free(s.dir) }
 
-func (s *boltStore) Write(changes []store.Change) (err error) {
+func (s *boltStore) Write(changes []store.Change) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
+	err := s.write(changes)
+	if err == nil && len(s.removed) > 0 {
+		for id := range singleDeletes(changes) {
+			delete(s.removed, id)
+		}
+	}
+	return err
+}
+
+// singleDeletes yields the id of each message that is deleted on its own.
+func singleDeletes(changes []store.Change) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for _, c := range changes {
+			if c.Table == store.Messages && c.Head == nil && c.From == 0 && !yield(c.Key) {
+				return
+			}
+		}
+	}
+}
+
+func (s *boltStore) write(changes []store.Change) (err error) {
 	if slices.ContainsFunc(changes, func(c store.Change) bool { return c.Head != nil }) {
 		if err = s.reserve.ensure(); err == nil {
 			err = s.append(changes)
@@ -121,7 +146,7 @@ func (s *boltStore) encode(f *frame, changes []store.Change) error {
 			if err := s.deleteRange(f, c.Lane, c.From, c.Key); err != nil {
 				return err
 			}
-		case c.Head == nil:
+		case c.Head == nil && !s.removed[c.Key]:
 			f.deleteMessage(c.Lane, record{id: c.Key, size: c.Size, bodySize: c.BodySize})
 		}
 	}
