@@ -202,12 +202,13 @@ func (r *batch) includeThrough(ctx context.Context, middleware []Middleware, i i
 	defer recoverInto(&err)
 	j := r.jobs[i]
 	e := eventOf(j.delivery, j.subscription.group.name, j.attempt)
+	shown := j.payload().shownAs(&e)
 	var result error
 	err = runThrough(ContextWithEvent(ctx, e), middleware, &e, func(ctx context.Context, e *Event) error {
 		if reached { // if each event's middleware tried again, the runs would multiply
 			return result
 		}
-		if err := r.include(j, e, payload{coder: j.subscription.coderFor(j.topic), body: e.Body}); err != nil {
+		if err := r.include(j, e, shown.passedOnAs(e)); err != nil {
 			return err
 		}
 		reached = true

@@ -64,7 +64,7 @@ func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (trans
 	}
 	m := &r.message
 	out.fill(m)
-	m.ID, m.Headers, m.Body, m.CorrelationID, m.ReplyTo = e.ID, tableOf(e.Headers), e.Body, id, b.inboxName
+	m.ID, m.Headers, m.CorrelationID, m.ReplyTo = e.ID, tableOf(e.Headers), id, b.inboxName
 	m.Origin, m.Transient, m.AtMostOnce = b.originOf(ctx), true, true
 
 	reply, err := b.exchange(ctx, &r, func() error {

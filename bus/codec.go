@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"reflect"
@@ -128,8 +127,13 @@ func encode[T any](out *encoded, topic *topicSettings, value *T) error {
 	if info.refusal != nil {
 		return info.refusal
 	}
-	if info.compact != nil && out.encodeByPlan(info.compact, unsafe.Pointer(value), topic.compactLimit) {
-		return nil
+	if info.compact != nil && topic.compactLimit > 0 {
+		out.buffer = buffers.Get().(*[]byte)
+		*out.buffer, out.isCompact = info.compact.Append(*out.buffer, unsafe.Pointer(value), topic.compactLimit)
+		if out.isCompact {
+			out.body, out.contentType = *out.buffer, JSON{}.ContentType()
+			return nil
+		}
 	}
 	escaping := *value // so that the paths above need not move it to the heap
 	var pointer any = &escaping
@@ -147,26 +151,21 @@ func encode[T any](out *encoded, topic *topicSettings, value *T) error {
 	return nil
 }
 
-// encodeByPlan reports false if the value is to be left to encoding/json.
-func (e *encoded) encodeByPlan(c *compact.Codec, value unsafe.Pointer, compactLimit int) (ok bool) {
-	e.buffer, e.contentType = buffers.Get().(*[]byte), JSON{}.ContentType()
-	if compactLimit > 0 {
-		if *e.buffer, e.isCompact = c.Append(*e.buffer, value, compactLimit); e.isCompact {
-			e.body = *e.buffer
-			return true
-		}
-	}
-	if *e.buffer, ok = c.AppendJSON((*e.buffer)[:0], value); ok {
-		e.body = bytes.Clone(*e.buffer) // middleware may keep it
-	}
-	return ok
-}
 
 // payload is a value on its way in: a delivery's, or the body that middleware has passed on.
 type payload struct {
 	coder    *coder
 	delivery transport.Delivery // or nil
 	body     []byte
+	form     string // the body in the form of package compact, or ""
+}
+
+func payloadOf(d transport.Delivery, c *coder) payload {
+	p := payload{coder: c, delivery: d}
+	if d, ok := d.(transport.Compacted); ok {
+		p.form = d.CompactBody()
+	}
+	return p
 }
 
 func (p *payload) bytes() []byte {
@@ -185,16 +184,9 @@ func decode[T any](p payload) (value T, err error) {
 	if info.refusal != nil { // a pattern has matched a topic with a codec of its own
 		return value, Permanent(info.refusal)
 	}
-	if d, ok := p.delivery.(transport.Compacted); ok {
-		if form := d.CompactBody(); info.compact.Wrote(form) {
-			info.compact.Read(form, unsafe.Pointer(&value))
-			return value, nil
-		}
-	}
-	body := p.bytes()
-	var parsed T
-	if info.compact.ParseJSON(body, unsafe.Pointer(&parsed)) {
-		return parsed, nil
+	if info.compact.Wrote(p.form) {
+		info.compact.Read(p.form, unsafe.Pointer(&value))
+		return value, nil
 	}
 	escaping := new(T)
 	var pointer any = escaping
@@ -202,7 +194,7 @@ func decode[T any](p payload) (value T, err error) {
 		reflect.ValueOf(escaping).Elem().Set(reflect.New(reflect.TypeFor[T]().Elem()))
 		pointer = *escaping
 	}
-	if err := p.coder.codec.Unmarshal(body, pointer); err != nil {
+	if err := p.coder.codec.Unmarshal(p.bytes(), pointer); err != nil {
 		return value, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
 	}
 	return *escaping, nil

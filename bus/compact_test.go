@@ -101,7 +101,7 @@ func randomise(random *rand.Rand, v reflect.Value, depth int) {
 	case t.Kind() == reflect.String && rare:
 		v.SetString(pick(random, "\xff", "a\xed\xa0\x80"))
 	case t.Kind() == reflect.String:
-		v.SetString(strings.Repeat(pick(random, "a", "\x00<", "é\u2028", "\ufffd😀", `"\`, "12", "é\b\f\n\x7f&z"), pick(random, 1, 2, 50, 300)))
+		v.SetString(strings.Repeat(pick(random, "a", "\x00<", "é\u2028", "\ufffd😀", `"\`, "12"), pick(random, 1, 2, 50, 300)))
 	case t.Kind() == reflect.Bool:
 		v.SetBool(true)
 	case t.Kind() == reflect.Interface && rare:

@@ -30,25 +30,6 @@ type Event struct {
 	Attempt   int // counts from 1
 }
 
-// Step publishes or handles an event.
-type Step func(context.Context, *Event) error
-
-// Middleware runs around a step, which it calls as next. It may change the event
-// and the context that it passes on.
-type Middleware func(ctx context.Context, e *Event, next Step) error
-
-func runThrough(ctx context.Context, middleware []Middleware, e *Event, last Step) error {
-	switch len(middleware) {
-	case 0:
-		return last(ctx, e)
-	case 1:
-		return middleware[0](ctx, e, last)
-	}
-	return middleware[0](ctx, e, func(ctx context.Context, e *Event) error {
-		return runThrough(ctx, middleware[1:], e, last)
-	})
-}
-
 type eventKey struct{}
 
 // EventFrom returns the event that a handler's context is for.

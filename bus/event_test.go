@@ -49,6 +49,29 @@ func TestMiddlewareCanRewriteTheBodyEvenOfKeyedEvents(t *testing.T) {
 	})
 }
 
+func TestMiddlewareThatChangesABodyInPlaceIsHeeded(t *testing.T) {
+	increment := []bus.Middleware{func(ctx context.Context, e *bus.Event, next bus.Step) error {
+		e.Body[0]++
+		return next(ctx, e)
+	}}
+	for name, options := range map[string]bus.Options{"publish": {PublishMiddleware: increment}, "handle": {HandleMiddleware: increment}} {
+		t.Run(name, func(t *testing.T) {
+			inVirtualTime(t, func(w *world) {
+				b, batches := w.openWith(options), newInbox[[]int](w)
+				got, _ := w.listen(b, "single")
+				w.subscribe(b, "batch", nil, numbers.BatchHandler(2, time.Minute, batches.put))
+				w.serve(b, 0, twice)
+				w.publish(b, 1, 5)
+				assert.Equal(w, []int{2, 6}, got.take(2))
+				assert.Equal(w, []int{2, 6}, batches.next())
+				reply, err := double.Call(w.Context(), b, 3)
+				require.NoError(w, err)
+				assert.Equal(w, 8, reply)
+			})
+		})
+	}
+}
+
 func TestMiddlewareCanRefuseAPublishAndSeesAPanicAsAnError(t *testing.T) {
 	inVirtualTime(t, func(w *world) {
 		errs := newInbox[error](w)

@@ -96,16 +96,15 @@ func (j *job) call(ctx context.Context, c *handlerContext) (err error) {
 	if len(middleware) == 0 {
 		return j.handler.handle(ctx, j.payload())
 	}
-	e, handler, coder := c.event(), j.handler, j.subscription.coderFor(j.topic) // middleware may outlast the job
+	e := c.event()
+	handler, shown := j.handler, j.payload().shownAs(&e) // middleware may outlast the job
 	return runThrough(ctx, middleware, &e, func(ctx context.Context, e *Event) (err error) {
 		defer recoverInto(&err) // so that middleware sees a panic as the failure that it is
-		return handler.handle(ContextWithEvent(ctx, *e), payload{coder: coder, body: e.Body})
+		return handler.handle(ContextWithEvent(ctx, *e), shown.passedOnAs(e))
 	})
 }
 
-func (j *job) payload() payload {
-	return payload{coder: j.subscription.coderFor(j.topic), delivery: j.delivery}
-}
+func (j *job) payload() payload { return payloadOf(j.delivery, j.subscription.coderFor(j.topic)) }
 
 // conclude acts on the result of an attempt.
 func (j *job) conclude(err error) {

@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
-
-	"github.com/warren/warren/internal/compact"
+	"unicode"
 )
 
 // JSON is the default [Codec], by [encoding/json].
@@ -135,7 +134,7 @@ func (seen jsonCheck) fields(p jsonPlace, names map[string]string, embedding map
 	for i := range p.NumField() {
 		f := p.Field(i)
 		tag, place := f.Tag.Get("json"), p.String()+"."+f.Name
-		name, inner := compact.NameInTag(tag), pointee(f)
+		name, inner := nameInTag(tag), pointee(f)
 		flattened := f.Anonymous && name == "" && inner.Kind() == reflect.Struct
 		var err error
 		switch {
@@ -170,6 +169,17 @@ func (seen jsonCheck) field(f reflect.StructField, addressable bool) error {
 		return fmt.Errorf(`JSON cannot use the option "string" with the methods of %s`, t)
 	}
 	return seen.value(jsonPlace{Type: f.Type, addressable: addressable})
+}
+
+// nameInTag returns "" for a name that encoding/json would ignore.
+func nameInTag(tag string) string {
+	name, _, _ := strings.Cut(tag, ",")
+	for _, c := range name {
+		if !unicode.IsLetter(c) && !unicode.IsDigit(c) && (c < ' ' || c > '~' || strings.ContainsRune("\"'`\\", c)) {
+			return ""
+		}
+	}
+	return name
 }
 
 // pointee returns a field's type or, if JSON can follow it as a pointer, its target's.

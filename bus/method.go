@@ -61,12 +61,12 @@ func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Reques
 	if err := cmp.Or(encode(&out, topic, &request), checkType[Reply](topic.coder), ctx.Err()); err != nil {
 		return reply, err
 	}
-	e := Event{Key: string(m), ID: b.newID(), Body: out.body}
+	e := Event{Key: string(m), ID: b.newID()}
 	if len(topic.publish) == 0 {
 		return callAndDecode[Reply](ctx, b, topic, e.ID, &e, out)
 	}
 	var last Reply
-	err = topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) (err error) {
+	err = topic.throughMiddleware(ctx, e, &out, func(ctx context.Context, e *Event, out encoded) (err error) {
 		last, err = callAndDecode[Reply](ctx, b, topic, b.newID(), e, out)
 		return err
 	})
@@ -78,7 +78,7 @@ func callAndDecode[Reply any](ctx context.Context, b *Bus, topic *topicSettings,
 	if err != nil {
 		return reply, err
 	}
-	return decode[Reply](payload{coder: topic.coder, delivery: answer})
+	return decode[Reply](payloadOf(answer, topic.coder))
 }
 
 // ServeOptions configure a server. The zero value gives the defaults.

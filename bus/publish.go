@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
 
 	"github.com/warren/warren"
@@ -18,26 +17,16 @@ func (b *Bus) publishWith(ctx context.Context, topic *topicSettings, key string,
 	if o.ID == "" {
 		o.ID = b.newID()
 	}
-	e, delay := Event{Key: key, ID: o.ID, Headers: o.Headers, Body: out.body}, max(o.Delay, 0)
+	e, delay := Event{Key: key, ID: o.ID, Headers: o.Headers}, max(o.Delay, 0)
 	if len(topic.publish) == 0 {
 		return b.publishEvent(ctx, &e, out, delay)
 	}
-	contentType := out.contentType
-	return topic.throughMiddleware(ctx, e, func(ctx context.Context, e *Event) error {
-		out := encoded{body: e.Body, contentType: contentType}
+	return topic.throughMiddleware(ctx, e, out, func(ctx context.Context, e *Event, out encoded) error {
 		defer out.free()
 		return b.publishEvent(ctx, e, &out, delay)
 	})
 }
 
-// throughMiddleware gives it headers that it can write to.
-func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, last Step) error {
-	if given := e.Headers; len(t.publish) > 0 {
-		e.Headers = make(map[string]string, len(given))
-		maps.Copy(e.Headers, given)
-	}
-	return runThrough(ctx, t.publish, &e, last)
-}
 
 // publishEvent takes the body from out.
 func (b *Bus) publishEvent(ctx context.Context, e *Event, out *encoded, delay time.Duration) error {

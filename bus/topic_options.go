@@ -22,26 +22,22 @@ type topicSettings struct {
 	coder           *coder
 	publish, handle []Middleware
 	// compactLimit is the largest JSON that the compact form may stand for. It is 0
-	// where JSON is needed anyway.
+	// where events leave the process.
 	compactLimit int
 }
 
 // topicTable ends with the settings for all other topics.
 type topicTable []topicSettings
 
-// newTopicTable takes the compactLimit of topics with no middleware.
 func newTopicTable(o *Options, compactLimit int) (table topicTable) {
 	common := newCoder(o.Codec)
 	for _, topic := range append(slices.Clip(o.Topics), TopicOptions{}) {
 		s := topicSettings{
-			pattern: topic.Pattern, coder: common,
+			pattern: topic.Pattern, coder: common, compactLimit: compactLimit,
 			publish: slices.Concat(o.PublishMiddleware, topic.PublishMiddleware), handle: slices.Concat(o.HandleMiddleware, topic.HandleMiddleware),
 		}
 		if topic.Codec != nil {
 			s.coder = newCoder(topic.Codec)
-		}
-		if len(s.publish)+len(s.handle) == 0 {
-			s.compactLimit = compactLimit
 		}
 		table = append(table, s)
 	}

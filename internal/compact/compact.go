@@ -6,13 +6,11 @@
 // never be stored or sent. What cannot be shown to come out as it would from JSON has
 // no form: a type with methods of its own for JSON, or a value that JSON would alter
 // or refuse.
-//
-// Where JSON is needed, a [Codec] also writes and parses that, by the same plan of the
-// type, and leaves all that is unusual to encoding/json.
 package compact
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"sync"
@@ -23,9 +21,6 @@ import (
 type Codec struct {
 	root   *plan
 	prefix string // its number
-	// hasAny leaves the type's JSON to encoding/json from the start, as most of its values
-	// would get there after a wasted try.
-	hasAny bool
 }
 
 // codecs only grows, by one entry for each type, as encoding/json's own cache does.
@@ -44,9 +39,8 @@ func For(t reflect.Type) *Codec {
 	if known {
 		return c
 	}
-	plans := planner{}
-	if root := plans.plan(t); root != nil {
-		c = &Codec{root, string(binary.AppendUvarint(nil, uint64(len(codecs.byNumber)))), plans.hasAny()}
+	if root := (planner{}).plan(t); root != nil {
+		c = &Codec{root, string(binary.AppendUvarint(nil, uint64(len(codecs.byNumber))))}
 		codecs.byNumber = append(codecs.byNumber, c)
 	}
 	if codecs.byType == nil {
@@ -76,22 +70,6 @@ func (c *Codec) Read(form string, value unsafe.Pointer) {
 	r.read(c.root, value)
 }
 
-// AppendJSON writes the value onto dst as json.Marshal would, without moving it to the heap.
-// It reports false if the value is to be left to json.Marshal.
-func (c *Codec) AppendJSON(dst []byte, value unsafe.Pointer) ([]byte, bool) {
-	w := formatter{dst}
-	ok := !c.hasAny && w.format(c.root, value, 0)
-	return w.data, ok
-}
-
-// ParseJSON fills a zero value of the codec's type as json.Unmarshal would, several times
-// faster. The value shares no memory with the body. It reports false, and may leave the value
-// partly filled, if the body is not laid out as encoding/json writes that type. The codec may be nil.
-func (c *Codec) ParseJSON(body []byte, value unsafe.Pointer) bool {
-	r := parser{reader{form: unsafe.String(unsafe.SliceData(body), len(body))}}
-	return c != nil && !c.hasAny && r.parse(c.root, value, 0) && r.at == len(body)
-}
-
 // JSON returns what encoding/json would have written for the value in a form.
 func JSON(form string) []byte {
 	r := reader{form: form}
@@ -101,9 +79,9 @@ func JSON(form string) []byte {
 	codecs.RUnlock()
 	value := reflect.New(c.root.goType)
 	c.Read(form, value.UnsafePointer())
-	w := formatter{make([]byte, 0, len(form)+len(form)/2+int(c.root.punctuation))}
-	if !w.format(c.root, value.UnsafePointer(), 0) {
-		panic(fmt.Sprintf("compact: Append accepted a %s that has no JSON", c.root.goType))
+	body, err := json.Marshal(value.Interface())
+	if err != nil {
+		panic(fmt.Sprintf("compact: Append accepted a %s that JSON refuses: %v", c.root.goType, err))
 	}
-	return w.data
+	return body
 }

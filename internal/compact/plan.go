@@ -1,14 +1,12 @@
 package compact
 
 import (
-	"cmp"
 	"encoding"
 	"encoding/json"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 )
 
 // plan says how to walk the memory of one type.
@@ -16,7 +14,6 @@ type plan struct {
 	goType reflect.Type
 	kind   kind
 	size   uintptr
-	signed bool    // of an integer
 	length int     // of an array
 	key    *plan   // of a map
 	elem   *plan   // of a pointer, slice, array or map
@@ -30,16 +27,6 @@ type field struct {
 	offset    uintptr
 	omitEmpty bool
 	omitZero  bool
-	// label is what JSON has before the value, as in `,"name":`. It is "" for an embedded
-	// struct whose fields count as those of the outer one.
-	label string
-}
-
-func (f *field) labelAt(isFirst bool) string {
-	if isFirst {
-		return f.label[len(","):]
-	}
-	return f.label
 }
 
 type kind uint8
@@ -88,22 +75,13 @@ func (started planner) plan(t reflect.Type) *plan {
 	return p
 }
 
-func (started planner) hasAny() bool {
-	for _, p := range started {
-		if p.kind == kindAny {
-			return true
-		}
-	}
-	return false
-}
-
 func (started planner) fill(p *plan) bool {
 	t := p.goType
 	switch k := t.Kind(); {
 	case k == reflect.Bool:
 		p.kind = kindBool
 	case k >= reflect.Int && k <= reflect.Uintptr:
-		p.kind, p.signed = kindInteger, k <= reflect.Int64
+		p.kind = kindInteger
 	case k == reflect.Float32:
 		p.kind = kindFloat32
 	case k == reflect.Float64:
@@ -153,36 +131,17 @@ func (started planner) fillFields(p *plan) bool {
 		if tag == "-" || !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct) {
 			continue
 		}
-		_, rest, _ := strings.Cut(tag, ",")
+		name, rest, _ := strings.Cut(tag, ",")
 		options := strings.Split(rest, ",")
-		planned := field{started.plan(f.Type), f.Offset, slices.Contains(options, "omitempty"), slices.Contains(options, "omitzero"), labelOf(f)}
+		planned := field{started.plan(f.Type), f.Offset, slices.Contains(options, "omitempty"), slices.Contains(options, "omitzero")}
 		if planned.plan == nil || slices.Contains(options, "string") || planned.omitZero && !hasPlainZero(f.Type) {
 			return false
 		}
-		p.punctuation += int64(len(planned.label))
+		quoted, _ := json.Marshal(name) // a string always encodes
+		p.punctuation += int64(len(quoted) + len(f.Name) + len(":"))
 		p.fields = append(p.fields, planned)
 	}
 	return true
-}
-
-func labelOf(f reflect.StructField) string {
-	name := NameInTag(f.Tag.Get("json"))
-	if name == "" && f.Anonymous && f.Type.Kind() == reflect.Struct {
-		return ""
-	}
-	quoted, _ := json.Marshal(cmp.Or(name, f.Name)) // a string always encodes
-	return "," + string(quoted) + ":"
-}
-
-// NameInTag returns the name in a field's tag, or "" if encoding/json would ignore it.
-func NameInTag(tag string) string {
-	name, _, _ := strings.Cut(tag, ",")
-	for _, c := range name {
-		if !unicode.IsLetter(c) && !unicode.IsDigit(c) && (c < ' ' || c > '~' || strings.ContainsRune("\"'`\\", c)) {
-			return ""
-		}
-	}
-	return name
 }
 
 // hasPlainZero reports whether "omitzero" omits just the values that come back as zero.

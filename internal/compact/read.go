@@ -44,9 +44,8 @@ func (r *reader) fixed64() uint64 { return binary.LittleEndian.Uint64([]byte(r.t
 // count returns the length of a slice or map, or -1 for nil.
 func (r *reader) count() int { return int(r.uint()) - 1 }
 
-func (r *reader) string() string { return r.takeCopy(int(r.uint())) }
-
-func (r *reader) takeCopy(length int) string {
+func (r *reader) string() string {
+	length := int(r.uint())
 	if length == 0 {
 		return ""
 	}
