@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -63,6 +64,7 @@ func TestLastingQueuesAreQuorumQueuesAndNoClassicOneHasAConsumerTimeout(t *testi
 		w.serve(b, 0, twice)
 		w.publishWords(b, 1)
 		w.awaitLog("set aside")
+		synctest.Wait() // for the queues of delays
 		kinds := map[string]warren.QueueType{}
 		for _, q := range s.Broker.Snapshot().VirtualHosts[0].Queues {
 			kinds[strings.Split(strings.Replace(q.Name, "group.private", "private", 1), ".")[1]] = q.Type
