@@ -32,7 +32,7 @@ func (b *Broker) checkDisk() (low bool) {
 	a.unblock = nil
 	if low && !b.closed.Load() {
 		a.unblock = b.memory.Block(lowOnDisk) // anew, since Faults may have lifted every block
-		a.recheck.Set(&b.clock, b.now().Add(diskCheckPause), func() { b.checkDisk() })
+		a.recheck.Set(&b.clock, b.now().Add(diskCheckPause), b.recheckDisk)
 	}
 	a.mu.Unlock()
 	switch {
@@ -47,6 +47,13 @@ func (b *Broker) checkDisk() (low bool) {
 		b.pageOut()
 	}
 	return low
+}
+
+// recheckDisk also tries again to give back space, since there may be no write to do that.
+func (b *Broker) recheckDisk() {
+	if b.checkDisk() {
+		b.journal.Reclaim()
+	}
 }
 
 func (a *diskAlarm) isRaised() bool {

@@ -82,6 +82,9 @@ func loadError(err error) error {
 	if errors.As(err, &record) {
 		return refusal(rabbit.InternalError, ErrStore, "cannot load record %d of the store: %s", record.ID, textOf(record.Err))
 	}
+	if errors.As(err, new(*journal.SortError)) {
+		return refusal(rabbit.InternalError, ErrStore, "the store cannot be written, and its messages have to be sorted first: %v", err).and(err)
+	}
 	return refusal(rabbit.InternalError, ErrStore, "the store cannot be read: %v", err).and(err)
 }
 

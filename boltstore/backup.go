@@ -45,7 +45,7 @@ func (s *boltStore) beginBackup(path string) (sizes map[uint64]uint64, err error
 	if s.closed {
 		return nil, fs.ErrClosed
 	}
-	if err := s.checkpoint(); err != nil {
+	if err := s.withReserve(s.checkpoint); err != nil {
 		return nil, err
 	}
 	err = s.db.View(func(tx *bolt.Tx) error {

@@ -17,6 +17,8 @@ type Disk struct {
 	// Synced, if it is not nil, is told how much of a log file would outlast a loss of
 	// power. It is told nothing of a file before the directory is synced.
 	Synced func(path string, size int64)
+	// Free, if it is not nil, says how much room there is.
+	Free func() int64
 }
 
 func (d Disk) try(change string, do func() error) error {
@@ -32,6 +34,9 @@ func (d Disk) try(change string, do func() error) error {
 func (d Disk) Open(dir string) (warren.Store, error) {
 	sys, named := realSystem, map[string]bool{}
 	sys.fileSize = d.FileSize
+	if d.Free != nil {
+		sys.free = func(string) int64 { return d.Free() }
+	}
 	sys.openLog = func(path string) (file logFile, err error) {
 		err = d.try("open", func() error {
 			file, err = realSystem.openLog(path)

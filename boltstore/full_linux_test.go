@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/signal"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,7 @@ import (
 
 func init() {
 	children["fill"], children["room"], children["side by side"] = fillTheDisk, makeRoom, fillSideBySide
+	children["descriptors"] = runOutOfDescriptors
 }
 
 func limitFiles(size uint64) (lift func()) {
@@ -64,6 +66,7 @@ func TestAFullDiskFailsPublishesUntilThereIsRoom(t *testing.T) {
 	require.NoError(t, child.Wait())
 	require.Len(t, failed, 2)
 	require.Contains(t, confirmed, failed[1]+1)
+	assert.EqualValues(t, 2<<20, must(os.Stat(filepath.Join(dir, "reserve"))).Size(), "the reserve is whole once there is room")
 
 	stored := numbers(open(t, dir), "q")
 	assert.Subset(t, stored, confirmed)
@@ -143,4 +146,24 @@ func TestAFullDiskRecoversWhenQueuesFilledItSideBySide(t *testing.T) {
 			assert.Equal(t, how == "one queue", len(bodies(b, "b")) > 0)
 		})
 	}
+}
+
+// runOutOfDescriptors acks enough for the store to want a new file, which it cannot open.
+func runOutOfDescriptors(dir string) {
+	b, ctx := must(tryOpen(dir)), context.Background()
+	q := must(b.DeclareQueue("q", durable))
+	must(0, q.Publish(ctx, persistent(strings.Repeat("x", 5<<20))))
+	must(0, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{}))
+	must(0, must(q.Next(ctx)).Ack())
+	must(b.DeclareQueue("waits for the ack to be written", durable))
+	must(0, q.Publish(ctx, persistent("1")))
+	must(0, b.Close())
+}
+
+func TestAProcessThatCanOpenNoFileKeepsItsReserveAndGoesOnPublishing(t *testing.T) {
+	dir := t.TempDir()
+	child, _ := startChild(t, "descriptors", dir)
+	require.NoError(t, child.Wait())
+	assert.FileExists(t, filepath.Join(dir, "reserve"))
+	assert.Equal(t, []int{1}, numbers(open(t, dir), "q"))
 }

@@ -2,6 +2,7 @@ package boltstore_test
 
 import (
 	"fmt"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -42,13 +43,15 @@ func (d *sharedDisk) used() (bytes int64) {
 
 func (d *sharedDisk) fill() { d.capacity.Store(d.used()) }
 
-func (d *sharedDisk) open() *warren.Broker {
-	return must(openOn(d.dir, boltstore.Disk{FileSize: smallFiles.FileSize, Synced: func(string, int64) {}, Before: func(change string) error {
+func (d *sharedDisk) open() *warren.Broker { return must(openOn(d.dir, d.disk())) }
+
+func (d *sharedDisk) disk() boltstore.Disk {
+	return boltstore.Disk{FileSize: smallFiles.FileSize, Synced: func(string, int64) {}, Before: func(change string) error {
 		if free := d.capacity.Load() - d.used(); change == "sync" && free < 0 || change == "checkpoint" && free < 4096 {
 			return syscall.ENOSPC
 		}
 		return nil
-	}}))
+	}}
 }
 
 // interleave gives the queues a and b that many messages each, which share every file.
@@ -103,6 +106,93 @@ func TestAcksEmptyADiskThatAnotherProgramHasFilled(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheReserveIsNotLeftToAProgramThatGoesOnFillingTheDisk(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 1000
+		disk := newSharedDisk(t)
+		b := disk.open()
+		interleave(t, b, count)
+		synctest.Wait()
+		disk.fill()
+		require.NoError(t, b.Close())
+
+		disk.fill()
+		b = disk.open()
+		for _, name := range []string{"a", "b"} {
+			ackSlowly(t, b, name, count/2)
+			disk.fill()
+		}
+		require.NoError(t, b.Close())
+		assert.Len(t, numbers(open(t, disk.dir), "b"), count/2)
+	})
+}
+
+func TestAStoreOnAFullDiskCanBeBackedUpToAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, backup := newSharedDisk(t), t.TempDir()
+		b := disk.open()
+		defer b.Close()
+		require.NoError(t, must(b.DeclareQueue("q", durable)).Publish(t.Context(), persistent("kept")))
+		synctest.Wait()
+		disk.fill()
+		require.NoError(t, b.Backup(backup))
+		assert.Equal(t, []string{"kept"}, bodies(open(t, backup), "q"))
+	})
+}
+
+// While publishers are blocked and the queues are empty, no write leads to another try.
+func TestTheDiskAlarmEndsThoughFilesCouldNotBeRemovedAtFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const capacity = 1 << 20
+		files, disk, failing := newSharedDisk(t), smallFiles, new(atomic.Bool)
+		disk.Free = func() int64 { return capacity - files.used() }
+		disk.Before = func(change string) error {
+			if change == "remove" && failing.Load() {
+				return errInjected
+			}
+			return nil
+		}
+		b := must(warren.Open(&warren.Options{Store: must(disk.Open(files.dir)), DiskFreeLimit: capacity - 100_000, Logger: slog.New(slog.DiscardHandler)}))
+		defer b.Close()
+		q := must(b.DeclareQueue("q", durable))
+		publishRange(t, q, 0, 250)
+		failing.Store(true)
+		must(q.Purge())
+		time.Sleep(time.Minute)
+		require.True(t, b.Totals().LowOnDisk)
+
+		failing.Store(false)
+		assert.NoError(t, q.Publish(t.Context(), persistent("new")))
+	})
+}
+
+func TestAMigrationThatFailsGivesItsSpaceBack(t *testing.T) {
+	for _, failing := range []string{"write", "checkpoint"} {
+		dir := copyOf(t, "testdata/version1")
+		_, err := boltstore.Disk{FileSize: tinyFile, Before: func(change string) error {
+			if change == failing {
+				return syscall.ENOSPC
+			}
+			return nil
+		}}.Open(dir)
+		require.ErrorIs(t, err, syscall.ENOSPC)
+		assert.Equal(t, []string{fileIn(dir)}, must(filepath.Glob(filepath.Join(dir, "*"))))
+		synctest.Test(t, func(t *testing.T) { checkSample(t, dir) })
+	}
+}
+
+func TestAMigrationWithNoRoomToSortTheMessagesSaysThatItCannotWrite(t *testing.T) {
+	disk := &sharedDisk{dir: copyOf(t, "testdata/version1")}
+	disk.capacity.Store(math.MaxInt64)
+	store := must(disk.disk().Open(disk.dir))
+	disk.fill()
+	_, err := warren.Open(&warren.Options{Store: store})
+	assert.ErrorIs(t, err, warren.ErrStore)
+	assert.ErrorIs(t, err, syscall.ENOSPC)
+	assert.ErrorContains(t, err, "cannot be written")
+	synctest.Test(t, func(t *testing.T) { checkSample(t, disk.dir) })
 }
 
 func TestAcksOnAFullDiskOutlastACrash(t *testing.T) {

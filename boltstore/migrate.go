@@ -29,33 +29,45 @@ func isVersion1(db *bolt.DB) (is bool) {
 func migrate(old *bolt.DB, dir string, sys system) error {
 	defer old.Close()
 	s := newStore(dir, sys)
-	draft := s.path + draftSuffix
-	logs, err := listLogs(dir)
-	for number := range logs {
-		err = errors.Join(err, sys.remove(s.log.path(number)))
-	}
-	if err != nil {
+	if err := s.removeDraft(); err != nil {
 		return err
 	}
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if s.db, err = openFile(draft, os.O_RDWR|os.O_CREATE); err != nil {
-		return err
+	if err := s.writeDraft(old); err != nil {
+		return errors.Join(err, s.removeDraft()) // it may have filled the disk
 	}
 	defer s.db.Close()
+	return install(s.path+draftSuffix, s.path, old, s.db)
+}
+
+// removeDraft removes all that a migration writes before its last step.
+func (s *boltStore) removeDraft() error {
+	logs, err := listLogs(s.dir)
+	for number := range logs {
+		err = errors.Join(err, s.system.remove(s.log.path(number)))
+	}
+	if failed := os.Remove(s.path + draftSuffix); !errors.Is(failed, fs.ErrNotExist) {
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// writeDraft leaves s.db open if it succeeds.
+func (s *boltStore) writeDraft(old *bolt.DB) (err error) {
+	if s.db, err = openFile(s.path+draftSuffix, os.O_RDWR|os.O_CREATE); err != nil {
+		return err
+	}
 	defer s.log.close()
 	m := migration{into: s}
-	if err := old.View(m.copyAll); err != nil {
-		return err
+	if err = old.View(m.copyAll); err == nil {
+		err = s.system.update(s.db, createBuckets)
 	}
-	if err := sys.update(s.db, createBuckets); err != nil {
-		return err
+	if err == nil {
+		err = s.system.update(s.db, s.writeCheckpoint)
 	}
-	if err := sys.update(s.db, s.writeCheckpoint); err != nil {
-		return err
+	if err != nil {
+		return errors.Join(err, s.db.Close())
 	}
-	return install(draft, s.path, old, s.db)
+	return nil
 }
 
 type migration struct {

@@ -10,15 +10,15 @@ import (
 )
 
 // Reclaim removes the files that have no message left. Once over half of the log is
-// waste, it also copies the messages of the emptiest file to the end, so that a few
-// which stay cannot keep much.
+// waste, it also copies the messages of the emptiest file to the end, if they fit, so
+// that a few which stay cannot keep much.
 func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	if s.unlocked {
 		return false, nil
 	}
-	short = short || !s.reserve.held
+	short = short || !s.reserve.whole()
 	if s.lastFileIsWaste(short) {
 		if err := s.withReserve(s.log.roll); err != nil {
 			return false, err
@@ -30,10 +30,10 @@ func (s *boltStore) Reclaim(short bool) (more bool, err error) {
 		}
 	}
 	file := s.emptiestFile(short)
-	if file == 0 || s.backups > 0 {
+	if file == 0 || s.backups > 0 || s.index.weights[file]-s.reserve.has > s.Free() {
 		return false, nil
 	}
-	err = s.appendFrame(func(f *frame) error { return s.moveOut(f, file) })
+	err = s.withReserve(func() error { return s.appendFrame(func(f *frame) error { return s.moveOut(f, file) }) })
 	if isLost(err) {
 		s.unmovable = append(s.unmovable, file)
 	}

@@ -1,10 +1,11 @@
 package boltstore
 
 import (
-	"cmp"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
+	"syscall"
 
 	"github.com/warren/warren/internal/store"
 )
@@ -15,41 +16,54 @@ import (
 type reserve struct {
 	path string
 	size int64 // an eighth of which will do
-	held bool
+	has  int64
 }
 
+func (r *reserve) held() bool  { return r.has >= r.size/8 }
+func (r *reserve) whole() bool { return r.has >= r.size }
+
+// ensure takes as much of its size as the disk has, and fails if that will not do.
 func (r *reserve) ensure() error {
-	if r.held {
+	if r.whole() {
 		return nil
 	}
+	if err := r.grow(); !r.held() {
+		return err
+	}
+	return nil
+}
+
+func (r *reserve) grow() error {
 	file, err := os.OpenFile(r.path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
-	had, err := file.Seek(0, io.SeekEnd)
-	if err == nil {
+	if r.has, err = file.Seek(0, io.SeekEnd); err == nil {
 		var added int64
-		added, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), r.size-had) // a file system may compress zeros
-		if had+added >= r.size/8 {
-			err = nil
-		}
+		added, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), r.size-r.has) // a file system may compress zeros
+		r.has += added
 	}
-	err = cmp.Or(err, file.Close())
-	r.held = err == nil
+	if err := file.Close(); err != nil {
+		r.has = 0
+		return err
+	}
 	return err
 }
 
 // release reports whether there was a reserve.
 func (r *reserve) release() bool {
-	r.held = false
+	r.has = 0
 	return os.Remove(r.path) == nil
 }
 
 // withReserve runs something that leads to free space, and may use the reserve for it.
+// It takes back what is left at once, or whoever has filled the disk would take that too.
 func (s *boltStore) withReserve(free func() error) error {
 	err := free()
-	if err != nil && s.reserve.release() {
+	lacksDescriptor := errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) // which room would not mend
+	if err != nil && !lacksDescriptor && s.reserve.release() {
 		err = free()
+		_ = s.reserve.ensure() // the next put reports it
 	}
 	return err
 }

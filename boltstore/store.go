@@ -124,7 +124,7 @@ func (s *boltStore) write(changes []store.Change) (err error) {
 		s.full = err != nil
 		return err
 	}
-	if !s.reserve.held || s.append(changes) != nil {
+	if !s.reserve.held() || s.append(changes) != nil {
 		err = s.deleteWithoutLog(changes)
 	}
 	// A file cannot shrink, so what follows the making of room goes in a new one.

@@ -60,7 +60,7 @@ type Owner struct {
 
 // Load shows every definition and then, lane by lane, every message or run, in order
 // of id. It reports whether the store is new. Orphans are deleted by the next write.
-// It returns the store's error, or a [*RecordError].
+// It returns the store's error, a [*RecordError] or a [*SortError].
 func (j *Journal) Load(r Recovery) (isNew bool, err error) {
 	l := loader{Journal: j, Recovery: r, returns: map[ID]returns{}}
 	if err := l.loadTable(store.Definitions, r.Define); err != nil {

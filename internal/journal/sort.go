@@ -9,6 +9,12 @@ import (
 	"github.com/warren/warren/internal/store"
 )
 
+// SortError is the store's failure to write messages that have to move before they are loaded.
+type SortError struct{ Err error }
+
+func (e *SortError) Error() string { return e.Err.Error() }
+func (e *SortError) Unwrap() error { return e.Err }
+
 // sort moves the messages that are in no lane of their queue to the back of the right
 // one, oldest first. They are from format 1, from another order of priorities, or were
 // refused and not yet dead-lettered. Each moves in one write, so a crash loses none.
@@ -63,10 +69,10 @@ func (l *loader) merge(sources []*source) (err error) {
 		}
 		sources = slices.DeleteFunc(sources, func(s *source) bool { return len(s.read) == 0 })
 		if len(sources) == 0 {
-			return l.env.Store.Write(changes)
+			return l.writeMoves(changes)
 		}
 		if bytes >= mostBytesInWrite || len(changes) >= mostChangesInWrite {
-			if err := l.env.Store.Write(changes); err != nil {
+			if err := l.writeMoves(changes); err != nil {
 				return err
 			}
 			changes, bytes = changes[:0], 0
@@ -77,6 +83,13 @@ func (l *loader) merge(sources []*source) (err error) {
 		}
 		bytes, s.read = bytes+len(s.read[0].Tail), s.read[1:]
 	}
+}
+
+func (l *loader) writeMoves(changes []store.Change) error {
+	if err := l.env.Store.Write(changes); err != nil {
+		return &SortError{err}
+	}
+	return nil
 }
 
 func (l *loader) appendMove(changes []store.Change, old store.Change) ([]store.Change, error) {
