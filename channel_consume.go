@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/warren/warren/internal/fifo"
 	"github.com/warren/warren/internal/rabbit"
@@ -104,7 +105,7 @@ func (ch *Channel) Get(queue string, autoAck bool) (d Delivery, left int, ok boo
 	}
 	q.mu.Lock()
 	defer q.unlock()
-	if ready, err := q.prepareGetLocked(); !ready {
+	if ready, err := q.prepareGetLocked(context.Background()); !ready {
 		q.counters.deliveries.emptyGets++
 		return d, 0, false, err
 	}

@@ -11,12 +11,15 @@ import (
 )
 
 // Get takes the next ready message, to be settled as any other, and reports
-// false if there is none. It does not wait, and does not count as a consumer.
+// false if there is none. It does not wait for one, and does not count as a consumer.
 // For a [Stream] it returns [ErrNotImplemented].
+//
+// If the message is on the disk, and the broker stays well over its memory limit while
+// earlier ones are unsettled, it returns [ErrMemoryLimit] after the PublishTimeout.
 func (q *Queue) Get() (Delivery, bool, error) {
 	q.mu.Lock()
 	defer q.unlock()
-	if ready, err := q.prepareGetLocked(); !ready {
+	if ready, err := q.prepareGetLocked(context.Background()); !ready {
 		q.counters.deliveries.emptyGets++
 		return Delivery{}, false, err
 	}
@@ -25,7 +28,7 @@ func (q *Queue) Get() (Delivery, bool, error) {
 
 // prepareGetLocked reports whether there is a live message to get. If that is on the
 // disk, it lets go of the lock while it reads.
-func (q *Queue) prepareGetLocked() (bool, error) {
+func (q *Queue) prepareGetLocked(ctx context.Context) (bool, error) {
 	if err := q.usable(); err != nil {
 		return false, err
 	}
@@ -39,7 +42,13 @@ func (q *Queue) prepareGetLocked() (bool, error) {
 	q.touchLocked()
 	q.dispatchLocked()
 	for run := q.ready.FrontRun(); run != nil; run = q.ready.FrontRun() {
-		if err := q.awaitRunLocked(run); err != nil {
+		var err error
+		if q.isFloodingLocked(q.unackedLocked()) {
+			err = q.awaitMemoryForGetLocked(ctx)
+		} else {
+			err = q.awaitRunLocked(run)
+		}
+		if err != nil {
 			return false, err
 		}
 	}
@@ -114,7 +123,7 @@ func readOnly(e backlog.Entry) Delivery {
 // waits, it comes before the queue's consumers.
 func (q *Queue) Next(ctx context.Context) (Delivery, error) {
 	q.mu.Lock()
-	ready, err := q.prepareGetLocked()
+	ready, err := q.prepareGetLocked(ctx)
 	if ready {
 		defer q.unlock()
 		return q.getLocked(q.getsLocked()), nil

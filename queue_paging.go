@@ -1,6 +1,8 @@
 package warren
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -11,6 +13,7 @@ import (
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/memory"
+	"github.com/warren/warren/internal/rabbit"
 )
 
 // With a store, messages that have been written may leave memory, and a backlog then
@@ -61,11 +64,12 @@ const (
 type queuePaging struct {
 	lastStored atomic.Uint64 // the id of its newest record; the tail sets it too
 
-	reads      int          // under way, with those of a stream's readers
-	reading    bool         // one is for the front
-	postponed  *backlog.Run // while too many messages are out
-	afterFlood bool         // resumeReading will be called then
-	retry      clock.Alarm  // after a read has failed
+	reads      int           // under way, with those of a stream's readers
+	reading    bool          // one is for the front
+	postponed  *backlog.Run  // while too many messages are out
+	afterFlood bool          // resumeReading will be called then
+	resumed    chan struct{} // closed by that, for gets that wait
+	retry      clock.Alarm   // after a read has failed
 	failing    bool
 }
 
@@ -130,7 +134,7 @@ func (q *Queue) readLocked(run *backlog.Run) {
 // cannot move, from drawing a whole backlog into memory. out is how many messages those
 // have. Each that they settle leads to another look.
 func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
-	b, p := q.vhost.broker, q.paging
+	b := q.vhost.broker
 	// The run's messages may be far larger than those that are out.
 	estimate, most := int64(out)*(run.Bytes/int64(max(run.Count, 1))+2*memory.Overhead), q.ready.Bytes()+int64(out)*memory.Overhead
 	if q.stream != nil {
@@ -139,6 +143,13 @@ func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
 	if min(estimate, most) > b.memory.Limit()/2 {
 		return true
 	}
+	return q.isFloodingLocked(out)
+}
+
+// isFloodingLocked reports whether the broker is well over its limit while the queue
+// has messages out. If so, resumeReading will be called once it no longer is.
+func (q *Queue) isFloodingLocked(out int) bool {
+	b, p := q.vhost.broker, q.paging
 	flooded := out > 0 && b.memory.Flooded()
 	if flooded && !p.afterFlood {
 		p.afterFlood = true
@@ -176,6 +187,7 @@ func (q *Queue) resumeReading() {
 	defer q.unlock()
 	q.paging.retry.Clear()
 	q.paging.afterFlood = false
+	wake(&q.paging.resumed)
 	if q.stream != nil {
 		q.stream.wakeReadersLocked()
 	}
@@ -219,6 +231,29 @@ func (q *Queue) awaitRunLocked(run *backlog.Run) error {
 	}
 	q.carryOnLocked()
 	return nil
+}
+
+// awaitMemoryForGetLocked is for a get that finds the queue flooding. It lets go of the
+// lock meanwhile, and waits no longer than a publish would.
+func (q *Queue) awaitMemoryForGetLocked(ctx context.Context) error {
+	b, resumed := q.vhost.broker, await(&q.paging.resumed)
+	timer := time.NewTimer(b.options.PublishTimeout)
+	defer timer.Stop()
+	q.unlock()
+	var late bool
+	select {
+	case <-resumed:
+	case <-b.done:
+	case <-ctx.Done():
+	case <-timer.C:
+		late = true
+	}
+	q.mu.Lock()
+	if out := q.unackedLocked(); late && q.isFloodingLocked(out) {
+		return refusal(rabbit.ResourceError, ErrMemoryLimit,
+			"no room under the memory limit of %d bytes to read more of %s, which has %d unsettled messages", b.memory.Limit(), q.resource(), out)
+	}
+	return cmp.Or(q.usable(), ctx.Err())
 }
 
 // readWhole is for a [backlog.View].

@@ -1,6 +1,7 @@
 package warren_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -87,6 +88,34 @@ func TestABacklogLargerThanMemoryComesBackInOrderAndOpeningReadsLittleOfIt(t *te
 			consumeInOrder(t, q, o, 0, backlogLength)
 		})
 	}
+}
+
+func TestGetsThatAreNotSettledDoNotDrawABacklogIntoMemory(t *testing.T) {
+	withBacklog(t, &warren.QueueOptions{Durable: true}, func(t *testing.T, _ *disk, b *warren.Broker, q *warren.Queue) {
+		var held []warren.Delivery
+		d, _, err := q.Get()
+		for ; err == nil && len(held) < backlogLength; d, _, err = q.Get() {
+			held = append(held, d)
+		}
+		require.ErrorIs(t, err, warren.ErrMemoryLimit)
+		assert.ErrorContains(t, err, fmt.Sprint(len(held), " unsettled"))
+		assert.Less(t, b.Totals().Memory, int64(4*pagingLimit))
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, err = q.Next(ended)
+		assert.ErrorIs(t, err, context.Canceled)
+
+		time.AfterFunc(time.Second, func() {
+			for _, d := range held {
+				assert.NoError(t, d.Ack())
+			}
+		})
+		for n := len(held); n < backlogLength; n++ {
+			d := must(q.Next(t.Context()))
+			require.Equal(t, n, numberIn(d))
+			require.NoError(t, d.Ack())
+		}
+	})
 }
 
 func TestAPurgeOrADeleteReadsNothing(t *testing.T) {
