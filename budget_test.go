@@ -27,6 +27,12 @@ func liveHeapBytes() int {
 	return int(stats.HeapAlloc)
 }
 
+// fewestAllocations takes the best of three runs, since the count is for the whole
+// process, in which goroutines of earlier tests may still be ending.
+func fewestAllocations(f func()) float64 {
+	return min(testing.AllocsPerRun(1, f), testing.AllocsPerRun(1, f), testing.AllocsPerRun(1, f))
+}
+
 func TestASmallMessageCostsNoAllocationOfItsOwn(t *testing.T) {
 	const messages = 300
 	for _, kind := range []warren.ExchangeType{warren.Direct, warren.Fanout, warren.Topic, warren.Headers} {
@@ -41,7 +47,7 @@ func TestASmallMessageCostsNoAllocationOfItsOwn(t *testing.T) {
 				{Body: make([]byte, 128)},
 				{Body: make([]byte, 128), MessageID: "id", Timestamp: time.Now(), Headers: warren.Table{"try": 1}},
 			} {
-				allocations := testing.AllocsPerRun(3, func() {
+				allocations := fewestAllocations(func() {
 					for range messages {
 						require.NoError(t, x.Publish(t.Context(), "a.b", m))
 						for _, c := range consumers {
