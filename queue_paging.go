@@ -253,7 +253,11 @@ func (q *Queue) awaitMemoryForGetLocked(ctx context.Context) error {
 		return refusal(rabbit.ResourceError, ErrMemoryLimit,
 			"no room under the memory limit of %d bytes to read more of %s, which has %d unsettled messages", b.memory.Limit(), q.resource(), out)
 	}
-	return cmp.Or(q.usable(), ctx.Err())
+	if err := cmp.Or(q.usable(), ctx.Err()); err != nil {
+		return err
+	}
+	q.dispatchLocked() // the front may have expired meanwhile
+	return nil
 }
 
 // readWhole is for a [backlog.View].
