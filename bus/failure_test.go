@@ -318,3 +318,28 @@ func TestNoEventIsLostWhenTheConnectionIsCutWhileHandlersHoldDeliveries(t *testi
 		assert.ElementsMatch(w, span(1, 8), got.take(8))
 	})
 }
+
+func TestADiscardThatHasLostItsLockTakesNoLaterEventForAHeldOne(t *testing.T) {
+	embedded(t, warren.Options{}, func(w *world, broker *warren.Broker) {
+		b := w.open()
+		w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 2, HoldKey: true},
+			numbers.KeyedHandler(lastDigit, func(context.Context, int) error { return bus.Permanent(errBoom) }))
+		w.publish(b, 1)
+		synctest.Wait()
+		count, err := b.Discard(w.Context(), "g", func(bus.ParkedEvent) bool {
+			lock, err := broker.Queue("bus.lock.bus.parked.g")
+			require.NoError(w, err)
+			_, err = lock.Delete(nil)
+			require.NoError(w, err)
+			_, err = b.Discard(w.Context(), "g", nil)
+			require.NoError(w, err)
+			synctest.Wait()
+			w.publish(b, 2, 3)
+			synctest.Wait()
+			return true
+		})
+		require.NoError(w, err)
+		assert.Zero(w, count)
+		assert.Len(w, w.parked(b, "g"), 2)
+	})
+}

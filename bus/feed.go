@@ -172,10 +172,10 @@ func (f *feed) receive(d transport.Delivery) (reading bool) {
 	return true
 }
 
-// reuseLocked keeps a job that has run for another event, unless it is still needed. The
-// context of a batch refers to its jobs.
+// reuseLocked keeps a job that has run for another event, unless something may still
+// refer to it: the context of a batch, or a Replay or Discard that has found it held.
 func (f *feed) reuseLocked(j *job) {
-	if j.outcome == settled && j.handler.batch == nil {
+	if j.outcome == settled && j.handler.batch == nil && j.failure == nil {
 		*j = job{}
 		f.spares.keep(j)
 	}
