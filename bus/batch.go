@@ -197,30 +197,6 @@ func (r *batch) includeFrom(ctx context.Context, i int) (err error) {
 	return r.handle(context.WithValue(ctx, batchKey{}, r.events))
 }
 
-// includeThrough reports whether the middleware has let the batch go on with that job.
-func (r *batch) includeThrough(ctx context.Context, middleware []Middleware, i int) (reached bool, err error) {
-	defer recoverInto(&err)
-	j := r.jobs[i]
-	e := eventOf(j.delivery, j.subscription.group.name, j.attempt)
-	shown := j.payload().shownAs(&e)
-	var result error
-	err = runThrough(ContextWithEvent(ctx, e), middleware, &e, func(ctx context.Context, e *Event) error {
-		if reached { // if each event's middleware tried again, the runs would multiply
-			return result
-		}
-		if err := r.include(j, e, shown.passedOnAs(e)); err != nil {
-			return err
-		}
-		reached = true
-		result = r.includeFrom(ctx, i+1)
-		return result
-	})
-	if err == nil { // one event's middleware cannot excuse the others
-		err = result
-	}
-	return reached, err
-}
-
 func (r *batch) include(j *job, e *Event, p payload) (err error) {
 	defer recoverInto(&err)
 	if err = r.add(p); err == nil {

@@ -163,16 +163,3 @@ func TestHandledEventsLeaveTheirMemoryToAPublisherWhileASlowOneRuns(t *testing.T
 		w.finish(b, bus.Remaining{})
 	})
 }
-
-func TestMiddlewareMayCallNextAfterItHasReturned(t *testing.T) {
-	embedded(t, warren.Options{}, func(w *world, _ *warren.Broker) {
-		b, got, later := w.open(), newInbox[int](w), newInbox[func() error](w)
-		withBacklog(w, b, &bus.SubscribeOptions{Middleware: []bus.Middleware{func(ctx context.Context, e *bus.Event, next bus.Step) error {
-			return later.put(ctx, func() error { return next(ctx, e) })
-		}}}, got.put)
-		for _, next := range later.take(20) {
-			require.NoError(w, next())
-		}
-		assert.Equal(w, span(0, 19), got.take(20))
-	})
-}

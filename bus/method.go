@@ -65,12 +65,15 @@ func (m Method[Request, Reply]) Call(ctx context.Context, b *Bus, request Reques
 	if len(topic.publish) == 0 {
 		return callAndDecode[Reply](ctx, b, topic, e.ID, &e, out)
 	}
-	var last Reply
-	err = topic.throughMiddleware(ctx, e, &out, func(ctx context.Context, e *Event, out encoded) (err error) {
-		last, err = callAndDecode[Reply](ctx, b, topic, b.newID(), e, out)
+	var answer latest[Reply]
+	err = topic.throughMiddleware(ctx, e, &out, func(ctx context.Context, e *Event, out encoded) error {
+		reply, err := callAndDecode[Reply](ctx, b, topic, b.newID(), e, out)
+		if err == nil {
+			answer.set(reply)
+		}
 		return err
 	})
-	return last, err
+	return answer.get(), err
 }
 
 func callAndDecode[Reply any](ctx context.Context, b *Bus, topic *topicSettings, id string, e *Event, out encoded) (reply Reply, err error) {
@@ -107,9 +110,11 @@ func (m Method[Request, Reply]) Serve(b *Bus, handler func(context.Context, Requ
 	topic := b.topics.forKey(string(m))
 	h := Topic[Request](m).Handler(func(ctx context.Context, request Request) error {
 		reply, err := handler(ctx, request)
-		if answer, ok := ctx.Value(replyKey{}).(*encoded); ok && err == nil {
-			*answer = encoded{} // middleware may run the handler twice
-			err = encode(answer, topic, &reply)
+		if answer, ok := ctx.Value(replyKey{}).(*latest[encoded]); ok && err == nil {
+			var out encoded
+			if err = encode(&out, topic, &reply); err == nil {
+				answer.set(out)
+			}
 		}
 		return err
 	})
@@ -134,9 +139,10 @@ func (j *job) answer() {
 	}
 	ctx := j.newContext(deadlineOf(j.delivery))
 	defer ctx.release()
-	var out encoded
+	var answer latest[encoded]
 	err := errGoexit
 	defer func() {
+		out := answer.get()
 		defer out.free()
 		if ctx.passed() {
 			_ = j.delivery.Ack() // the caller has the same news
@@ -158,7 +164,7 @@ func (j *job) answer() {
 	if stopped := j.subscription.handling.Err(); stopped != nil {
 		err = stopped
 	} else if !ctx.passed() {
-		err = j.call(context.WithValue(ctx, replyKey{}, &out), ctx)
+		err = j.call(context.WithValue(ctx, replyKey{}, &answer), ctx)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"sync"
 
 	"github.com/warren/warren/internal/compact"
 	"github.com/warren/warren/internal/message"
@@ -28,11 +29,30 @@ func runThrough(ctx context.Context, middleware []Middleware, e *Event, last Ste
 	})
 }
 
+// latest brings a reply out through middleware, which may call next more than once, from
+// other goroutines, and after it has returned.
+type latest[T any] struct {
+	mu    sync.Mutex
+	value T
+}
+
+func (l *latest[T]) set(value T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.value = value
+}
+
+func (l *latest[T]) get() T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.value
+}
+
 // Middleware sees JSON, and may change it. Most does not, and then the compact form goes
 // on in its place, which spares the handler the decoding.
 
-// throughMiddleware gives it the JSON for out, and headers that it can write to. last
-// gets the body that it passes on.
+// throughMiddleware runs the publish middleware on e, with the body in out and with headers
+// that it can write to. last gets the body that the middleware passes on.
 func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, out *encoded, last func(context.Context, *Event, encoded) error) error {
 	given := e.Headers
 	e.Headers, e.Body = make(map[string]string, len(given)), out.body
@@ -52,7 +72,8 @@ func (t *topicSettings) throughMiddleware(ctx context.Context, e Event, out *enc
 	})
 }
 
-// shownAs returns p as it is before middleware gets that event.
+// shownAs is called before middleware gets e. It keeps a copy of the JSON, in which
+// passedOnAs can see a change.
 func (p payload) shownAs(e *Event) payload {
 	shown := payload{coder: p.coder, form: p.form}
 	if p.form != "" {
@@ -61,7 +82,7 @@ func (p payload) shownAs(e *Event) payload {
 	return shown
 }
 
-// passedOnAs returns what middleware has made of a payload that it was shown.
+// passedOnAs returns the payload of e after middleware. p is from shownAs.
 func (p payload) passedOnAs(e *Event) payload {
 	if !bytes.Equal(e.Body, p.body) {
 		p.form = ""
