@@ -15,8 +15,9 @@ const (
 	takenShare     = 1024 // of the memory limit, if that is less
 )
 
-// take gives an unlimited consumer its room a little at a time. While it has none, publishers
-// only append to the queue, which takes a sixth off the time of a small event.
+// take waits for the next deliveries. It raises an unlimited consumer's prefetch a little at
+// a time. While the prefetch is used up, publishers only append to the queue, which takes a
+// sixth off the time of a small event.
 func (c *Consumer) take(unlimited bool) []takenDelivery {
 	q := c.queue
 	q.mu.Lock()

@@ -42,6 +42,8 @@ func publishEvent(ctx context.Context, x *Exchange, key string, properties, body
 	return p.finish(ctx, x, p.publishComposed(ctx, x, nil, false))
 }
 
+// copyEvent clears what the broker would act on again: CC keys, a priority, an expiration and
+// an offset in a stream.
 func copyEvent(d Delivery, to *Queue) error {
 	p, x := publication{Contents: d.content().Unpack()}, to.vhost.defaultExchange
 	p.OtherKeys, p.Priority, p.Flags = "", 0, p.Flags&message.Compact|message.Persistent

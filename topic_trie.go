@@ -210,7 +210,7 @@ const (
 	// that keys which come in rotation all get one.
 	searchesPerMemo = 61
 	mostNodesInMemo = 8
-	// A union may keep queues alive that have been deleted since.
+	// A union may keep queues alive that have been deleted since, so it is kept small.
 	longestListInUnion = 8
 	// While keys do not repeat, most go past the memo, until one is found in it.
 	missesBeforeSkipping    = 32

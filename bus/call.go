@@ -50,7 +50,8 @@ func deadlineOf(request transport.Delivery) moment {
 	return moment{base: &deadline}
 }
 
-// call takes an ID that no other call has, which that of e need not be after middleware.
+// call sends the body in out. It takes an ID that no other call has, which that of e need
+// not be after middleware.
 func (b *Bus) call(ctx context.Context, id string, e *Event, out encoded) (transport.Delivery, error) {
 	if err := e.check(); err != nil {
 		return nil, err

@@ -151,7 +151,6 @@ func encode[T any](out *encoded, topic *topicSettings, value *T) error {
 	return nil
 }
 
-
 // payload is a value on its way in: a delivery's, or the body that middleware has passed on.
 type payload struct {
 	coder    *coder

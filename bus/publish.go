@@ -27,8 +27,7 @@ func (b *Bus) publishWith(ctx context.Context, topic *topicSettings, key string,
 	})
 }
 
-
-// publishEvent takes the body from out.
+// publishEvent sends the body in out, and ignores that of e.
 func (b *Bus) publishEvent(ctx context.Context, e *Event, out *encoded, delay time.Duration) error {
 	if err := e.check(); err != nil {
 		return err
