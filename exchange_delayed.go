@@ -2,6 +2,7 @@ package warren
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -265,13 +266,16 @@ func (d *delayer) load() (messages int, bytes int64) {
 
 // countAfterRelease first waits for a message that is on its way out. That one is
 // counted until it is in its last queue, and by then another may have delivered it.
-func (d *delayer) countAfterRelease() int {
+func (d *delayer) countAfterRelease(ctx context.Context) int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.count > d.waiting.Len() {
 		left := await(&d.left)
 		d.mu.Unlock()
-		<-left
+		select {
+		case <-left:
+		case <-ctx.Done():
+		}
 		d.mu.Lock()
 	}
 	return d.count

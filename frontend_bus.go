@@ -26,7 +26,7 @@ func init() {
 
 		WatchRestarts: func(q *Queue) func() bool { return q.vhost.broker.restarts.watch() },
 
-		CountDelayed: func(x *Exchange) int { return x.delayer.countAfterRelease() },
+		CountDelayed: func(ctx context.Context, x *Exchange) int { return x.delayer.countAfterRelease(ctx) },
 
 		EnableBarrier: (*Exchange).enableBarrier,
 		AwaitBarrier:  (*Exchange).awaitBarrier,

@@ -162,8 +162,8 @@ func (t *embedded) Oldest(_ context.Context, queue string) (time.Time, error) {
 	return first[0].Message().Timestamp, nil
 }
 
-func (t *embedded) CountDelayed(context.Context) (published, sent int, err error) {
-	return brokerHooks.CountDelayed(t.eventsLater), brokerHooks.CountDelayed(t.byNameLater), nil
+func (t *embedded) CountDelayed(ctx context.Context) (published, sent int, err error) {
+	return brokerHooks.CountDelayed(ctx, t.eventsLater), brokerHooks.CountDelayed(ctx, t.byNameLater), nil
 }
 
 // Lock is an exclusive consumer, so that it counts for every bus on the broker.

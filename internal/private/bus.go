@@ -41,9 +41,9 @@ type Bus[Exchange, Queue, Consumer, Message, Delivery any] struct {
 	// has begun to since.
 	WatchRestarts func(*Queue) (restarted func() bool)
 
-	// CountDelayed returns how many messages a delaying exchange holds. It leaves out
-	// any that a consumer has received before the call.
-	CountDelayed func(*Exchange) int
+	// CountDelayed returns how many messages a delaying exchange holds. Unless the context
+	// ends, it leaves out any that a consumer has received before the call.
+	CountDelayed func(context.Context, *Exchange) int
 
 	// EnableBarrier makes an exchange count its publishes from now on. AwaitBarrier returns
 	// once each of those that was routed before the call is in all its queues.
