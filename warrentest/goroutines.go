@@ -55,9 +55,15 @@ func (g goroutine) waitsForMutex() bool {
 
 func (g goroutine) sleeps() bool { return strings.HasPrefix(g.state, "sleep") }
 
+// waitsInBubble allows for Go 1.25, which goes on marking a goroutine as durable after it has woken.
+func (g goroutine) waitsInBubble() bool {
+	state, durable := strings.CutSuffix(g.state, " (durable)")
+	return durable && !slices.Contains([]string{"runnable", "running", "syscall", "preempted", "copystack"}, state)
+}
+
 // atRest reports whether each waits for a mutex or for another in the bubble.
 func (all goroutines) atRest() bool {
-	return !slices.ContainsFunc(all, func(g goroutine) bool { return !g.waitsForMutex() && !strings.HasSuffix(g.state, "(durable)") })
+	return !slices.ContainsFunc(all, func(g goroutine) bool { return !g.waitsForMutex() && !g.waitsInBubble() })
 }
 
 func (all goroutines) frozenByMutex() bool {
