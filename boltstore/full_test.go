@@ -145,19 +145,19 @@ func TestAStoreOnAFullDiskCanBeBackedUpToAnother(t *testing.T) {
 // While publishers are blocked and the queues are empty, no write leads to another try.
 func TestTheDiskAlarmEndsThoughFilesCouldNotBeRemovedAtFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const capacity = 1 << 20
 		files, disk, failing := newSharedDisk(t), smallFiles, new(atomic.Bool)
-		disk.Free = func() int64 { return capacity - files.used() }
+		disk.Free = func() int64 { return files.capacity.Load() - files.used() }
 		disk.Before = func(change string) error {
 			if change == "remove" && failing.Load() {
 				return errInjected
 			}
 			return nil
 		}
-		b := must(warren.Open(&warren.Options{Store: must(disk.Open(files.dir)), DiskFreeLimit: capacity - 100_000, Logger: slog.New(slog.DiscardHandler)}))
+		b := must(warren.Open(&warren.Options{Store: must(disk.Open(files.dir)), DiskFreeLimit: 50_000, Logger: slog.New(slog.DiscardHandler)}))
 		defer b.Close()
 		q := must(b.DeclareQueue("q", durable))
 		publishRange(t, q, 0, 250)
+		files.capacity.Store(files.used() + 25_000)
 		failing.Store(true)
 		must(q.Purge())
 		time.Sleep(time.Minute)
