@@ -3,6 +3,7 @@ package warrentest
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/warren/warren"
 )
@@ -52,16 +53,30 @@ func (s *Server) virtualHosts() []*warren.VirtualHost {
 // virtualHostAdvice is empty unless the application and the test may be apart.
 func (s *Server) virtualHostAdvice() string {
 	home := s.home()
-	if home == s.config.vhost {
+	if home == s.config.vhost || !s.defaultHostInUse() {
 		return ""
 	}
 	return fmt.Sprintf("The application is in virtual host %q, while s.Broker, definitions that name none and earlier calls of its methods went to \"/\". "+
 		"Give the server WithVirtualHost(%q), and use s.VirtualHost() in place of s.Broker.", home, home)
 }
 
+// defaultHostInUse reports whether the test has published or declared anything in "/".
+func (s *Server) defaultHostInUse() bool {
+	v, err := s.Broker.VirtualHost(s.config.vhost)
+	if err != nil {
+		return false
+	}
+	info := v.Info()
+	declared := func(x warren.ExchangeInfo) bool { return x.Name != "" && !strings.HasPrefix(x.Name, "amq.") }
+	return s.history.usedDefaultHost() || len(info.Queues)+len(info.Policies) > 0 || slices.ContainsFunc(info.Exchanges, declared)
+}
+
 // checkVirtualHost returns an error if the test has published where the application is not.
 func (s *Server) checkVirtualHost() error {
-	if advice := s.virtualHostAdvice(); advice != "" && s.history.usedDefaultHost() {
+	if !s.history.usedDefaultHost() {
+		return nil
+	}
+	if advice := s.virtualHostAdvice(); advice != "" {
 		return fmt.Errorf("a message was published where the application cannot get it. %s", advice)
 	}
 	return nil

@@ -49,6 +49,18 @@ func TestWhatStaysInTheDefaultVirtualHostFailsTheTestAndNamesTheOption(t *testin
 	}
 }
 
+func TestAFailureDoesNotBlameTheVirtualHostIfTheDefaultOneIsUnused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		output, failed := runInner(t, func(inner testing.TB) {
+			s := warrentest.New(inner)
+			inProduction(t, s)
+			s.ExpectNone("missing")
+		})
+		assert.True(t, failed)
+		assert.NotContains(t, output, "WithVirtualHost")
+	})
+}
+
 func TestAChosenVirtualHostIsKept(t *testing.T) {
 	s := warrentest.New(t, warrentest.WithVirtualHost("/"))
 	inProduction(t, s)
