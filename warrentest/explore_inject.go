@@ -247,6 +247,7 @@ func (r *run) refusesDial() bool {
 		return false
 	}
 	r.note("a client", "dials, and is refused")
+	r.step(stepRefusedDial) // to notice a loop that dials without a pause
 	return true
 }
 

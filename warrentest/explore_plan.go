@@ -63,6 +63,8 @@ const (
 	stepWait     = "wait"     // of the test, through the kit
 	stepOverflow = "overflow" // of a queue, through the application's publish
 	stepAck      = "Ack"      // by a consumer on the Broker
+
+	stepRefusedDial = "a refused dial"
 )
 
 // faultsAt returns what RabbitMQ could do at a method.

@@ -379,6 +379,17 @@ func TestARunThatCannotEndIsReportedWithItsCauseAndTheNextGoesOn(t *testing.T) {
 	}
 }
 
+func TestDiallingWithoutAPauseIsReportedAsASpin(t *testing.T) {
+	output := explored(t, func(_ *testing.T, s *warrentest.Server) {
+		for {
+			if _, err := dial(s, "amqp://rabbitmq"); err == nil {
+				return
+			}
+		}
+	}, only(warrentest.Outage))
+	assert.Regexp(t, `The application spins.*a refused dial`, output)
+}
+
 func TestExploreRefusesWhatItCannotExplore(t *testing.T) {
 	connect := func(_ *testing.T, s *warrentest.Server) { must(s.Connect().Channel()) }
 	for i, c := range []struct {
