@@ -2,6 +2,7 @@ package warrentest
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/internal/private"
@@ -40,6 +41,10 @@ func (r *run) publishing(p *peer, publish private.Publish[warren.Delivery]) (fau
 			return nil
 		})
 	case !publish.Confirmed:
+		if r.isMeantToLast(p, publish) && r.step(stepUnconfirmed, Nack) != "" {
+			r.fire("the broker drops that publish, and cannot say so, because the channel is not in confirm mode")
+			fault.Nack = true
+		}
 	case !publish.Routed: // RabbitMQ confirms those that go nowhere at once
 		if r.takeDue(p, Nack) || r.takeDue(p, LateConfirm) {
 			r.unroutable.Store(true)
@@ -52,6 +57,18 @@ func (r *run) publishing(p *peer, publish private.Publish[warren.Delivery]) (fau
 		fault.Withhold = r.last(confirmLag, "the confirm is sent", nil)
 	}
 	return fault
+}
+
+// isMeantToLast tells a message that needed a confirm from one, such as a reply, that may do without.
+func (r *run) isMeantToLast(p *peer, publish private.Publish[warren.Delivery]) bool {
+	v, err := r.server.Broker.VirtualHost(p.info().VirtualHost)
+	if err != nil || publish.Message.Message().DeliveryMode != warren.Persistent {
+		return false
+	}
+	return slices.ContainsFunc(publish.Queues, func(name string) bool {
+		q, err := v.Queue(name)
+		return err == nil && q.Info().Durable
+	})
 }
 
 // settling is asked about every settlement, under the queue's lock.

@@ -22,7 +22,8 @@ const (
 	// Restart closes the application's connections, and loses its queues that are not
 	// durable and its messages that are not persistent.
 	Restart Fault = "restart_before"
-	// Nack refuses a publish in confirm mode, and drops it.
+	// Nack refuses a publish in confirm mode, and drops it. Without confirms, it drops a
+	// persistent message for a durable queue, and the publisher is not told.
 	Nack Fault = "nack_of"
 	// SecondDelivery delivers again all that a consumer holds, as a queue's new leader does.
 	SecondDelivery Fault = "second_delivery_at"
@@ -60,10 +61,10 @@ const (
 
 // The steps that are not methods.
 const (
-	stepWait     = "wait"     // of the test, through the kit
-	stepOverflow = "overflow" // of a queue, through the application's publish
-	stepAck      = "Ack"      // by a consumer on the Broker
-
+	stepWait        = "wait"                // of the test, through the kit
+	stepOverflow    = "overflow"            // of a queue, through the application's publish
+	stepAck         = "Ack"                 // by a consumer on the Broker
+	stepUnconfirmed = "unconfirmed_publish" // of a message that is meant to last
 	stepRefusedDial = "a refused dial"
 )
 

@@ -23,6 +23,7 @@ const (
 	autoAck            flaw = "auto-ack"
 	acksFirst          flaw = "acks_before_it_publishes"
 	noConfirms         flaw = "does_not_wait_for_confirms"
+	noConfirmMode      flaw = "never_asks_for_confirms"
 	ignoresNacks       flaw = "takes_a_nack_for_an_ack"
 	transientMessages  flaw = "publishes_transient_messages"
 	transientQueue     flaw = "declares_a_transient_queue"
@@ -82,7 +83,10 @@ func (b *billing) serve(ctx context.Context, conn *amqp.Connection) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(b.declare(ch), ch.Confirm(false)); err != nil {
+	if err = b.declare(ch); err == nil && b.flaw != noConfirmMode {
+		err = ch.Confirm(false)
+	}
+	if err != nil {
 		return err
 	}
 	orders, err := ch.Consume("orders", "", b.flaw == autoAck, false, false, false, nil)
@@ -158,7 +162,7 @@ func (b *billing) announce(ctx context.Context, ch *amqp.Channel, order []byte) 
 		m.DeliveryMode = amqp.Transient
 	}
 	confirm, err := ch.PublishWithDeferredConfirm("", "paid", false, false, m)
-	if err != nil || b.flaw == noConfirms {
+	if err != nil || b.flaw == noConfirms || b.flaw == noConfirmMode {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)

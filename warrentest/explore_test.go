@@ -71,6 +71,7 @@ func TestEveryFlawPassesAPlainTestAndIsFoundByExploring(t *testing.T) {
 		stopsDialling: warrentest.Outage, ignoresCancel: warrentest.CancelledConsumer, chargesTwice: warrentest.CutBefore,
 		skipsRedelivered: warrentest.CutBefore, dropsOnTimeout: warrentest.MemoryAlarm, exitsIfLocked: warrentest.Silence,
 		leaksOnReconnect: warrentest.CutBefore, acksOnAnotherTag: warrentest.CutBefore, forgetsToRedeclare: warrentest.CutBefore,
+		noConfirmMode: warrentest.Nack,
 	} {
 		t.Run(string(f), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { threeOrders(f)(t, warrentest.New(t)) })
@@ -142,6 +143,22 @@ func TestARunWhoseFaultDoesNotFireIsNotCounted(t *testing.T) {
 	}, only(warrentest.Nack))
 	assert.Equal(t, []string{"nack_of_1st_basic.publish"}, runs(t, output, "SKIP"))
 	assert.Contains(t, output, "explored 1 runs, of which 0 failed; 1 left out because a message that reaches no queue")
+}
+
+func TestWithoutConfirmsOnlyAMessageThatIsMeantToLastIsDropped(t *testing.T) {
+	var arrivals [][]string
+	warrentest.Explore(t, func(t *testing.T, s *warrentest.Server) {
+		a := inMemory(t, s)
+		must(a.QueueDeclare("kept", true, false, false, false, nil))
+		must(a.QueueDeclare("replies", false, false, true, false, nil))
+		for _, queue := range []string{"kept", "replies"} {
+			for _, mode := range []uint8{amqp.Transient, amqp.Persistent} {
+				require.NoError(t, a.Publish("", queue, false, false, amqp.Publishing{DeliveryMode: mode, Body: fmt.Append(nil, queue, mode)}))
+			}
+		}
+		arrivals = append(arrivals, bodies(s.Published("")))
+	}, only(warrentest.Nack))
+	assert.Equal(t, [][]string{{"kept1", "kept2", "replies1", "replies2"}, {"kept1", "replies1", "replies2"}}, arrivals)
 }
 
 func TestLatenessFailsATestThatDoesNotWait(t *testing.T) {
