@@ -85,8 +85,8 @@ func parse(args []string) (c config, err error) {
 	case "serve":
 		c.defineServe(flags)
 	case "ping":
-		c.ping = true
-		flags.DurationVar(&c.wait, "wait", 3*time.Second, "")
+		c.ping, c.wait = true, 3*time.Second
+		flags.Func("wait", "", into(&c.wait, time.ParseDuration))
 	case "help":
 		return c, flag.ErrHelp
 	case "":

@@ -64,6 +64,7 @@ func TestAWrongCommandLineGetsTheCause(t *testing.T) {
 		"serve --release 4":     `invalid value "4" for flag -release: the releases are 4.2 and 4.3`,
 		"serve --amqps :0":      "--amqps needs --tls-cert and --tls-key",
 		"serve --tls-ca ca.pem": "--tls-cert, --tls-key and --tls-ca need --amqps",
+		"ping --wait 3":         `invalid value "3" for flag -wait: time: missing unit in duration "3"`,
 		"ping --data x":         "flag provided but not defined: -data",
 		"serve defs.json":       `unexpected argument "defs.json"`,
 	} {
@@ -86,6 +87,7 @@ func TestAFailureToStartPrintsNoURL(t *testing.T) {
 		"--amqp HOST:PORT":       {"--amqp", "127.0.0.1"},
 		"every address is empty": {"--amqp=", "--http="},
 		"absent.pem":             {"--amqps", anyPort, "--tls-cert", "absent.pem", "--tls-key", "absent.pem"},
+		"passphrase":             {"--amqps", anyPort, "--tls-cert", file(t, ""), "--tls-key", file(t, "-----BEGIN ENCRYPTED PRIVATE KEY-----")},
 		"absent.json":            {"--definitions", "absent.json"},
 		"line 1, queues[0]":      {"--definitions", file(t, `{"queues": [{"name": 7}]}`)},
 	} {

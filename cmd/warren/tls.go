@@ -7,14 +7,21 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
+	"regexp"
 )
 
 type tlsFiles struct{ certificate, key, authorities string }
+
+// encrypted matches the marks of PKCS #8 and of OpenSSL's older format.
+var encrypted = regexp.MustCompile(`BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: 4,ENCRYPTED`)
 
 // load lets a client without a certificate go on to log in with a password.
 func (f tlsFiles) load() (*tls.Config, error) {
 	certificate, certificateErr := readPEM(f.certificate)
 	key, keyErr := readPEM(f.key)
+	if encrypted.Match(key) {
+		return nil, fmt.Errorf("--tls-key: %s is protected by a passphrase; remove that with \"openssl pkey\"", f.key)
+	}
 	pair, err := tls.X509KeyPair(certificate, key)
 	err = cmp.Or(certificateErr, keyErr, err)
 	if err != nil {
