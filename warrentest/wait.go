@@ -112,8 +112,9 @@ func (s *Server) WaitBinding(exchange, key, destination string) {
 }
 
 // WaitSettled waits until no message is unacked, and none is ready in a queue
-// that has a consumer, or has lost its last one during the wait. It does not wait
-// for TTLs or delays, nor for what an auto-ack consumer does with a message.
+// that has a consumer, or has lost its last one during the wait. The consumers of a
+// stream must have reached its end. It does not wait for TTLs or delays, nor for what
+// an auto-ack consumer does with a message.
 //
 // After a fault of [Explore] it also waits for the application to recover.
 func (s *Server) WaitSettled() {
@@ -147,12 +148,25 @@ func (s *Server) WaitSettled() {
 // unsettled does not take a consumer that timed out, or failed, for one that has finished.
 func unsettled(q *warren.Queue, lastServed map[*warren.Queue]warren.QueueInfo) (problem string) {
 	info := q.Info()
+	if info.Type == warren.Stream {
+		return unread(info)
+	}
 	if info.Unacked > 0 || info.Consumers > 0 && info.Bytes > 0 {
 		lastServed[q] = info
 		return fmt.Sprintf("queue %q has %d unacked and %d ready", info.Name, info.Unacked, info.Ready)
 	}
 	if last, served := lastServed[q]; served && info.Ready > 0 {
 		return fmt.Sprintf("queue %q has %d ready, and has lost its consumers. Before that, %s", info.Name, info.Ready, describeQueue(last))
+	}
+	return ""
+}
+
+// unread is unsettled for a stream, which keeps the messages that have been read.
+func unread(stream warren.QueueInfo) (problem string) {
+	for _, h := range stream.Holders {
+		if h.Unacked > 0 || h.Active && h.Offset < stream.NextOffset {
+			return fmt.Sprintf("consumer %q of stream %q has %d unacked, and is at offset %d of %d", h.Tag, stream.Name, h.Unacked, h.Offset, stream.NextOffset)
+		}
 	}
 	return ""
 }

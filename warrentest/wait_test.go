@@ -55,6 +55,24 @@ func TestWaitSettledFollowsWhatHandlersPublishOnAnotherConnection(t *testing.T) 
 	})
 }
 
+func TestWaitSettledEndsWhenAStreamHasBeenRead(t *testing.T) {
+	everyWay(t, func(a app) {
+		must(a.QueueDeclare("log", true, false, false, false, amqp.Table{"x-queue-type": "stream"}))
+		for range 3 {
+			a.server.Publish("", "log", warren.Message{})
+		}
+		require.NoError(a, a.Qos(1, 0, false))
+		deliveries := must(a.Consume("log", "", false, false, false, false, amqp.Table{"x-stream-offset": "first"}))
+		go func() {
+			for d := range deliveries {
+				assert.NoError(a, d.Ack(false))
+			}
+		}()
+		a.server.WaitSettled()
+		assert.EqualValues(a, 3, a.server.Queue("log").Stats().Acked)
+	})
+}
+
 func TestPublishedHasAllThatWasWrittenEvenWithNoQueueBound(t *testing.T) {
 	everyWay(t, func(a app) {
 		assert.Empty(a, a.server.Published("amq.topic"))
