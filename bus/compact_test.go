@@ -202,6 +202,7 @@ func TestAllButAHandlerOfTheSameTypeSeeJSON(t *testing.T) {
 		assert.Equal(w, []string{basketJSON}, bodies(parked))
 		assert.Contains(w, parked[0].Error, basketJSON)
 
+		synctest.Wait() // the delayed event reaches the groups one by one
 		q, err := s.Broker.Queue("bus.group.idle")
 		require.NoError(w, err)
 		peeked, err := q.Peek(1)
