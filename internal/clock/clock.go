@@ -68,10 +68,14 @@ func (a *Alarm) Set(c *Clock, deadline Instant, ring func()) {
 		return
 	}
 	a.at = deadline
-	wait := time.Duration(deadline - c.Now())
-	if a.timer == nil {
+	switch wait := time.Duration(deadline - c.Now()); {
+	case wait <= 0:
+		// In a synctest bubble, two goroutines that each start a timer which is already
+		// due can crash the race detector.
+		go ring()
+	case a.timer == nil:
 		a.timer = time.AfterFunc(wait, ring)
-	} else {
+	default:
 		a.timer.Reset(wait)
 	}
 }
