@@ -129,18 +129,36 @@ type delayer struct {
 
 	mu        sync.Mutex
 	waiting   *btree.BTreeG[backlog.Entry] // by deadline
+	onDisk    *btree.BTreeG[pagedDelay]    // the same for those that have left memory
 	sequence  uint64
-	count     int // of those, and of one on its way out
+	count     int // of both, and of one on its way out
 	bytes     int64
 	alarm     clock.Alarm
 	left      chan struct{} // closed when the one on its way out has left
 	releasing bool          // one goroutine does that at a time, which keeps the messages in order
+	failing   bool          // the last read from the store failed
 }
 
 func newDelayer(x *Exchange) *delayer {
-	return &delayer{exchange: x, waiting: btree.NewG(btreeDegree, func(a, b backlog.Entry) bool {
-		return a.Deadline < b.Deadline || a.Deadline == b.Deadline && a.Sequence < b.Sequence
-	})}
+	return &delayer{
+		exchange: x,
+		waiting:  btree.NewG(btreeDegree, isDueBefore),
+		onDisk:   btree.NewG(btreeDegree, func(a, b pagedDelay) bool { return isDueBefore(a.entry(), b.entry()) }),
+	}
+}
+
+func isDueBefore(a, b backlog.Entry) bool {
+	return a.Deadline < b.Deadline || a.Deadline == b.Deadline && a.Sequence < b.Sequence
+}
+
+// nextLocked returns the entry that is due first, or the zero one. It has no Message if
+// that is only on the disk.
+func (d *delayer) nextLocked() backlog.Entry {
+	e, inMemory := d.waiting.Min()
+	if p, ok := d.onDisk.Min(); ok && (!inMemory || isDueBefore(p.entry(), e)) {
+		return p.entry()
+	}
+	return e
 }
 
 // add takes p in, unless the exchange is gone.
@@ -164,23 +182,22 @@ func (d *delayer) add(p *message.Packed) bool {
 func (d *delayer) addLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
 	d.waiting.ReplaceOrInsert(e)
-	d.tallyLocked(e, 1)
+	d.tallyLocked(1, e.Bytes())
 	b.memory.Retain(e.Message)
 	if !d.alarm.Covers(e.Deadline) {
 		d.alarm.Set(&b.clock, e.Deadline, d.release)
 	}
 }
 
-func (d *delayer) tallyLocked(e backlog.Entry, change int) {
-	bytes := int64(change) * e.Bytes()
-	d.count += change
+func (d *delayer) tallyLocked(messages int, bytes int64) {
+	d.count += messages
 	d.bytes += bytes
 	d.exchange.vhost.broker.memory.AddInTransit(bytes)
 }
 
 func (d *delayer) forgetLocked(e backlog.Entry) {
 	b := d.exchange.vhost.broker
-	d.tallyLocked(e, -1)
+	d.tallyLocked(-1, -e.Bytes())
 	b.memory.Release(e.Message)
 	if b.journal != nil {
 		b.journal.Remove(d.exchange.storedAs, e, true)
@@ -199,10 +216,14 @@ func (d *delayer) release() {
 	d.releasing = true
 	b.workers.Add(1)
 	defer b.workers.Done()
-	for e, _ := d.waiting.Min(); e.Deadline.Passed(b.now()); e, _ = d.waiting.Min() {
+	for e := d.nextLocked(); e.Deadline.Passed(b.now()); e = d.nextLocked() {
 		// A message may go to many queues, so a flood of them pauses as dead letters do.
 		if b.memory.Flooded() {
 			b.afterFlood(d.resume)
+			return
+		}
+		if e.Message == nil {
+			b.workers.Go(d.pageIn)
 			return
 		}
 		if !b.moving.enter() {
@@ -217,9 +238,8 @@ func (d *delayer) release() {
 		b.moving.leave()
 	}
 	d.releasing = false
-	next, _ := d.waiting.Min()
 	d.alarm.Clear()
-	d.alarm.Set(&b.clock, next.Deadline, d.release)
+	d.alarm.Set(&b.clock, d.nextLocked().Deadline, d.release)
 }
 
 func (d *delayer) resume() {
@@ -251,6 +271,7 @@ func (d *delayer) discardAll(reason Reason) {
 		return true
 	})
 	d.waiting.Clear(false)
+	d.discardOnDiskLocked(reason)
 	d.alarm.Clear()
 }
 
@@ -269,7 +290,7 @@ func (d *delayer) load() (messages int, bytes int64) {
 func (d *delayer) countAfterRelease(ctx context.Context) int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.count > d.waiting.Len() {
+	if d.count > d.waiting.Len()+d.onDisk.Len() {
 		left := await(&d.left)
 		d.mu.Unlock()
 		select {

@@ -20,7 +20,7 @@ import (
 // has runs in their place. Whatever meets a run at the front asks for a read and stops.
 // The read happens under no lock, and ends by taking up all that may have stopped.
 
-// pager decides when the queues page out.
+// pager decides when the queues and the delaying exchanges page out.
 type pager struct {
 	mu     sync.Mutex // taken before any queue's
 	lowest int64      // the least memory in use since they last did
@@ -47,6 +47,13 @@ func (b *Broker) pageOut() {
 			q.lockBothEnds()
 			q.pageOutLocked(keep)
 			q.mu.Unlock()
+		}
+	}
+	for v := range b.vhosts.All() {
+		for x := range v.exchanges.All() {
+			if x.delayer != nil {
+				x.delayer.pageOut(b.journal.Written())
+			}
 		}
 	}
 	p.lowest = b.memory.Used()
@@ -275,9 +282,13 @@ func (q *Queue) discardRunLocked(run backlog.Run, reason Reason) {
 	b := q.vhost.broker
 	b.journal.RemoveRun(q.storedAs, run, q.replayTurnLocked() != nil)
 	q.counters.Discarded += uint64(run.Count)
+	q.vhost.discardUnread(run.Count, reason)
+}
+
+func (v *VirtualHost) discardUnread(count int, reason Reason) {
 	if reason != ReasonBrokerClosed {
-		q.vhost.totals.discarded[reason].Add(uint64(run.Count))
-		b.totals.discarded[reason].Add(uint64(run.Count))
+		v.totals.discarded[reason].Add(uint64(count))
+		v.broker.totals.discarded[reason].Add(uint64(count))
 	}
 }
 

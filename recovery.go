@@ -26,8 +26,8 @@ type recovery struct {
 	requeues  map[uint64]requeued    // by turn
 }
 
-// mostBytesLoaded is how much of the messages is read at the start. The rest waits until it is needed.
-const mostBytesLoaded = 4 << 20
+// bytesToLoad is how much of the messages is in memory at the start. The rest waits until it is needed.
+func (r *recovery) bytesToLoad() int64 { return min(r.memory.Limit()/16, 4<<20) }
 
 type requeued struct {
 	into *Queue
@@ -37,7 +37,7 @@ type requeued struct {
 func (b *Broker) recover(s Store) error {
 	j, r := b.newJournal(s), recovery{Broker: b, startedAt: b.now(), owners: map[recordID]journal.Owner{}}
 	b.clock.Muted = true
-	isNew, err := j.Load(journal.Recovery{Define: r.loadDefinition, Owners: r.owners, Bytes: min(b.memory.Limit()/16, mostBytesLoaded)})
+	isNew, err := j.Load(journal.Recovery{Define: r.loadDefinition, Owners: r.owners, Bytes: r.bytesToLoad()})
 	if err == nil {
 		err = r.findOffsets(j)
 	}
@@ -221,7 +221,11 @@ func (r *recovery) loadInto(v *VirtualHost, id recordID, f fields) error {
 // delay, even that of a record of format 1.
 func (r *recovery) restoreDelayed(d *delayer, s journal.Stored) {
 	s.Deadline = min(s.Deadline, r.startedAt.Add(delayOf(s.Message.Properties())))
-	d.addLocked(s.Entry)
+	if r.memory.Used() < r.bytesToLoad() {
+		d.addLocked(s.Entry)
+	} else {
+		d.addOnDiskLocked(s.Entry)
+	}
 }
 
 func (r *recovery) ownerFor(q *Queue) journal.Owner {

@@ -50,7 +50,7 @@ type Recovery struct {
 type Owner struct {
 	Restore func(Stored)
 
-	// The rest is nil for an owner that needs all its messages in memory.
+	// The rest is nil for an owner that has to see each of its messages.
 	RestoreRun func(backlog.Run)
 	HasLane    func(number uint16) bool
 	// Sort finds the lane of a message that is in none of the owner's. It also returns

@@ -1,6 +1,9 @@
 package journal
 
 import (
+	"cmp"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/backlog"
@@ -18,9 +21,7 @@ func (j *Journal) Written() ID { return j.written.Load() }
 // Read brings back the start of a run: one message, and more until they fill that many
 // bytes. The caller holds no lock. It returns the store's error, or a [*RecordError].
 func (j *Journal) Read(owner ID, run backlog.Run, bytes int64) (page backlog.Page, err error) {
-	j.reads <- struct{}{}
-	defer func() { <-j.reads }()
-	err = j.env.Store.Read(store.Lane{Owner: owner, Number: run.StoredIn}, run.First, run.Last, func(id ID, value []byte, tail string) error {
+	err = j.read(store.Lane{Owner: owner, Number: run.StoredIn}, run.First, run.Last, func(id ID, value []byte, tail string) error {
 		page.Found++
 		if page.Next.Sequence != 0 {
 			return nil
@@ -35,14 +36,70 @@ func (j *Journal) Read(owner ID, run backlog.Run, bytes int64) (page backlog.Pag
 			page.Next = e
 			return nil
 		}
-		if id <= j.lastLoaded {
-			contents.Flags |= message.Recovered
-		}
-		e.Message = contents.Pack()
+		e.Message = j.pack(id, &contents)
 		page.Entries, bytes = append(page.Entries, e), bytes-e.Bytes()
 		return nil
 	})
 	return page, err
+}
+
+// Fill gives entries their messages back, wherever in the owner's lanes those are. The
+// messages take that many bytes. It returns errors as Read does.
+func (j *Journal) Fill(owner ID, entries []backlog.Entry, bytes int64) error {
+	const mostSkipped = 64 << 10 // bytes between two messages, for both to share a read
+	wanted := make([]*backlog.Entry, len(entries))
+	for i := range entries {
+		wanted[i] = &entries[i]
+	}
+	slices.SortFunc(wanted, func(a, b *backlog.Entry) int {
+		return cmp.Or(cmp.Compare(a.StoredIn, b.StoredIn), cmp.Compare(a.Sequence, b.Sequence))
+	})
+	widestGap := 1 + uint64(mostSkipped*int64(len(entries))/max(bytes, 1))
+	for len(wanted) > 0 {
+		n := 1
+		for n < len(wanted) && wanted[n].StoredIn == wanted[0].StoredIn && wanted[n].Sequence-wanted[n-1].Sequence <= widestGap {
+			n++
+		}
+		if err := j.fillTogether(owner, wanted[:n]); err != nil {
+			return err
+		}
+		wanted = wanted[n:]
+	}
+	return nil
+}
+
+var errMissing = errors.New("it is missing")
+
+// fillTogether needs entries of one lane, in order.
+func (j *Journal) fillTogether(owner ID, wanted []*backlog.Entry) error {
+	lane := store.Lane{Owner: owner, Number: wanted[0].StoredIn}
+	err := j.read(lane, wanted[0].Sequence, wanted[len(wanted)-1].Sequence, func(id ID, value []byte, tail string) error {
+		if id != wanted[0].Sequence {
+			return nil
+		}
+		_, contents, err := decodeMessage(id, value, tail)
+		if err == nil {
+			wanted[0].Message, wanted = j.pack(id, &contents), wanted[1:]
+		}
+		return err
+	})
+	if err == nil && len(wanted) > 0 {
+		return &RecordError{wanted[0].Sequence, errMissing}
+	}
+	return err
+}
+
+func (j *Journal) read(lane store.Lane, first, last ID, visit func(id ID, value []byte, tail string) error) error {
+	j.reads <- struct{}{}
+	defer func() { <-j.reads }()
+	return j.env.Store.Read(lane, first, last, visit)
+}
+
+func (j *Journal) pack(id ID, c *message.Contents) *message.Packed {
+	if id <= j.lastLoaded {
+		c.Flags |= message.Recovered
+	}
+	return c.Pack()
 }
 
 // deadlineOf sees to it that a system clock which has been set back makes no message
