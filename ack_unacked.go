@@ -29,6 +29,7 @@ type unackedSet struct {
 	slots       []slot
 	count       int
 	generations uint64
+	storedBytes int64 // of those of its messages that are in the store
 
 	revoked    tombstone     // why its deliveries were taken back
 	ackTimeout time.Duration // or 0
@@ -57,6 +58,9 @@ func (u *unackedSet) addLocked(e backlog.Entry) Delivery {
 	s.Entry, s.generation = e, u.generations
 	if u.ackTimeout != 0 {
 		u.startClockLocked(s)
+	}
+	if e.StoredIn != 0 {
+		u.countStoredLocked(e.Bytes())
 	}
 	q := u.queue
 	if u.autoAck {
@@ -147,6 +151,9 @@ func (u *unackedSet) takeLocked(i int32) backlog.Entry {
 	}
 	if !u.autoAck {
 		u.queue.consumers.unacked--
+	}
+	if e.StoredIn != 0 {
+		u.countStoredLocked(-e.Bytes())
 	}
 	u.count--
 	if u.count == 0 {

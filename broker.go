@@ -69,6 +69,7 @@ type Broker struct {
 	faults         Faults
 	journal        *journal.Journal // or nil
 	pager          pager
+	storedUnacked  storedUnacked
 	diskAlarm      diskAlarm
 	totals         totals
 	workers        sync.WaitGroup

@@ -50,7 +50,7 @@ func (q *Queue) checkInvariantsLocked() string {
 		}
 		if c := u.consumer; c != nil && !c.ended {
 			consumers++
-			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 && q.ready.FrontRun() == nil && (c.reader == nil || c.reader.findNext()) {
+			if c.served && c.channel == nil && c.count < c.prefetch && length > 0 && q.ready.FrontRun() == nil && (c.storedBytes == 0 || !q.paging.holdsBack) && (c.reader == nil || c.reader.findNext()) {
 				return "a message is ready while a consumer has room"
 			}
 		}

@@ -118,7 +118,7 @@ func (q *Queue) enqueueLocked(p *publication) verdict {
 // and reports false if it cannot. With 10,000 queues that saves a quarter of the time.
 func (q *Queue) passLocked(p *publication) bool {
 	c := q.consumers.rotation.first()
-	if c == nil || c.count >= c.prefetch || c.channel != nil || !q.consumers.waiters.empty() {
+	if c == nil || c.count >= c.prefetch || c.channel != nil || !q.consumers.waiters.empty() || c.isHeldBackLocked() {
 		return false
 	}
 	e := q.newEntry(p)
@@ -210,7 +210,7 @@ func (q *Queue) offerLocked() bool {
 		return true
 	}
 	for c := all.rotation.first(); c != nil; c = all.rotation.first() {
-		if c.count < c.prefetch && c.acceptLocked() {
+		if c.count < c.prefetch && !c.isHeldBackLocked() && c.acceptLocked() {
 			c.endTurn()
 			return true
 		}

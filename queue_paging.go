@@ -78,6 +78,8 @@ type queuePaging struct {
 	resumed    chan struct{} // closed by that, for gets that wait
 	retry      clock.Alarm   // after a read has failed
 	failing    bool
+
+	holdsBack bool // some consumer; see queue_paging_unacked.go
 }
 
 func (p *queuePaging) isReading() bool { return p != nil && p.reads > 0 }
