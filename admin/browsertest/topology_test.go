@@ -121,6 +121,13 @@ func TestManyLongNamesStayWholeAndInView(t *testing.T) {
 	p.showsOnly(nodes, names...)
 }
 
+func TestALongExchangeTypeStaysInsideItsNode(t *testing.T) {
+	p, _, _ := newBusTab(t)
+	p.open("topology")
+	p.shows(".node .note", "delayed-message exchange")
+	p.holds(all(".node") + `.every((node) => node.querySelector(".note").getBoundingClientRect().right < node.querySelector("rect").getBoundingClientRect().right)`)
+}
+
 func TestShowOnlyGoesAllTheWayAndSoDoesTheExport(t *testing.T) {
 	p := newShop(t)
 	p.open("topology")

@@ -12,12 +12,16 @@ export const idOf = (node) => `${node.kind} ${nameOf(node)}`;
 
 const insetOf = (node) => (node.kind === "queue" ? 12 : 20);
 
-// A node is as wide as its name, by how the page's font draws that.
+const noteOf = (node) => (node.kind === "queue" ? `${number(node.ready ?? 0)} ready` : `${node.type.replace(/^x-/, "")} exchange`);
+
 const ruler = h("canvas").getContext("2d");
-function widthOf(node) {
-  ruler.font = `600 13px ${getComputedStyle(document.body).fontFamily}`;
-  return Math.max(168, Math.ceil(ruler.measureText(nameOf(node)).width) + 2 * insetOf(node));
+function measure(words, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  return Math.ceil(ruler.measureText(words).width);
 }
+
+// A node is as wide as its words, by how the page's font draws them.
+const widthOf = (node) => Math.max(168, Math.max(measure(nameOf(node), "600 13px"), measure(noteOf(node), "11px")) + 2 * insetOf(node));
 
 // merge joins the API's graph with that of a route, whose nodes and edges are lit. A lit
 // edge is labelled with only the keys that match.
@@ -48,7 +52,7 @@ export function choose({ nodes, edges }, wanted) {
 
 function drawNode(node, place, vhost, pick) {
   const [x, y, name, isQueue] = [place.x, place.y - nodeHeight / 2, nameOf(node), node.kind === "queue"];
-  const note = isQueue ? `${number(node.ready ?? 0)} ready` : `${node.type.replace(/^x-/, "")} exchange`;
+  const note = noteOf(node);
   const attributes = isQueue ? { href: link("queues", vhost, name) } : { href: link("topology", vhost), onclick: (event) => pick(event, name) };
   return svg("a", { ...attributes, class: `node ${node.kind} ${node.lit ? "lit" : ""}`, "data-key": idOf(node), "aria-label": `${name}, ${note}` },
     svg("title", {}, name + (isQueue ? `: ${counted(node.consumers ?? 0, "consumer")}` : "")),
