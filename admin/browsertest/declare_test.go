@@ -90,3 +90,15 @@ func TestDefinitionsAreImportedAndExported(t *testing.T) {
 	_, text = p.download("Download definitions")
 	assert.Len(t, decode[exported](text).Users, 1)
 }
+
+func TestAWholeBrokersFileGoesIntoOneVirtualHostOnlyAfterAWarning(t *testing.T) {
+	p := newTab(t)
+	p.open("definitions")
+	p.importFile(`{"vhosts": [{"name": "prod"}], "queues": [{"name": "billing", "vhost": "prod"}]}`)
+	p.answer("shop.json describes a whole broker", "Cancel")
+	assert.Empty(t, p.VirtualHosts()[0].Queues())
+	p.click("Import")
+	p.answer("would go into /,", "Import anyway")
+	p.shows(".result", "^Imported shop.json.$")
+	assert.Len(t, p.VirtualHosts()[0].Queues(), 1)
+}
