@@ -111,7 +111,7 @@ func describeParked(e bus.ParkedEvent) parkedEvent {
 	return p
 }
 
-// listParked shows the oldest of a group's parked events.
+// listParked shows some of a group's parked events, oldest first.
 func (c *call) listParked() (any, error) {
 	group := c.part("group")
 	if err := c.enterBus(); err != nil {
@@ -120,14 +120,21 @@ func (c *call) listParked() (any, error) {
 	if err := c.checkRead(parkedQueuePrefix + group); err != nil {
 		return nil, err
 	}
-	count, err := strconv.Atoi(cmp.Or(c.r.URL.Query().Get("count"), "100"))
+	query := c.r.URL.Query()
+	skip, err := natural("skip", cmp.Or(query.Get("skip"), "0"))
+	if err != nil {
+		return nil, err
+	}
+	count, err := strconv.Atoi(cmp.Or(query.Get("count"), "100"))
 	if err != nil || count < 1 || count > mostParkedShown {
 		return nil, badRequest(fmt.Sprintf("count must be a number from 1 to %d", mostParkedShown))
 	}
 	list := []parkedEvent{}
 	// Unlike Parked, a replay that chooses none does not hold all their bodies at once.
 	_, err = c.bus.Replay(c.r.Context(), group, func(e bus.ParkedEvent) bool {
-		if len(list) < count {
+		if skip > 0 {
+			skip--
+		} else if len(list) < count {
 			list = append(list, describeParked(e))
 		}
 		return false

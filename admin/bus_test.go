@@ -82,6 +82,9 @@ func TestParkedEventsAreListedReplayedAndDiscarded(t *testing.T) {
 		}
 		require.NoError(s.t, json.Unmarshal([]byte(s.busAnswer(http.StatusOK, "GET"+mail+"parked?count=1", "")), &parked))
 		assert.Equal(s.t, `[{a order.paid {"Cents":0} no route to host 2}]`, fmt.Sprint(parked))
+		require.NoError(s.t, json.Unmarshal([]byte(s.busAnswer(http.StatusOK, "GET"+mail+"parked?skip=1", "")), &parked))
+		assert.Equal(s.t, `[{b order.paid {"Cents":1} no route to host 2}]`, fmt.Sprint(parked))
+		s.busAnswer(http.StatusBadRequest, "GET"+mail+"parked?skip=-1", "")
 
 		s.busAnswer(http.StatusBadRequest, "POST"+mail+"discard", "")
 		s.busAnswer(http.StatusNotFound, "GET /api/warren/bus/groups/none/parked", "")

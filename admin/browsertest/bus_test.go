@@ -54,6 +54,41 @@ func TestParkedEventsAreReplayedAndDiscarded(t *testing.T) {
 	assert.Empty(t, handled)
 }
 
+func TestACancelledReplayOfParkedEventsSaysSo(t *testing.T) {
+	p, _, _ := newBusTab(t)
+	p.open("bus")
+	p.shows(".groups .alarm", "^3$")
+	p.click("mail")
+	p.click("Replay all")
+	p.shows("dialog", "Replay all parked events")
+	p.freeze(t)
+	p.clickOn(labelled("dialog button", "Replay"), 1)
+	p.answer("Replay all parked events", "Cancel")
+	p.shows("#notice", "^Stopped")
+}
+
+func TestTheNewestOfManyParkedEventsCanBeReached(t *testing.T) {
+	skipIfShort(t)
+	const paid = bus.Topic[int]("order.paid")
+	events := must(bus.Open(&bus.Options{Logger: quiet}))
+	p := newTabOn(t, newServer(t, events))
+	t.Cleanup(func() { _, _ = events.Shutdown(t.Context()) })
+	must(paid.Subscribe(events, "mail", func(_ context.Context, order int) error {
+		return fmt.Errorf("order %d", order)
+	}, &bus.SubscribeOptions{Attempts: 1}))
+	for order := range 1002 {
+		require.NoError(t, paid.Publish(t.Context(), events, order+1))
+	}
+	require.NoError(t, events.Broker().Drain(t.Context()))
+	p.open("bus", "mail")
+	p.click("Last")
+	p.showsOnly("summary .alarm", "order 1001", "order 1002")
+	p.tick(1)
+	p.click("Discard chosen")
+	p.answer("Discard 1 parked event", "Discard")
+	p.showsOnly("summary .alarm", "order 1002")
+}
+
 func TestAStreamShowsItsReadersPlaces(t *testing.T) {
 	p, _, _ := newBusTab(t)
 	history := must(p.DeclareQueue("history", &warren.QueueOptions{Type: warren.Stream, Durable: true}))

@@ -9,7 +9,6 @@ import { poll } from "./poll.js";
 
 const groupsPath = ["warren", "bus", "groups"];
 const home = "/"; // the virtual host where a bus is
-const mostParked = 1000; // that the API shows
 
 function age(seconds) {
   const [unit, size] = [["d", 86400], ["h", 3600], ["min", 60]].find(([, size]) => seconds >= 2 * size) ?? ["s", 1];
@@ -45,12 +44,12 @@ function parked(place) {
   const { name, signal } = place;
 
   async function load(skip, count, signal) {
-    const all = await api([...groupsPath, name, "parked"], { query: { count: Math.min(skip + count, mostParked) }, signal });
+    const events = await api([...groupsPath, name, "parked"], { query: { skip, count }, signal });
     const group = (await api(groupsPath, { signal })).find((g) => g.name === name);
     // Several events may have one ID, and those that are alike in everything have one ref.
-    const alike = Map.groupBy(all, (e) => e.ref);
-    const items = all.slice(skip).map((e) => ({ ...e, id: `${e.ref} ${alike.get(e.ref).indexOf(e)}`, eventID: e.id }));
-    return { items, total: Math.max(all.length, group?.parked ?? 0), reachable: mostParked };
+    const alike = Map.groupBy(events, (e) => e.ref);
+    const items = events.map((e) => ({ ...e, id: `${e.ref} ${skip + alike.get(e.ref).indexOf(e)}`, eventID: e.id }));
+    return { items, total: Math.max(skip + events.length, group?.parked ?? 0) };
   }
 
   const action = (label, chosen, total) => button(label, () => {
@@ -59,9 +58,10 @@ function parked(place) {
     confirm(verb, `${verb} ${which} of the group ${name}?`, signal, async (_, cancelled, status) => {
       status.append(h("progress"));
       const body = chosen ? { refs: chosen.map((event) => event.ref) } : { all: true };
-      const { count } = await api([...groupsPath, name, verb.toLowerCase()], { method: "POST", body, signal: cancelled });
-      notify(`${verb}ed ${counted(count, "event")}.`);
-      await view.reload();
+      await view.change(cancelled, async () => {
+        const { count } = await api([...groupsPath, name, verb.toLowerCase()], { method: "POST", body, signal: cancelled });
+        notify(`${verb}ed ${counted(count, "event")}.`);
+      });
     });
   }, { class: label.startsWith("Discard") && "danger", disabled: chosen?.length === 0 });
 

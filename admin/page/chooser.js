@@ -1,5 +1,5 @@
 import { attempt, button, checkbox } from "./controls.js";
-import { clock, counted, empty, h, number, replace, toolbar, update } from "./dom.js";
+import { clock, counted, empty, h, notify, number, replace, toolbar, update } from "./dom.js";
 import { pager } from "./list.js";
 import { latest, once } from "./poll.js";
 
@@ -8,9 +8,8 @@ const size = 20;
 // chooser pages through messages or events, of which the operator can choose some to act
 // on. It holds still while it is read, so it says when it was loaded.
 //
-// load(skip, count, signal) returns { items, total }, with reachable if it can load only
-// so many, and each item has an id. summary and details draw an item.
-// buttons(chosen, items, total), if it is given, returns the actions.
+// load(skip, count, signal) returns { items, total }, and each item has an id. summary and
+// details draw an item. buttons(chosen, items, total), if it is given, returns the actions.
 export function chooser(place, { noun, whenEmpty, load, summary, details, buttons }) {
   const kept = (place.kept[noun] ??= { page: 1 });
   const [chosen, next] = [new Map(), latest(place.signal)];
@@ -45,18 +44,33 @@ export function chooser(place, { noun, whenEmpty, load, summary, details, button
     ({ items, total } = loaded);
     kept.page = page;
     const range = total > 0 ? `${number(skip + 1)} to ${number(skip + items.length)} of ${counted(total, noun)}, at` : "At";
-    update(pages, pager(`${range} ${clock(Date.now())}`, page, Math.ceil(Math.min(total, loaded.reachable ?? total) / size), go));
+    update(pages, pager(`${range} ${clock(Date.now())}`, page, Math.ceil(total / size), go));
     replace(rows, items.length > 0 ? items.map(row) : empty(whenEmpty));
     choose([], false);
   }
 
   const refresh = () => go(kept.page);
   once(place.signal, refresh);
+  const reload = attempt(() => {
+    chosen.clear();
+    return refresh();
+  });
+
+  // change runs an action that may be cancelled, or fail, when it is partly done.
+  async function change(cancelled, run) {
+    try {
+      await run();
+    } catch (error) {
+      if (cancelled.aborted) notify("Stopped. What was done until then stays done.");
+      reload();
+      throw error;
+    }
+    await reload();
+  }
+
   return {
     element: h("div", { class: "chooser" }, toolbar(button("Refresh", refresh), h("span", { class: "hint" }, "Looking disturbs nothing."), pages), actions, rows),
-    reload: attempt(() => {
-      chosen.clear();
-      return refresh();
-    }),
+    reload,
+    change,
   };
 }

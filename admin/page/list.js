@@ -7,8 +7,10 @@ import { latest, poll } from "./poll.js";
 // pager is the buttons to go through so many pages, which count from 1.
 export const pager = (words, page, pages, go) => [
   h("span", {}, words),
+  pages > 2 && button("First", () => go(1), { disabled: page <= 1 }),
   button("Previous", () => go(page - 1), { disabled: page <= 1 }),
   button("Next", () => go(page + 1), { disabled: page >= pages }),
+  pages > 2 && button("Last", () => go(pages), { disabled: page >= pages }),
 ];
 
 // list is a table of one of the API's lists, which the server filters, sorts and pages.

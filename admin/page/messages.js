@@ -51,16 +51,13 @@ export function messages(place, isStream) {
   // sift replays or discards the chosen or, with none given, all.
   const sift = (action, chosen) => async (_, cancelled, status) => {
     const options = { method: "POST", query: { progress: true }, body: { ids: chosen?.map((m) => m.id) }, signal: cancelled };
-    try {
+    await view.change(cancelled, async () => {
       for await (const event of events(["warren", action, vhost, name], options)) {
         if (!("seen" in event)) return report(event);
         replace(status, h("progress", { value: event.seen, max: event.total }), hint(`Looked at ${number(event.seen)} of ${counted(event.total, "message")}.`));
       }
       throw new NoAnswer("POST");
-    } finally {
-      if (cancelled.aborted) notify("Stopped. What was done until then stays done.");
-      view.reload();
-    }
+    });
   };
 
   function buttons(chosen, items, total) {
