@@ -79,6 +79,16 @@ func TestThePageShowsNothingUntilSomebodyLogsIn(t *testing.T) {
 	p.shows("td", "billing")
 }
 
+func TestALoginThatStopsWorkingIsExplained(t *testing.T) {
+	p := newTab(t)
+	p.expected = "401"
+	p.open("queues")
+	p.shows("#user b", "^guest$")
+	require.NoError(t, p.SetUser(warren.User{Name: "guest", Password: "another", Tags: []string{warren.Administrator}}))
+	p.shows("h1", "^Log in$")
+	p.shows("#notice", "no longer accepts your login")
+}
+
 func TestTheKeyboardIsEnough(t *testing.T) {
 	p := newShop(t)
 	// Unlike the selector :focus, this does not need the browser's window to have the focus.
@@ -126,6 +136,9 @@ func TestAPhoneShowsWholeNamesAndEveryButton(t *testing.T) {
 	require.NoError(t, p.chromium().resize(360, 740))
 	must(p.DeclareQueue("billing.invoices.retry", &warren.QueueOptions{Type: warren.Quorum, Durable: true, MaxLength: 5, DeadLetterExchange: "failed"}))
 	must(p.Connect(&warren.ConnectOptions{Label: "10.0.0.7:53124 -> 10.0.0.1:5672", Properties: warren.Table{"connection_name": "invoices", "product": "amqp091-go"}}))
+	for range 50 { // for a pager with all its buttons
+		p.publish("failed", "", "")
+	}
 	for _, view := range []struct{ place, ready string }{
 		{"overview", "td a"}, {"topology", ".node"}, {"exchanges", "td a"}, {"exchanges orders", "td code"}, {"queues", "td a"},
 		{"queues parked", ".deaths"}, {"connections", "td button"}, {"publish", "[name=exchange] option"}, {"tail", ".empty"}, {"definitions", "form"},

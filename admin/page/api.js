@@ -1,3 +1,5 @@
+import { notify } from "./dom.js";
+
 // The address is rebuilt because fetch refuses one that has a login in it.
 function url(parts, query = {}) {
   // A browser would resolve these, and so ask for another path.
@@ -56,6 +58,7 @@ export async function request(parts, { method = "GET", query, body, signal } = {
   if (response.status === 401) {
     logOut();
     if (!headers.Authorization) throw new DOMException("Nobody has logged in yet.", "AbortError");
+    notify("The broker no longer accepts your login. The user has been changed or deleted.", "error"); // the login form has other words
   }
   if (problem?.reason) throw new Refusal(response.status, problem);
   throw response.status > 501 ? new NoAnswer(method) : new Error(`The server answered ${response.status}.`); // as a proxy does
