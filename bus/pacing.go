@@ -18,6 +18,9 @@ const timerSlack = 10 * time.Millisecond
 // worker will be woken when it can.
 func (s *Subscription) mustWaitLocked() bool {
 	j, start := *s.runnable.Front(), s.pacing.next
+	if j.isLeaving() {
+		return false
+	}
 	if j.canBatch() && !s.group.bus.draining.Load() {
 		available := s.behindLocked(j).Len()
 		if j.lane != nil {
@@ -52,6 +55,10 @@ func (s *Subscription) lookAgainLocked() {
 
 // startingLocked is called with a job that has just been taken from the runnable ones.
 func (s *Subscription) startingLocked(j *job) {
+	defer s.lookAgainLocked()
+	if j.isLeaving() {
+		return
+	}
 	if j.canBatch() {
 		s.gatherLocked(j)
 	}
@@ -62,5 +69,10 @@ func (s *Subscription) startingLocked(j *job) {
 		seconds := min(float64(1+len(j.followers))/s.options.Rate, MaxDelay.Seconds())
 		p.next = p.next.Add(time.Duration(seconds * float64(time.Second)))
 	}
-	s.lookAgainLocked()
+}
+
+// isLeaving reports whether Shutdown leaves the event to an outbox, which is no attempt.
+func (j *job) isLeaving() bool {
+	l, _ := j.subscription.group.bus.outbox.rowToLeave(j.delivery)
+	return l != nil
 }

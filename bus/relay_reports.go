@@ -91,13 +91,18 @@ func (b *Bus) dropOutdatedParked(group string) {
 	_, _ = b.Discard(ctx, group, func(ParkedEvent) bool { return false }) // the caller logs that there is no room
 }
 
-// leaves reports whether the event is to be dropped unhandled, because the bus is
+// rowToLeave is rowOf for an event that is to be dropped unhandled, because the bus is
 // shutting down and its row will bring it back.
-func (r *outboxReports) leaves(d transport.Delivery) bool {
+func (r *outboxReports) rowToLeave(d transport.Delivery) (*outboxLink, int64) {
 	if l := r.Load(); l == nil || !l.Draining() {
-		return false
+		return nil, 0
 	}
-	l, row := r.rowOf(d)
+	return r.rowOf(d)
+}
+
+// leaves reports whether d is such an event, and if so tells its outbox that it is dropped.
+func (r *outboxReports) leaves(d transport.Delivery) bool {
+	l, row := r.rowToLeave(d)
 	if l != nil {
 		l.outbox.Left(row)
 	}

@@ -252,3 +252,21 @@ func TestShutdownFinishesWhatIsOnlyInMemoryAndLeavesTheRows(t *testing.T) {
 		assert.Equal(t, []int{2, 3, 4}, next.all())
 	})
 }
+
+func TestShutdownDoesNotWaitForTheRateOfTheRowsThatItLeaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newVirtualWorld(t)
+		p := w.newProcess()
+		var got list[int]
+		p.subscribe("group", &bus.SubscribeOptions{Rate: 0.1}, got.handle)
+		p.box.Start()
+		p.publish(numbers, upTo(10)...)
+		w.expect(&got, 0)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := p.events.Shutdown(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []int{0}, got.all())
+		assert.Equal(t, map[string]int{"group": 9}, p.backlog().Waiting)
+	})
+}
