@@ -174,6 +174,7 @@ func (p *payload) bytes() []byte {
 	return p.body
 }
 
+// decode returns, with an error of the codec, as much as that has decoded.
 func decode[T any](p payload) (value T, err error) {
 	if raw, ok := any(&value).(*[]byte); ok {
 		*raw = p.bytes()
@@ -194,7 +195,7 @@ func decode[T any](p payload) (value T, err error) {
 		pointer = *escaping
 	}
 	if err := p.coder.codec.Unmarshal(p.bytes(), pointer); err != nil {
-		return value, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
+		return *escaping, Permanent(fmt.Errorf("cannot decode %s: %w", reflect.TypeFor[T](), err))
 	}
 	return *escaping, nil
 }

@@ -242,3 +242,28 @@ func TestAMemberThatLeavesHandsItsEventsOverInOrder(t *testing.T) {
 		assert.Equal(w, span(1, 300), got.take(300))
 	})
 }
+
+func TestAnEventWhoseFieldHasChangedItsTypeKeepsItsKey(t *testing.T) {
+	type before struct{ Amount, Order string }
+	type after struct {
+		Amount int
+		Order  string
+	}
+	contract(t, func(w *world) {
+		b, got := w.open(), newInbox[after](w)
+		w.subscribe(b, "g", &bus.SubscribeOptions{Workers: 2, HoldKey: true},
+			bus.Topic[after]("order.*").KeyedHandler(func(e after) string { return e.Order }, got.put))
+		require.NoError(w, bus.Topic[before]("order.paid").Publish(w.Context(), b, before{"5", "a"}))
+		w.awaitLog("event parked")
+		for _, order := range []string{"a", "b", "b", "b"} {
+			require.NoError(w, bus.Topic[after]("order.refunded").Publish(w.Context(), b, after{5, order}))
+		}
+		assert.Equal(w, []after{{5, "b"}, {5, "b"}, {5, "b"}}, got.take(3))
+		w.eventually("the discard", func() bool { // the log line comes just before the event is held
+			count, err := b.Discard(w.Context(), "g", nil)
+			require.NoError(w, err)
+			return count == 1
+		})
+		assert.Equal(w, after{5, "a"}, got.next())
+	})
+}

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 )
 
@@ -87,7 +88,8 @@ func (t Topic[T]) Handler(handle func(context.Context, T) error) Handler {
 
 // KeyedHandler is Handler for a subscription with several workers, in which the
 // events that have the same key are handled one at a time, in order. The key is
-// taken before any middleware runs.
+// taken before any middleware runs. If a field of the JSON does not fit the type, as
+// after a deploy that has changed it, the key is taken from the fields that do.
 func (t Topic[T]) KeyedHandler(key func(T) string, handle func(context.Context, T) error) Handler {
 	if key == nil {
 		return Handler{}
@@ -95,8 +97,11 @@ func (t Topic[T]) KeyedHandler(key func(T) string, handle func(context.Context, 
 	h := t.Handler(handle)
 	h.orderBy = func(p payload) string {
 		value, err := decode[T](p)
-		if err != nil {
-			return "" // middleware may yet make it readable
+		if err != nil { // middleware may yet make it readable
+			if !p.coder.isJSON || !json.Valid(p.bytes()) {
+				return ""
+			}
+			defer func() { _ = recover() }() // the key may be in what is missing
 		}
 		return key(value)
 	}
