@@ -57,11 +57,42 @@ func (b *Bus) Groups(ctx context.Context) ([]GroupInfo, error) {
 			err = nil
 		}
 	}
+	if err == nil {
+		groups, err = b.addStored(ctx, groups)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("bus: cannot list the groups: %w", err)
 	}
 	slices.SortFunc(groups, func(a, b GroupInfo) int { return cmp.Compare(a.Name, b.Name) })
 	return groups, nil
+}
+
+// addStored adds the groups and events that an outbox keeps for a broker in memory.
+func (b *Bus) addStored(ctx context.Context, groups []GroupInfo) ([]GroupInfo, error) {
+	l := memoryOutboxes.on(b.Broker())
+	if l == nil {
+		return groups, nil
+	}
+	all, err := l.outbox.Groups(ctx)
+	for name, stored := range all {
+		i := slices.IndexFunc(groups, func(g GroupInfo) bool { return g.Name == name })
+		if i < 0 {
+			i, groups = len(groups), append(groups, GroupInfo{Name: name})
+		}
+		g := &groups[i]
+		g.Topics = slices.Compact(slices.Sorted(slices.Values(append(g.Topics, stored.Patterns...))))
+		g.SetAside += stored.SetAside
+		g.Waiting, g.Parked = max(g.Waiting+stored.Waiting, g.SetAside), max(g.Parked+stored.Parked, 0)
+		g.noteWaitingSince(stored.Oldest)
+	}
+	return groups, err
+}
+
+// noteWaitingSince ignores the zero time.
+func (g *GroupInfo) noteWaitingSince(published time.Time) {
+	if !published.IsZero() {
+		g.Oldest = max(g.Oldest, time.Since(published).Truncate(time.Second))
+	}
 }
 
 func (b *Bus) describe(ctx context.Context, info *GroupInfo, aside []string) error {
@@ -92,18 +123,13 @@ func (b *Bus) describe(ctx context.Context, info *GroupInfo, aside []string) err
 	info.Waiting = max(state.Ready+max(state.Unacked, here.count)+info.SetAside-here.parked, 0)
 	info.Parked += here.parked
 
-	times := []time.Time{here.oldest}
+	info.noteWaitingSince(here.oldest)
 	for _, queue := range queues {
 		published, err := b.transport.Oldest(ctx, queue)
 		if err != nil {
 			return err
 		}
-		times = append(times, published)
-	}
-	for _, published := range times {
-		if !published.IsZero() {
-			info.Oldest = max(info.Oldest, time.Since(published).Truncate(time.Second))
-		}
+		info.noteWaitingSince(published)
 	}
 	return nil
 }

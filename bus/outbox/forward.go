@@ -183,6 +183,10 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 			if row.failure == nil {
 				q.suspects--
 			}
+		} else if !q.saidSkipped {
+			q.saidSkipped = true
+			r.options.Logger.Warn("outbox: no member here takes a topic of the group, so its events wait in the database for one that does; the bus's RemoveTopic stops more from coming",
+				"group", q.name, "key", row.event.Key)
 		}
 		q.cursor = row.seq
 	}

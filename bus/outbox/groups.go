@@ -4,6 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"time"
+
+	"github.com/warren/warren/bus/internal/relay"
 )
 
 // A bus in memory knows only the groups that have subscribed in this process, since
@@ -45,6 +48,60 @@ func (r *relayer) DeleteGroup(ctx context.Context, group string) error {
 		}
 		return nil
 	})
+}
+
+// Groups implements [relay.Outbox].
+func (r *relayer) Groups(ctx context.Context) (map[string]*relay.Group, error) {
+	s, groups := r.store, map[string]*relay.Group{}
+	named := func(name string) *relay.Group {
+		if groups[name] == nil {
+			groups[name] = new(relay.Group)
+		}
+		return groups[name]
+	}
+	if err := r.flights.save(ctx, s); err != nil {
+		return nil, fmt.Errorf("outbox: cannot store what is done: %w", err)
+	}
+	topics, err := s.readTopics(ctx, s.db)
+	if err != nil {
+		return nil, fmt.Errorf("outbox: cannot read the groups: %w", err)
+	}
+	for group, patterns := range topics {
+		named(group.name).Patterns = patterns
+	}
+	subscribed, _ := r.bus.Subscribed()
+	err = s.each(ctx, s.db, `
+		SELECT name, topic, parked_at <> 0, COUNT(*), MIN(published_at)
+		FROM {deliveries} JOIN {queues} ON id = queue_id WHERE name <> '' GROUP BY 1, 2, 3`, nil, func(rows *sql.Rows) error {
+		var name, topic string
+		var parked bool
+		var count int
+		var oldest int64
+		if err := rows.Scan(&name, &topic, &parked, &count, &oldest); err != nil {
+			return err
+		}
+		g := named(name)
+		if parked {
+			g.Parked += count
+			return nil
+		}
+		g.Waiting += count
+		if patterns := subscribed[name]; patterns != nil && !matchesAny(patterns, topic) {
+			g.SetAside += count
+		}
+		if t := time.Unix(0, oldest); g.Oldest.IsZero() || t.Before(g.Oldest) {
+			g.Oldest = t
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("outbox: cannot count the groups' events: %w", err)
+	}
+	for name, g := range groups {
+		g.Waiting -= r.flights.unparked(name)
+		g.Parked -= len(r.flights.parkedRows(name))
+	}
+	return groups, nil
 }
 
 func (r *relayer) changeGroup(ctx context.Context, group string, change func(*sql.Tx) error) error {

@@ -29,6 +29,8 @@ type queue struct {
 	patterns []string // with which they were
 	fetched  int      // in the last batch
 	suspects int      // how many of the next deliveries are: see crashes.go
+
+	saidSkipped bool // a delivery that has no handler here has been logged
 }
 
 type lease struct {

@@ -31,6 +31,15 @@ var ErrTooLarge = errors.New("the event is too large for the broker")
 // ErrUnclaimed means that no group, private subscription or history has an event's topic.
 var ErrUnclaimed = errors.New("nothing has subscribed to the topic")
 
+// Group is what an outbox has stored of a group.
+type Group struct {
+	Patterns []string
+	// These are to be added to the bus's own counts, which have the rows that are in flight.
+	Waiting, SetAside, Parked int
+	// Oldest is when the first of the waiting events was published, or zero.
+	Oldest time.Time
+}
+
 // Outbox is told what happens on its bus. A row is the number of one group's copy
 // of one event. The methods without a context do not wait.
 type Outbox interface {
@@ -43,6 +52,8 @@ type Outbox interface {
 	DeclareGroup(ctx context.Context, group string, patterns []string) error
 	RemoveTopic(ctx context.Context, group, pattern string) error
 	DeleteGroup(ctx context.Context, group string) error
+	// Groups lists those that have been declared in this way, by any process.
+	Groups(ctx context.Context) (map[string]*Group, error)
 
 	// AwaitAnnounced returns once [Bus.Announce] has had all that were shared out before the call.
 	AwaitAnnounced(ctx context.Context) error
