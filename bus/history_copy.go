@@ -117,13 +117,7 @@ func (c *historyCopy) moveLive(ctx context.Context) error {
 	if err := unlessNotFound(err); err != nil {
 		return err
 	}
-	if state, err := t.Inspect(ctx, groupQueue(c.group)); err != nil || state.Ready == 0 {
-		return err
-	}
-	if err := t.Declare(ctx, overlap); err != nil {
-		return err
-	}
-	return t.(transport.Mover).Move(ctx, groupQueue(c.group), overlap.Name, func(d transport.Delivery) transport.Message {
+	return t.(transport.Mover).Move(ctx, groupQueue(c.group), overlap, func(d transport.Delivery) transport.Message {
 		c.live[identify(d)]++
 		return copyOf(d, warren.Table{})
 	})

@@ -161,3 +161,26 @@ func TestAGroupIsToldIfRetentionHasDroppedWhatItAskedFor(t *testing.T) {
 		assert.Contains(w, w.awaitLog(text), "group=late")
 	})
 }
+
+func TestWatchingAGroupAsItStartsFromTheHistoryRepeatsNothing(t *testing.T) {
+	onKits(t, func(w *world) {
+		b, got := w.openWith(retaining), newInbox[int](w)
+		w.publish(b, 1)
+		watcher := w.channel() // does by hand what Groups does, and takes longer
+		require.NoError(w, b.Wire(func() error {
+			w.subscribe(b, "g", &fromBeginning, numbers.Handler(got.put))
+			w.publish(b, 2)
+			_, err := watcher.QueueDeclare("bus.lock.start.bus.group.g", false, true, true, false, nil)
+			require.NoError(w, err)
+			_, found, err := watcher.Get("bus.group.g", false)
+			require.True(w, found)
+			return err
+		}))
+		time.Sleep(time.Minute)
+		require.NoError(w, watcher.Nack(1, false, true))
+		_, err := watcher.QueueDelete("bus.lock.start.bus.group.g", false, false, false)
+		require.NoError(w, err)
+		w.publish(b, 3)
+		assert.Equal(w, span(1, 3), got.take(3))
+	})
+}

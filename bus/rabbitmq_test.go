@@ -282,3 +282,42 @@ func TestADelayedEventThatAFullQueueRefusesIsKeptAndHoldsUpNoOther(t *testing.T)
 		assert.ElementsMatch(w, span(1, 300), got.take(300))
 	})
 }
+
+func TestWatchingAGroupWithNoMemberFetchesOnlyItsFirstEvents(t *testing.T) {
+	onKits(t, func(w *world) {
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+		w.publish(b, span(1, 300)...)
+		for range 12 {
+			w.groups(b)
+		}
+		ch := w.channel()
+		deliveries, err := ch.Consume("bus.group.g", "", false, false, false, false, nil)
+		require.NoError(w, err)
+		fetched := 0
+		for range 300 {
+			if receive(w, deliveries).Redelivered {
+				fetched++
+			}
+		}
+		assert.Less(w, fetched, 300)
+	})
+}
+
+func TestWatchingAGroupKeepsTheOrderOfALongListOfReturnedEvents(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		first, second, running := w.open(), w.open(), newGate(w)
+		ctx, stop := context.WithCancel(w.Context())
+		s := w.subscribe(first, "g", &bus.SubscribeOptions{Prefetch: 400, Context: ctx}, numbers.Handler(running.hold))
+		w.publish(first, span(1, 128)...) // as many as one look fetches
+		time.Sleep(time.Millisecond)      // or in virtual time the two senders' stamps would overlap
+		w.publish(second, span(129, 270)...)
+		w.eventually("all to be fetched", func() bool { return w.depth("bus.group.g") == 0 })
+		stop()
+		w.await(s.Done())
+		w.eventually("all to be returned", func() bool { return w.depth("bus.group.g") == 270 })
+		w.groups(second)
+		got, _ := w.listen(second, "g")
+		assert.Equal(w, span(1, 270), got.take(270))
+	})
+}

@@ -47,6 +47,13 @@ func (c *consumer) each(ctx context.Context, prefetch int, visit func(transport.
 }
 
 func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.Delivery) bool) error {
+	if holdsWaitingEvents(queue) {
+		lock, err := t.Lock(ctx, startLock(queue))
+		if err != nil {
+			return err
+		}
+		defer lock.Release()
+	}
 	c, err := t.newConsumer(ctx, t.consuming, queue, true)
 	if err != nil {
 		return err
@@ -65,10 +72,16 @@ func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.
 	return fmt.Errorf("%s: %w", queue, errQueueGone)
 }
 
-// startLock is held to look at a queue's first message, and to start a consumer on
-// it, since doing both at once would change the order.
+// startLock is held to glance at a queue, and to start a consumer on it or look at all
+// of it. Doing both at once would change the order, or hide events.
 func startLock(queue string) string { return "start." + queue }
 
+// longestGlance is the most events that a glance fetches. To keep their order it takes all
+// that have been returned and some more, so each glance would fetch twice as many as the
+// last. If more than this have been returned, the group's consumer mends their order.
+const longestGlance = 128
+
+// Oldest glances at the front of a queue that has no consumer.
 func (t *broker) Oldest(ctx context.Context, queue string) (oldest time.Time, err error) {
 	lock, err := t.Lock(ctx, startLock(queue))
 	if err != nil {
@@ -82,10 +95,17 @@ func (t *broker) Oldest(ctx context.Context, queue string) (oldest time.Time, er
 	if err != nil {
 		return oldest, err
 	}
+	c.mostReturned = longestGlance
 	defer c.requeueAll()
 	err = c.each(ctx, 1, func(d transport.Delivery) bool {
 		oldest = d.Message().Time
 		return false
 	})
+	c.fetchReturned()
+	for d := range c.early.All() {
+		if published := d.delivery.Timestamp; !published.IsZero() && published.Before(oldest) {
+			oldest = published
+		}
+	}
 	return oldest, err
 }

@@ -44,7 +44,7 @@ func routeBack(m transport.Message) {
 		keys, _ := death["routing-keys"].([]any)
 		switch {
 		case queue == delayQueue(0):
-		case !strings.HasPrefix(queue, groupPrefix) && !strings.HasPrefix(queue, asidePrefix):
+		case !holdsWaitingEvents(queue):
 			m.Headers[keyHeader] = queue
 		case len(keys) > 0: // this death parked it
 			m.Headers[reasonHeader] = death["reason"]

@@ -105,7 +105,18 @@ func (t *broker) sendAllOn(ch *amqp.Channel, queue string, messages []transport.
 	return nil
 }
 
-func (t *broker) Move(ctx context.Context, from, to string, copyOf func(transport.Delivery) transport.Message) error {
+func (t *broker) Move(ctx context.Context, from string, to transport.Queue, copyOf func(transport.Delivery) transport.Message) error {
+	lock, err := t.Lock(ctx, startLock(from))
+	if err != nil {
+		return err
+	}
+	defer lock.Release()
+	if state, err := t.Inspect(ctx, from); err != nil || state.Ready == 0 {
+		return err
+	}
+	if err := t.Declare(ctx, to); err != nil {
+		return err
+	}
 	c, err := t.newConsumer(ctx, t.consuming, from, true)
 	if err != nil {
 		return err
@@ -115,7 +126,7 @@ func (t *broker) Move(ctx context.Context, from, to string, copyOf func(transpor
 	var originals []transport.Delivery
 	var moveErr error
 	move := func() {
-		moveErr = t.SendAll(ctx, to, batch.Take())
+		moveErr = t.SendAll(ctx, to.Name, batch.Take())
 		for i := 0; moveErr == nil && i < len(originals); i++ {
 			moveErr = originals[i].Ack()
 		}

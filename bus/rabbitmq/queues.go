@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"math"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -20,6 +21,10 @@ const (
 
 	groupPrefix, asidePrefix, parkedPrefix = "bus.group.", "bus.aside.", "bus.parked."
 )
+
+func holdsWaitingEvents(queue string) bool {
+	return strings.HasPrefix(queue, groupPrefix) || strings.HasPrefix(queue, asidePrefix)
+}
 
 // privateExpiry is how long a private queue outlives its consumer. So it survives
 // a lost connection, but not its process.

@@ -61,10 +61,11 @@ func (c *consumer) awaitQuiet() (more bool) {
 	return false
 }
 
-// fetchReturned raises the prefetch until the whole list has been sent to c.
+// fetchReturned raises the prefetch until the whole list has been sent to c, or
+// as much of it as c may hold.
 func (c *consumer) fetchReturned() {
-	for c.awaitQuiet() && c.held() < largestPrefetch {
-		if c.Start(c.transport.alive, min(2*c.held(), largestPrefetch)) != nil {
+	for c.awaitQuiet() && c.held() < c.mostReturned {
+		if c.Start(c.transport.alive, min(2*c.held(), c.mostReturned)) != nil {
 			return
 		}
 	}

@@ -28,6 +28,6 @@ func (b *Batch) Take() []Message {
 // Mover is a [Transport] whose Browse cannot show all of a long queue.
 type Mover interface {
 	// Move replaces each message that is ready in one queue by a copy in another, in
-	// order. After an error, some may be in both.
-	Move(ctx context.Context, from, to string, copyOf func(Delivery) Message) error
+	// order. It declares that one if there are any. After an error, some may be in both.
+	Move(ctx context.Context, from string, to Queue, copyOf func(Delivery) Message) error
 }
