@@ -116,3 +116,35 @@ func TestQueuesThatExpireWhileNoBusRunsAreNamed(t *testing.T) {
 		assert.Empty(w, w.logged("queue=bus.group.absent"), "the bus itself has deleted it")
 	})
 }
+
+func TestAGroupWithEventsAndNoMemberOutlastsAPolicyWithExpires(t *testing.T) {
+	for name, setAfter := range map[string]time.Duration{"from the start": 0, "set later": 4 * time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			onKits(t, func(w *world) {
+				b := w.open()
+				require.NoError(w, b.DeclareGroup(w.Context(), "absent", string(numbers)))
+				w.publish(b, 1, 2, 3)
+				time.Sleep(setAfter)
+				w.setPolicy(warren.Table{"expires": (20 * time.Minute).Milliseconds()})
+				time.Sleep(time.Hour)
+				require.Equal(w, 3, w.depth("bus.group.absent"))
+				got, _ := w.listen(b, "absent")
+				assert.Equal(w, span(1, 3), got.take(3))
+			})
+		})
+	}
+}
+
+func TestKeepingAGroupInUseParksNothingUnderADeliveryLimit(t *testing.T) {
+	onKits(t, func(w *world) {
+		w.setPolicy(warren.Table{"delivery-limit": 3})
+		require.NoError(w, w.open().DeclareGroup(w.Context(), "absent", string(numbers)))
+		w.publish(w.open(), 1, 2, 3)
+		time.Sleep(5 * time.Minute)
+		b := w.open()
+		time.Sleep(time.Minute)
+		assert.Empty(w, w.parked(b, "absent"))
+		got, _ := w.listen(b, "absent")
+		assert.Equal(w, span(1, 3), got.take(3))
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	random "math/rand/v2"
 	"strings"
+	"sync"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -72,6 +73,9 @@ const (
 	usesPerProbe = 4
 	// firstUseInterval is how often a quorum queue looks whether it has expired.
 	firstUseInterval = 5 * time.Second
+	// longestUseInterval is for a policy that the probe does not show in time: one that is
+	// set later, or that is only for quorum queues.
+	longestUseInterval = firstUseInterval << 7
 )
 
 // keeper keeps the lasting queues from expiring.
@@ -110,11 +114,12 @@ func (k *keeper) probe(ctx context.Context, interval time.Duration) (expired boo
 	if err != nil {
 		return false, err
 	}
-	for range usesPerProbe {
-		if err := t.pause(ctx, interval-random.N(interval/10)); err != nil {
+	step := min(interval, longestUseInterval)
+	for range usesPerProbe * interval / step {
+		if err := t.pause(ctx, step-random.N(step/10)); err != nil {
 			return false, err
 		}
-		k.useAll(ctx)
+		k.useAll(ctx, interval == firstUseInterval)
 	}
 	_, err = t.Inspect(ctx, name)
 	if hasCode(err, amqp.NotFound) && !connection.IsClosed() {
@@ -124,7 +129,7 @@ func (k *keeper) probe(ctx context.Context, interval time.Duration) (expired boo
 }
 
 // useAll leaves failures to the next time.
-func (k *keeper) useAll(ctx context.Context) {
+func (k *keeper) useAll(ctx context.Context, starting bool) {
 	groups, _ := k.transport.List(ctx, transport.Group) // which uses the catalog's queue
 	aside, _ := k.transport.List(ctx, transport.Aside)
 	for _, q := range groups {
@@ -133,13 +138,43 @@ func (k *keeper) useAll(ctx context.Context) {
 			k.use(ctx, parked, parked)
 		}
 	}
-	// Using a queue delivers its first event, which a policy's delivery-limit would in
-	// the end park. So waiting events are left alone until there is a need.
+	// Using a queue delivers its first events, which a policy's delivery-limit would in the
+	// end park. And just after the start, their member is probably about to come.
+	harmless := sync.OnceValue(func() bool { return !starting && k.survivesReturns(ctx) })
 	for _, q := range append(groups, aside...) {
-		if state := k.look(ctx, q.Name); state != nil && (state.Ready == 0 || k.expiring) {
+		if state := k.look(ctx, q.Name); state != nil && (state.Ready == 0 || k.expiring || harmless()) {
 			k.use(ctx, q.Name, startLock(q.Name))
 		}
 	}
+}
+
+// returnsQueue gets one message when it is made, and stays empty once a policy has taken that.
+const returnsQueue = "bus.returns"
+
+// survivesReturns fetches and returns that message twice, and reports whether it was
+// there. So it reaches a delivery-limit long before the events that are returned once.
+func (k *keeper) survivesReturns(ctx context.Context) (survives bool) {
+	t := k.transport
+	lock, err := t.Lock(ctx, returnsQueue)
+	if err != nil {
+		return false
+	}
+	defer lock.Release()
+	if _, err = t.Inspect(ctx, returnsQueue); hasCode(err, amqp.NotFound) {
+		arguments := quorumArguments(returnsQueue + ".nowhere")
+		arguments["x-dead-letter-strategy"] = "at-most-once"
+		if err = t.declareQueue(t.alive, returnsQueue, false, arguments); err == nil { // Shutdown must not leave it empty
+			err = t.publish(t.alive, "", returnsQueue, transport.Message{})
+		}
+	}
+	for i := 0; i < 2 && err == nil; i++ {
+		survives = false
+		err = t.Browse(ctx, returnsQueue, func(transport.Delivery) bool {
+			survives = true
+			return false
+		})
+	}
+	return survives && err == nil
 }
 
 // look returns nil unless the queue is there and has no consumer.
@@ -173,6 +208,9 @@ func (k *keeper) use(ctx context.Context, queue, lockName string) {
 		return
 	}
 	if c, err := t.newConsumer(ctx, t.consuming, queue, true); err == nil {
+		if holdsWaitingEvents(queue) {
+			c.mostReturned = longestGlance
+		}
 		_ = c.Start(ctx, 1)
 		c.requeueAll()
 	}
