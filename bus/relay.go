@@ -82,6 +82,8 @@ func (r recorder) Publish(ctx context.Context, key string, m transport.Message) 
 func (l *outboxLink) Durable() bool  { return l.bus.transport.Durable() }
 func (l *outboxLink) Draining() bool { return l.bus.draining.Load() }
 
+func (l *outboxLink) Crowded(held int64) bool { return l.bus.transport.Crowded(held) }
+
 func (l *outboxLink) Wiring() bool { return l.bus.wiring.Load() > 0 }
 
 func (l *outboxLink) Subscribed() (patterns map[string][]string, hasPrivate bool) {

@@ -14,20 +14,25 @@ import (
 type flights struct {
 	mu       sync.Mutex
 	rows     map[int64]flight
-	counts   map[string]int // by group
-	parked   map[string]int // of those
+	counts   map[string]int   // by group
+	parked   map[string]int   // of those
+	bytes    map[string]int64 // by group
 	done     map[int64]struct{}
 	failures map[int64]*relay.Failure
 }
 
 type flight struct {
 	group   string
+	size    int64
 	suspect bool // see crashes.go
 	parked  bool
 }
 
 func newFlights() *flights {
-	return &flights{rows: map[int64]flight{}, counts: map[string]int{}, parked: map[string]int{}, done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}}
+	return &flights{
+		rows: map[int64]flight{}, counts: map[string]int{}, parked: map[string]int{}, bytes: map[string]int64{},
+		done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{},
+	}
 }
 
 // add reports false if the row is in flight already, or is done.
@@ -45,6 +50,7 @@ func (f *flights) add(row int64, of flight) bool {
 // countLocked adds a flight to its group's counts, or with -1 takes it off.
 func (f *flights) countLocked(of flight, sign int) {
 	f.counts[of.group] += sign
+	f.bytes[of.group] += int64(sign) * of.size
 	if of.parked {
 		f.parked[of.group] += sign
 	}
@@ -68,6 +74,7 @@ func (f *flights) forget(group string) {
 	maps.DeleteFunc(f.rows, func(_ int64, of flight) bool { return of.group == group })
 	delete(f.counts, group)
 	delete(f.parked, group)
+	delete(f.bytes, group)
 }
 
 func (f *flights) parkedRows(group string) map[int64]bool {
@@ -86,6 +93,12 @@ func (f *flights) unparked(group string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.counts[group] - f.parked[group]
+}
+
+func (f *flights) bytesOf(group string) int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.bytes[group]
 }
 
 // Done implements [relay.Outbox].

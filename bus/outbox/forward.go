@@ -161,7 +161,7 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	if !r.bus.Durable() {
 		ready = min(ready, r.flights.unparked(q.name))
 	}
-	if err != nil || ready > q.fetched/2 {
+	if err != nil || ready > q.fetched/2 || r.crowds(q) {
 		return err
 	}
 	if err := r.beginDelivering(ctx); err != nil {
@@ -173,7 +173,7 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	noWait, cancel := context.WithCancel(ctx) // for memory, since the other groups would wait too
 	cancel()
 	for _, row := range batch {
-		if r.bus.Draining() {
+		if r.bus.Draining() || r.crowds(q) {
 			break
 		}
 		if matchesAny(patterns, row.event.Key) {
@@ -194,8 +194,21 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 	return err
 }
 
+// crowds reports whether a group is to get no more for now, so that the others have room.
+// Its queue may be empty while its events wait for a retry, or are parked.
+func (r *relayer) crowds(q *queue) bool {
+	crowds := r.bus.Crowded(r.flights.bytesOf(q.name))
+	if crowds && !q.saidCrowds {
+		q.saidCrowds = true
+		r.options.Logger.Warn("outbox: a group's waiting and parked events are filling the broker, so its later ones stay in the database until there is room", "group", q.name)
+	}
+	return crowds
+}
+
 // deliverRow does nothing if the bus has the row already.
 func (r *relayer) deliverRow(ctx context.Context, row row, as flight) error {
+	const overhead = 256 // about what the broker adds
+	as.size = int64(len(row.event.Body)) + overhead
 	if !r.flights.add(row.seq, as) {
 		return nil
 	}

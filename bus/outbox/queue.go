@@ -31,6 +31,7 @@ type queue struct {
 	suspects int      // how many of the next deliveries are: see crashes.go
 
 	saidSkipped bool // a delivery that has no handler here has been logged
+	saidCrowds  bool
 }
 
 type lease struct {

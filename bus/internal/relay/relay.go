@@ -104,6 +104,8 @@ type Bus interface {
 	Subscribed() (patterns map[string][]string, private bool)
 	// Ready counts the events that wait in a group's queue.
 	Ready(ctx context.Context, group string) (int, error)
+	// Crowded reports whether the broker is short of memory, and that many bytes are a large part of it.
+	Crowded(held int64) bool
 
 	// DeclareGroup makes a durable bus collect events for a group.
 	DeclareGroup(ctx context.Context, group string, patterns []string) error

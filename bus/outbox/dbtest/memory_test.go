@@ -201,9 +201,10 @@ func TestAStuckGroupsBacklogStaysInTheDatabaseAndHoldsUpNoOther(t *testing.T) {
 		p.box.Start()
 		p.publish(numbers, upTo(4000)...)
 		w.expect(healthy, upTo(4000)...)
-		groups, err := p.events.Groups(t.Context())
+		queue, err := p.events.Broker().Queue("bus.group.stuck")
 		require.NoError(t, err)
-		assert.Less(t, groups[1].Waiting, 2000)
+		assert.Less(t, queue.Stats().Ready, 2000)
+		assert.Equal(t, 4000, p.groups()[1].Waiting)
 		mended.Store(true)
 		w.expect(&stuck, upTo(4000)...)
 	})
@@ -268,5 +269,35 @@ func TestShutdownDoesNotWaitForTheRateOfTheRowsThatItLeaves(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []int{0}, got.all())
 		assert.Equal(t, map[string]int{"group": 9}, p.backlog().Waiting)
+	})
+}
+
+func TestAGroupWhoseEventsAllWaitForARetryLeavesRoomForTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newVirtualWorld(t)
+		broker, err := warren.Open(&warren.Options{MemoryLimit: 32 << 10})
+		require.NoError(t, err)
+		t.Cleanup(func() { broker.Close() })
+		w.transport = func() bus.Transport { return bus.Embedded(broker) }
+		p, mended := w.newProcess(), time.Now().Add(3*time.Second)
+		var late list[int]
+		_, err = others.Subscribe(p.events, "failing", func(ctx context.Context, n int) error {
+			if time.Now().Before(mended) {
+				return bus.RetryAfter(errBoom, time.Until(mended))
+			}
+			return late.handle(ctx, n)
+		}, &bus.SubscribeOptions{Workers: 2})
+		require.NoError(t, err)
+		got := p.collect("healthy")
+		p.box.Start()
+		p.publish(others, upTo(200)...)
+		time.Sleep(time.Second)
+		p.publish(numbers, upTo(10)...)
+		time.Sleep(time.Second)
+		assert.Equal(t, upTo(10), got.all())
+		assert.True(t, w.logged("filling the broker"))
+		time.Sleep(time.Until(mended))
+		p.awaitNoRows()
+		assert.ElementsMatch(t, upTo(200), late.all())
 	})
 }

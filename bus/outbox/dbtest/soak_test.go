@@ -167,8 +167,7 @@ func (s *soak) burst() {
 			require.NoError(s, tx.Commit())
 		}
 	}
-	s.await("the memory limit, or with a store a backlog past it", func() bool {
-		totals := s.broker.Totals()
-		return totals.Blocked || totals.Memory > soakMemoryLimit-2*largestPadding || s.dir != "" && s.backlog().Unsent == 0
+	s.await("a crowded broker, or with a store a backlog past its limit", func() bool {
+		return s.broker.Totals().Memory > soakMemoryLimit/2 || s.dir != "" && s.backlog().Unsent == 0
 	})
 }
