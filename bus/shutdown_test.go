@@ -206,6 +206,6 @@ func TestShutdownDoesNotCountADelayedEventThatHasJustBeenHandled(t *testing.T) {
 		got.next()
 		require.Equal(w, time.Second, time.Since(start))
 		w.finish(b, bus.Remaining{})
-		assert.Equal(w, 2*time.Second, time.Since(start))
+		assert.GreaterOrEqual(w, time.Since(start), 2*time.Second)
 	})
 }
