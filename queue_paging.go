@@ -184,6 +184,9 @@ func (q *Queue) startReadLocked(run backlog.Run, bytes int64, done func(backlog.
 			p.retry.Set(&b.clock, b.now().Add(readRetryPause), q.resumeReading)
 		}
 		q.carryOnLocked()
+		if q.consumers.count == 0 && b.memory.Used() > b.memory.Limit() {
+			q.pageOutLocked(0) // every queue may be reading its front, only to learn when that expires
+		}
 		q.unlock()
 		if isNews {
 			b.logger().Error("warren: the store cannot be read; the queue waits, and tries again", "queue", q.name, "error", err)

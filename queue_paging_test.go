@@ -163,6 +163,22 @@ func TestThousandsOfQueuesMakeRoomForPublishers(t *testing.T) {
 	})
 }
 
+func TestOpeningManyQueuesWithATTLKeepsToTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := new(disk)
+		b := d.openSmall(t)
+		for i := range 40 {
+			q := must(b.DeclareQueue(strconv.Itoa(i), &warren.QueueOptions{Durable: true, MessageTTL: time.Hour}))
+			require.NoError(t, q.Publish(t.Context(), warren.Message{Body: make([]byte, pagingLimit/4)}))
+		}
+		b = d.crash().openSmall(t)
+		synctest.Wait()
+		assert.LessOrEqual(t, b.Totals().Memory, int64(pagingLimit))
+		letPass(time.Hour)
+		assert.Zero(t, b.Totals().Ready)
+	})
+}
+
 func TestAReplayThatLeavesMostOfABacklogDoesNotFillTheMemory(t *testing.T) {
 	withBacklog(t, durable, func(t *testing.T, _ *disk, _ *warren.Broker, q *warren.Queue) {
 		seen := 0

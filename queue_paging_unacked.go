@@ -19,7 +19,7 @@ func (c *Consumer) isHeldBackLocked() bool { return c.storedBytes > 0 && c.hasIt
 func (c *Consumer) hasItsShareLocked() bool {
 	b := c.queue.vhost.broker
 	all, most := b.storedUnacked.bytes.Load(), b.memory.Limit()/4*3-c.storedBytes
-	if all <= most || b.memory.Used() <= most { // queues may share a message
+	if all <= most || b.memory.Used() <= most { // consumers may share a message
 		return false
 	}
 	c.queue.paging.holdsBack = true
@@ -29,9 +29,6 @@ func (c *Consumer) hasItsShareLocked() bool {
 }
 
 func (u *unackedSet) countStoredLocked(bytes int64) {
-	if u.queue.stream != nil { // whose readers only share what it has
-		return
-	}
 	b := u.queue.vhost.broker
 	all := &b.storedUnacked
 	u.storedBytes += bytes

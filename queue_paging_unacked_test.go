@@ -27,6 +27,17 @@ func TestConsumersThatNeverAckDoNotBlockPublishers(t *testing.T) {
 	})
 }
 
+func TestReadersOfAStreamThatNeverAckDoNotBlockPublishers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := must(new(disk).openSmall(t).DeclareQueue("q", &warren.QueueOptions{Durable: true, Type: warren.Stream}))
+		for range 4 {
+			must(q.Consume(t.Context(), &warren.ConsumeOptions{Prefetch: 10_000, Start: warren.FromFirst()}))
+			synctest.Wait()
+			publishPadded(t, q, 0, overLimit)
+		}
+	})
+}
+
 func TestWhatAStuckConsumerGivesBackDoesNotBlockPublishers(t *testing.T) {
 	for _, kind := range []warren.QueueType{warren.Classic, warren.Quorum} {
 		synctest.Test(t, func(t *testing.T) {

@@ -114,7 +114,7 @@ func isReservedInStreams(header string) bool {
 func (q *Queue) dispatchStreamLocked() {
 	rotation := &q.consumers.rotation
 	for c := rotation.first(); c != nil; c = rotation.first() {
-		for c.count < c.prefetch {
+		for c.count < c.prefetch && !c.isHeldBackLocked() {
 			if !c.reader.findNext() {
 				q.readForLocked(c)
 				if !c.caughtUp {
