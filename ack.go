@@ -155,6 +155,9 @@ func (u *unackedSet) requeueLocked(e backlog.Entry, how settlement) {
 		q.ready.Requeue(e)
 	}
 	q.watchLocked(e.Deadline)
+	if b := q.vhost.broker; e.StoredIn != 0 && (b.memory.IsShort() || b.memory.Used() > b.memory.Limit()) {
+		b.pageOutSoon()
+	}
 	if q.traits.CountsDeliveries && q.storedAs != 0 && e.Requeues > 0 {
 		q.vhost.broker.journal.Requeued(q.storedAs, before, e)
 	}

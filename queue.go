@@ -158,7 +158,7 @@ func (q *Queue) discardReadyLocked(reason Reason) int {
 	// A Replay may have a message from between two runs in hand.
 	join := len(q.replayTurnLocked()) == 0
 	q.ready.DropRuns(join, func(run backlog.Run) {
-		if join { // all the rest of the lane goes too, so the store need not read its end
+		if join && !run.IsSingle() { // all the rest of the lane goes too, so the store need not read its end
 			run.Last = q.vhost.broker.journal.NextID()
 		}
 		q.discardRunLocked(run, reason)

@@ -59,6 +59,10 @@ func (b *Broker) pageOut() {
 	p.lowest = b.memory.Used()
 }
 
+// pageOutSoon is for when memory is short, and no write may be coming. It may be called
+// under a queue's lock.
+func (b *Broker) pageOutSoon() { b.journal.Reclaim() }
+
 // pageSize is how much a queue reads at a time, and keeps ahead of its consumers.
 func (b *Broker) pageSize() int64 { return min(max(b.memory.Share(), smallestPage), 1<<20) }
 
@@ -132,8 +136,9 @@ func (q *Queue) readLocked(run *backlog.Run) {
 		return
 	}
 	p.reading = true
-	was := *run
-	q.startReadLocked(was, q.vhost.broker.pageSize(), func(page backlog.Page, err error) error {
+	bytes := q.vhost.broker.pageSize()
+	was := q.ready.Request(run, bytes)
+	q.startReadLocked(was, bytes, func(page backlog.Page, err error) error {
 		p.reading = false
 		return q.pageInLocked(run, was, page, err)
 	})
@@ -163,6 +168,7 @@ func (q *Queue) isFloodingLocked(out int) bool {
 	if flooded && !p.afterFlood {
 		p.afterFlood = true
 		b.afterFlood(q.resumeReading)
+		b.pageOutSoon()
 	}
 	return flooded
 }
@@ -170,11 +176,11 @@ func (q *Queue) isFloodingLocked(out int) bool {
 func (q *Queue) mayReadLocked() bool { return !q.paging.retry.IsSet() && q.usable() == nil }
 
 // startReadLocked calls done under the queue's lock.
-func (q *Queue) startReadLocked(run backlog.Run, bytes int64, done func(backlog.Page, error) error) {
+func (q *Queue) startReadLocked(request backlog.Request, bytes int64, done func(backlog.Page, error) error) {
 	b, p := q.vhost.broker, q.paging
 	p.reads++
 	b.workers.Go(func() {
-		page, err := b.journal.Read(q.storedAs, run, bytes)
+		page, err := b.journal.ReadRequest(q.storedAs, request, bytes)
 		q.lockBothEnds()
 		p.reads--
 		err = done(page, err)
@@ -215,7 +221,7 @@ func (q *Queue) carryOnLocked() {
 }
 
 // pageInLocked takes the result of reading a run, which was as given when that began.
-func (q *Queue) pageInLocked(run *backlog.Run, was backlog.Run, page backlog.Page, err error) error {
+func (q *Queue) pageInLocked(run *backlog.Run, was backlog.Request, page backlog.Page, err error) error {
 	q.pageOutLocked(q.vhost.broker.pageSize()) // first, so that what was read stays until it is used
 	switch {
 	case !q.ready.Has(run, was):
@@ -223,7 +229,7 @@ func (q *Queue) pageInLocked(run *backlog.Run, was backlog.Run, page backlog.Pag
 	case err == nil && page.Found != was.Count:
 		err = fmt.Errorf("it has %d messages from record %d to %d, not %d", page.Found, was.First, was.Last, was.Count)
 	case err == nil:
-		q.ready.PageIn(run, page)
+		q.ready.PageIn(run, was, page)
 	}
 	return err
 }
@@ -231,9 +237,10 @@ func (q *Queue) pageInLocked(run *backlog.Run, was backlog.Run, page backlog.Pag
 // awaitRunLocked reads a run for a caller who waits for it. It lets go of the lock
 // meanwhile, and takes back both ends.
 func (q *Queue) awaitRunLocked(run *backlog.Run) error {
-	b, was := q.vhost.broker, *run
+	b := q.vhost.broker
+	was := q.ready.Request(run, b.pageSize())
 	q.unlock()
-	page, err := b.journal.Read(q.storedAs, was, b.pageSize())
+	page, err := b.journal.ReadRequest(q.storedAs, was, b.pageSize())
 	q.lockBothEnds()
 	if err := q.usable(); err != nil {
 		return err
@@ -274,7 +281,7 @@ func (q *Queue) awaitMemoryForGetLocked(ctx context.Context) error {
 
 // readWhole is for a [backlog.View].
 func (q *Queue) readWhole(run backlog.Run) ([]backlog.Entry, error) {
-	page, err := q.vhost.broker.journal.Read(q.storedAs, run, math.MaxInt64)
+	page, err := q.vhost.broker.journal.ReadRequest(q.storedAs, backlog.Request{Run: run, Singles: []*backlog.Run{&run}}, math.MaxInt64)
 	if err != nil {
 		return nil, loadError(err)
 	}
@@ -305,7 +312,7 @@ func (q *Queue) readForLocked(c *Consumer) {
 		return
 	}
 	r.reading = true
-	q.startReadLocked(wanted, max(q.vhost.broker.pageSize()/int64(max(q.consumers.count, 1)), smallestPage), func(page backlog.Page, err error) error {
+	q.startReadLocked(backlog.Request{Run: wanted}, max(q.vhost.broker.pageSize()/int64(max(q.consumers.count, 1)), smallestPage), func(page backlog.Page, err error) error {
 		r.reading = false
 		if still, ok := r.Wanted(); err == nil && page.Found == 0 && ok && still == wanted {
 			err = errRunMissing

@@ -2,9 +2,7 @@ package warren
 
 import (
 	"errors"
-	"maps"
 	"math"
-	"slices"
 
 	"github.com/warren/warren/internal/backlog"
 	"github.com/warren/warren/internal/clock"
@@ -23,16 +21,10 @@ type recovery struct {
 	hosts     map[recordID]*VirtualHost
 	owners    map[recordID]journal.Owner
 	lastRuns  map[*Queue]backlog.Run // of the streams that end on the disk
-	requeues  map[uint64]requeued    // by turn
 }
 
 // bytesToLoad is how much of the messages is in memory at the start. The rest waits until it is needed.
 func (r *recovery) bytesToLoad() int64 { return min(r.memory.Limit()/16, 4<<20) }
-
-type requeued struct {
-	into *Queue
-	backlog.Entry
-}
 
 func (b *Broker) recover(s Store) error {
 	j, r := b.newJournal(s), recovery{Broker: b, startedAt: b.now(), owners: map[recordID]journal.Owner{}}
@@ -43,9 +35,6 @@ func (b *Broker) recover(s Store) error {
 	}
 	if err != nil {
 		return loadError(err)
-	}
-	for _, turn := range slices.Sorted(maps.Keys(r.requeues)) {
-		r.requeues[turn].into.ready.Requeue(r.requeues[turn].Entry)
 	}
 	b.journal = j
 	if isNew {
@@ -253,10 +242,12 @@ func (r *recovery) restoreQueued(q *Queue, s journal.Stored) {
 		q.ready.Adopt(e)
 		q.addDeadLetterLocked(e, Reason(s.DeadReason))
 	case s.Turn != 0:
-		q.ready.Adopt(e)
-		insert(&r.requeues, s.Turn, requeued{q, e})
+		q.ready.RestoreRequeued(e, s.Turn)
 	default:
 		q.ready.Restore(e, s.Pinned)
+	}
+	if s.Pinned && r.memory.Used() > r.memory.Limit()/2 { // those are read however many they are
+		q.ready.PageOut(math.MaxUint64, 0)
 	}
 	if q.stream != nil {
 		q.stream.next = offsetOf(e.Message) + 1

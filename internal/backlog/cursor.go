@@ -62,7 +62,7 @@ func (c *Cursor) takeFrom(l *lane) (Entry, *Run, bool) {
 func (c *Cursor) PutBack(e Entry) {
 	r := returnedEntry{e, c.order, c.previous}
 	if c.backlog.laneAt(c.lane).lastPopped > e.Sequence {
-		r.previous = 0 // no run may come before a message that is out, or a purge would span it
+		r.previous = 0 // no run but a single may come before a message that is out, or a purge would span it
 	}
 	c.backlog.insert(c.lane, r)
 }

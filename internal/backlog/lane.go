@@ -14,7 +14,7 @@ type lane struct {
 
 	// For paging.
 	runs       *btree.BTreeG[*Run] // nil while there are none
-	pageable   int64               // the bytes of those among the returned that may join a run
+	pageable   int64               // the bytes of those among the returned that are stored
 	lastPaged  uint64              // the stored message that last left the log, unless it was popped
 	lastPopped uint64              // the highest sequence number that has left from the front
 }
@@ -25,7 +25,7 @@ type returnedEntry struct {
 	Entry
 	order uint64
 	// previous is the stored message just before this one in the lane, or 1 if that is
-	// not known. It is 0 if this one must stay in memory.
+	// not known. It is 0 if this one may share no run.
 	previous uint64
 }
 
@@ -37,7 +37,7 @@ func (l *lane) insert(r returnedEntry) {
 		l.returned = btree.NewWithFreeListG(treeDegree, inOrder, btree.NewFreeListG[returnedEntry](1))
 	}
 	l.returned.ReplaceOrInsert(r)
-	if r.previous != 0 {
+	if r.StoredIn != 0 {
 		l.pageable += r.Bytes()
 	}
 }
@@ -47,7 +47,7 @@ func (l *lane) remove(r returnedEntry) {
 	if l.returned.Len() == 0 {
 		l.returned = nil
 	}
-	if r.previous != 0 {
+	if r.StoredIn != 0 {
 		l.pageable -= r.Bytes()
 	}
 }

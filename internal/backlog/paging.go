@@ -3,10 +3,12 @@ package backlog
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/google/btree"
 
 	"github.com/warren/warren/internal/clock"
+	"github.com/warren/warren/internal/memory"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/store"
 )
@@ -17,9 +19,12 @@ import (
 // reads a disk: the owner does that, without its lock, and brings back a [Page].
 
 // Run stands for stored messages that have left memory: all that the store has in
-// that lane from the sequence number First to Last.
+// that lane from the sequence number First to Last, unless it is a single (single.go).
 type Run struct {
 	StoredIn         uint16
+	lane             uint16 // these three are set in a single
+	requeues         uint32
+	sequence         uint64
 	First, Last      uint64
 	Count            int
 	Bytes, BodyBytes int64
@@ -32,6 +37,20 @@ const UnknownDeadline clock.Instant = math.MinInt64 / 2
 
 // longestRun is in bytes.
 const longestRun = 256 << 10
+
+// Request is what to read in order to bring back the start of a run.
+type Request struct {
+	Run            // as it was when the request was made
+	Singles []*Run // if it is a single: it and some that follow, which are read instead
+}
+
+// Request returns the request for about that many bytes from the start of a run.
+func (b *Backlog) Request(r *Run, bytes int64) Request {
+	if !r.IsSingle() || !b.has(r) {
+		return Request{Run: *r}
+	}
+	return Request{*r, b.laneAt(int(r.lane)).singlesFrom(r, bytes)}
+}
 
 // Page is the start of a run, read back.
 type Page struct {
@@ -167,7 +186,7 @@ func (b *Backlog) PageOut(through uint64, keep int64) {
 	// A few transient messages among stored ones are copied, or each would keep a
 	// segment. Where they are the most, their segments are the cheaper.
 	copies := 8
-	for _, l := range b.allLanes {
+	for i, l := range b.allLanes {
 		for (l.runs != nil || b.bytes > keep) && l.length > 0 && l.front().sequence <= through {
 			switch r := b.leaveLog(l); {
 			case r.previous == 0 && copies > 0:
@@ -181,7 +200,7 @@ func (b *Backlog) PageOut(through uint64, keep int64) {
 			}
 		}
 		if l.pageable > 3*keep {
-			b.evictBeyond(l, through, keep)
+			b.evictBeyond(i, l, through, keep)
 		}
 	}
 }
@@ -198,11 +217,11 @@ func (b *Backlog) leaveLog(l *lane) returnedEntry {
 	return r
 }
 
-func (b *Backlog) evictBeyond(l *lane, through uint64, keep int64) {
+func (b *Backlog) evictBeyond(i int, l *lane, through uint64, keep int64) {
 	var leaving []returnedEntry
 	unseen := l.pageable
 	l.returned.Ascend(func(r returnedEntry) bool {
-		if r.previous != 0 {
+		if r.StoredIn != 0 {
 			keep, unseen = keep-r.Bytes(), unseen-r.Bytes()
 			if keep < 0 && r.Sequence <= through {
 				leaving = append(leaving, r)
@@ -212,7 +231,11 @@ func (b *Backlog) evictBeyond(l *lane, through uint64, keep int64) {
 	})
 	for _, r := range leaving {
 		l.remove(r)
-		b.evict(l, r)
+		if r.previous == 0 {
+			b.evictSingle(i, r)
+		} else {
+			b.evict(l, r)
+		}
 	}
 }
 
@@ -225,7 +248,7 @@ func (b *Backlog) evict(l *lane, e returnedEntry) {
 	if r != nil && r.Last > e.previous {
 		r = l.runAfter(e.previous - 1)
 	}
-	if r == nil || r.Last != e.previous || r.Bytes >= longestRun {
+	if r == nil || r.Last != e.previous || r.IsSingle() || r.Bytes >= longestRun {
 		r = &Run{StoredIn: e.StoredIn, First: e.Sequence, Last: e.Sequence, Deadline: e.Deadline, LastDeadline: e.Deadline}
 		l.addRun(r)
 	}
@@ -241,15 +264,28 @@ func (b *Backlog) tally(r *Run, e Entry, change int) {
 	b.onDisk += change
 }
 
-// Has reports whether a run is still in the backlog, and still starts as it did.
-func (b *Backlog) Has(r *Run, was Run) bool {
-	return r.First == was.First && b.laneAt(int(r.StoredIn)-b.firstStoredLane()).runAfter(r.Last-1) == r
+func (b *Backlog) laneOfRun(r *Run) int {
+	if r.IsSingle() {
+		return int(r.lane)
+	}
+	return int(r.StoredIn) - b.firstStoredLane()
+}
+
+func (b *Backlog) has(r *Run) bool { return b.laneAt(b.laneOfRun(r)).runAfter(r.Last-1) == r }
+
+// Has reports whether all that was requested of a run is still in the backlog, at its start.
+func (b *Backlog) Has(r *Run, was Request) bool {
+	return r.First == was.First && b.has(r) && !slices.ContainsFunc(was.Singles, func(s *Run) bool { return !b.has(s) })
 }
 
 // PageIn takes back the start of a run that the backlog [Backlog.Has], which may have
 // grown since it was read.
-func (b *Backlog) PageIn(r *Run, page Page) {
-	l, previous := b.laneAt(int(r.StoredIn)-b.firstStoredLane()), uint64(1)
+func (b *Backlog) PageIn(r *Run, was Request, page Page) {
+	if r.IsSingle() {
+		b.pageInSingles(was.Singles, page.Entries)
+		return
+	}
+	l, previous := b.laneAt(b.laneOfRun(r)), uint64(1)
 	for _, e := range page.Entries {
 		b.Adopt(e)
 		l.insert(returnedEntry{e, e.Sequence, previous})
@@ -268,9 +304,12 @@ func (b *Backlog) PageIn(r *Run, page Page) {
 
 // DropRun takes a run out of the backlog, unread.
 func (b *Backlog) DropRun(r *Run) {
-	i := int(r.StoredIn) - b.firstStoredLane()
+	i := b.laneOfRun(r)
 	l := b.laneAt(i)
 	l.removeRun(r)
+	if r.IsSingle() {
+		b.give(memory.Overhead)
+	}
 	b.length, b.onDisk, b.bodyBytes = b.length-r.Count, b.onDisk-r.Count, b.bodyBytes-r.BodyBytes
 	if b.lanes != nil && l.empty() {
 		b.lanes.vacate(i)
@@ -278,17 +317,20 @@ func (b *Backlog) DropRun(r *Run) {
 }
 
 // DropRuns drops every run, and shows each to dropped. With join, it shows those of a
-// lane as one, which then also spans whatever lay between them.
+// lane, but for singles, as one, which then also spans whatever lay between them.
 func (b *Backlog) DropRuns(join bool, dropped func(Run)) {
 	for _, l := range b.allLanes {
 		var all Run
 		for r := l.firstRun(); r != nil; r = l.firstRun() {
 			b.DropRun(r)
-			all.Join(r)
-			if !join || l.runs == nil {
-				dropped(all)
-				all = Run{}
+			if join && !r.IsSingle() {
+				all.Join(r)
+			} else {
+				dropped(*r)
 			}
+		}
+		if all.Count > 0 {
+			dropped(all)
 		}
 	}
 }
@@ -300,7 +342,7 @@ func (r *Run) Join(later *Run) {
 
 // Restore adds a message from the store at the back of its lane. It is pinned if the
 // store has others of that lane after it which are not in the backlog, as they are
-// requeued or dead: a run must not span those, so it stays in memory.
+// requeued or dead: a run must not span those, so it can only be a single.
 func (b *Backlog) Restore(e Entry, pinned bool) {
 	i := int(e.StoredIn) - b.firstStoredLane()
 	b.Adopt(e)
@@ -310,6 +352,14 @@ func (b *Backlog) Restore(e Entry, pinned bool) {
 	} else {
 		b.append(i, nil, e, e.Message.BodySize())
 	}
+}
+
+// RestoreRequeued adds a message from the store to the lane that takes every requeued
+// one, behind those with a lower turn.
+func (b *Backlog) RestoreRequeued(e Entry, turn uint64) {
+	b.Adopt(e)
+	b.lanes.requeues = max(b.lanes.requeues, turn)
+	b.insert(b.lanes.laneOfRequeued(), returnedEntry{Entry: e, order: turn})
 }
 
 // RestoreRun adds messages from the store at the back of their lane, unread.

@@ -14,7 +14,7 @@ type View struct {
 }
 
 type laneView struct {
-	entries []Entry
+	entries []returnedEntry // each with its order
 	runs    []Run
 }
 
@@ -36,8 +36,8 @@ func (b *Backlog) View(n int) View {
 }
 
 func (l *lane) view(n int) (v laneView) {
-	v.entries = make([]Entry, 0, max(min(n, l.length), 0))
-	take := func(e Entry) bool {
+	v.entries = make([]returnedEntry, 0, max(min(n, l.length), 0))
+	take := func(e returnedEntry) bool {
 		if len(v.entries) >= n {
 			return false
 		}
@@ -45,9 +45,9 @@ func (l *lane) view(n int) (v laneView) {
 		return true
 	}
 	if l.returned != nil {
-		l.returned.Ascend(func(r returnedEntry) bool { return take(r.Entry) })
+		l.returned.Ascend(take)
 	}
-	l.all(take)
+	l.all(func(e Entry) bool { return take(returnedEntry{Entry: e, order: e.Sequence}) })
 	for r := l.firstRun(); r != nil && n > 0; r = l.runAfter(r.Last) {
 		v.runs, n = append(v.runs, *r), n-r.Count
 	}
@@ -71,8 +71,13 @@ func (b *Backlog) Find(sequence uint64) (found Entry, runs []Run) {
 		if found.Message != nil {
 			return found, nil
 		}
-		if r := l.runAfter(sequence - 1); r != nil && r.First <= sequence {
-			runs = append(runs, Run{StoredIn: r.StoredIn, First: sequence, Last: sequence})
+		for r := l.firstRun(); r != nil; r = l.runAfter(r.Last) {
+			if r.IsSingle() && r.sequence == sequence {
+				return Entry{}, []Run{*r}
+			}
+			if !r.IsSingle() && r.First <= sequence && sequence <= r.Last {
+				runs = append(runs, Run{StoredIn: r.StoredIn, First: sequence, Last: sequence})
+			}
 		}
 	}
 	return Entry{}, runs
@@ -93,7 +98,7 @@ func (v *View) dropRuns(n int) (dropped int) {
 		l := &v.lanes[i]
 		passed := 0 // of its entries
 		for ; len(l.runs) > 0; l.runs = l.runs[1:] {
-			for passed < len(l.entries) && l.entries[passed].Sequence < l.runs[0].Last {
+			for passed < len(l.entries) && l.entries[passed].order < l.runs[0].Last {
 				passed++
 			}
 			if dropped+passed+l.runs[0].Count > n {
@@ -133,17 +138,28 @@ func (v View) all(read func(Run) ([]Entry, error)) (entries []Entry, err error) 
 func (v laneView) first(n int, read func(Run) ([]Entry, error)) ([]Entry, error) {
 	entries, wanted := v.entries, n
 	for _, r := range v.runs {
-		if wanted <= 0 || len(v.entries) >= n && v.entries[n-1].Sequence < r.First {
+		if wanted <= 0 || len(v.entries) >= n && v.entries[n-1].order < r.First {
 			break
 		}
 		more, err := read(r)
 		if err != nil {
 			return nil, err
 		}
-		entries, wanted = append(entries, more...), wanted-len(more)
+		for _, e := range more {
+			order := e.Sequence
+			if r.IsSingle() {
+				order = r.First
+			}
+			entries = append(entries, returnedEntry{Entry: e, order: order})
+		}
+		wanted -= len(more)
 	}
 	if len(v.runs) > 0 {
-		slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Sequence, b.Sequence) })
+		slices.SortFunc(entries, func(a, b returnedEntry) int { return cmp.Compare(a.order, b.order) })
 	}
-	return entries[:min(n, len(entries))], nil
+	first := make([]Entry, min(n, len(entries)))
+	for i := range first {
+		first[i] = entries[i].Entry
+	}
+	return first, nil
 }

@@ -43,6 +43,18 @@ func (j *Journal) Read(owner ID, run backlog.Run, bytes int64) (page backlog.Pag
 	return page, err
 }
 
+// ReadRequest is Read for a run that may be a single.
+func (j *Journal) ReadRequest(owner ID, r backlog.Request, bytes int64) (backlog.Page, error) {
+	if !r.IsSingle() {
+		return j.Read(owner, r.Run, bytes)
+	}
+	page, size := backlog.Page{Found: r.Count}, int64(0)
+	for _, single := range r.Singles {
+		page.Entries, size = append(page.Entries, single.Entry()), size+single.Bytes
+	}
+	return page, j.Fill(owner, page.Entries, size)
+}
+
 // Fill gives entries their messages back, wherever in the owner's lanes those are. The
 // messages take that many bytes. It returns errors as Read does.
 func (j *Journal) Fill(owner ID, entries []backlog.Entry, bytes int64) error {

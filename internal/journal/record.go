@@ -49,7 +49,11 @@ func messageChange(owner ID, e backlog.Entry) store.Change {
 }
 
 func rangeDelete(owner ID, r backlog.Run) store.Change {
-	return store.Change{Table: store.Messages, From: r.First, Key: r.Last, Lane: store.Lane{Owner: owner, Number: r.StoredIn}}
+	c := store.Change{Table: store.Messages, From: r.First, Key: r.Last, Lane: store.Lane{Owner: owner, Number: r.StoredIn}}
+	if r.IsSingle() {
+		c.From, c.Key, c.Size, c.BodySize = 0, r.Entry().Sequence, uint32(r.Bytes), uint32(r.BodyBytes)
+	}
+	return c
 }
 
 // messageHead is the start of a record in store.Messages.

@@ -44,7 +44,7 @@ func (j *Journal) startLocked() {
 	}
 }
 
-// Reclaim starts to give back space, which otherwise waits for the next write.
+// Reclaim starts to give back space, and calls AfterWrite, which otherwise wait for the next write.
 func (j *Journal) Reclaim() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
