@@ -184,7 +184,7 @@ func (q *Queue) dispatchLocked() {
 				now = q.vhost.broker.now()
 			}
 			if deadline.Passed(now) {
-				if q.frontIsOnDiskLocked() {
+				if q.postponesExpiryLocked() || q.frontIsOnDiskLocked() {
 					break
 				}
 				q.deadLetterLocked(q.ready.Pop(), ReasonExpired)

@@ -52,7 +52,7 @@ func (q *Queue) prepareGetLocked(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
-	return q.ready.Len() > 0, nil
+	return q.ready.Len() > 0 && !q.frontAwaitsExpiryLocked(), nil
 }
 
 func (q *Queue) getLocked(u *unackedSet) Delivery {

@@ -127,7 +127,9 @@ func (q *Queue) expireLocked() {
 		q.retainLocked()
 		return
 	}
-	q.watchLocked(q.ready.PopExpired(q.vhost.broker.now(), func(e backlog.Entry) { q.deadLetterLocked(e, ReasonExpired) }))
+	if !q.postponesExpiryLocked() {
+		q.watchLocked(q.ready.PopExpired(q.vhost.broker.now(), func(e backlog.Entry) { q.deadLetterLocked(e, ReasonExpired) }))
+	}
 	if q.ready.OnDisk() > 0 {
 		q.readLocked(q.ready.ExpiredRun(q.vhost.broker.now()))
 	}

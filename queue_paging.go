@@ -160,6 +160,18 @@ func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
 	return q.isFloodingLocked(out)
 }
 
+// postponesExpiryLocked reports whether the queue is full of dead letters that no queue
+// takes. Those cannot leave memory, so further messages stay ready until they have moved.
+func (q *Queue) postponesExpiryLocked() bool {
+	d := q.deadLetters
+	return q.paging != nil && d != nil && len(d.held) >= mostHeldDeadLetters && q.ready.Bytes() > q.vhost.broker.memory.Limit()/2
+}
+
+// frontAwaitsExpiryLocked needs a backlog that is not empty.
+func (q *Queue) frontAwaitsExpiryLocked() bool {
+	return q.postponesExpiryLocked() && q.ready.FrontDeadline().Passed(q.vhost.broker.now())
+}
+
 // isFloodingLocked reports whether the broker is well over its limit while the queue
 // has messages out. If so, resumeReading will be called once it no longer is.
 func (q *Queue) isFloodingLocked(out int) bool {

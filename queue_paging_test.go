@@ -250,6 +250,29 @@ func TestAnExpiredBacklogIsDeadLetteredWithinTheLimit(t *testing.T) {
 	})
 }
 
+func TestExpiredMessagesThatNoQueueTakesDoNotBlockPublishers(t *testing.T) {
+	for _, release := range []string{"4.2", "4.3"} {
+		synctest.Test(t, func(t *testing.T) {
+			b := openBroker(t, warren.Options{Store: new(disk), MemoryLimit: pagingLimit, Release: release, Logger: slog.New(slog.DiscardHandler)})
+			q := must(b.DeclareQueue("q", deadLetteringTo("dead", warren.QueueOptions{
+				Type: warren.Quorum, MessageTTL: time.Second, DeadLetterStrategy: warren.AtLeastOnce, Overflow: warren.RejectPublish,
+			})))
+			for n := range overLimit {
+				publishPadded(t, q, n, n+1)
+				letPass(2 * time.Second)
+			}
+			_, got, err := q.Get()
+			require.NoError(t, err)
+			assert.False(t, got)
+
+			dead := must(b.DeclareQueue("dead", durable))
+			letPass(time.Hour)
+			assert.Zero(t, q.Stats().Ready)
+			consumeInOrder(t, dead, nil, 0, overLimit)
+		})
+	}
+}
+
 func TestAStreamIsReadFromTheDiskAtAnyPlace(t *testing.T) {
 	withBacklog(t, &warren.QueueOptions{Durable: true, Type: warren.Stream}, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
 		letPass(time.Minute)
