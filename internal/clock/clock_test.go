@@ -94,3 +94,17 @@ func TestAnAlarmIsSilentIfClearedOrMutedOrSetToNever(t *testing.T) {
 		assert.False(t, a.IsSet())
 	}))
 }
+
+// With timers, this now and then crashes the race detector.
+func TestTwoGoroutinesCanSetAlarmsThatAreDueInVirtualTime(t *testing.T) {
+	synctest.Test(t, func(*testing.T) {
+		c := clock.New()
+		for range 2 {
+			go func() {
+				for range 3000 {
+					new(clock.Alarm).Set(&c, c.Now(), func() {})
+				}
+			}()
+		}
+	})
+}
