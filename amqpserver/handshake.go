@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/field"
 	"github.com/warren/warren/internal/frame"
 	"github.com/warren/warren/internal/frontend"
@@ -159,10 +160,7 @@ func (c *connection) logIn(options *warren.ConnectOptions) error {
 	if c.can("authentication_failure_close") {
 		return violation(rabbit.AccessRefused, "Login was refused using authentication mechanism %s. For details see the broker logfile.", mechanism)
 	}
-	select {
-	case <-time.After(c.server.options.RefusalDelay):
-	case <-c.ctx.Done():
-	}
+	clock.Sleep(c.server.options.RefusalDelay, c.ctx.Done())
 	return errHungUp
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/frame"
 	"github.com/warren/warren/internal/pipe"
 )
@@ -71,10 +72,7 @@ func (p *peer) stream(frames int, pause time.Duration) {
 		_, err := io.WriteString(p.socket, beginPublish+header(1, frames*frameSize))
 		for part := []byte(fullFrame); frames > 0 && err == nil && p.Context().Err() == nil; frames-- {
 			_, err = p.socket.Write(part)
-			select {
-			case <-time.After(pause):
-			case <-p.Context().Done():
-			}
+			clock.Sleep(pause, p.Context().Done())
 		}
 	}()
 }

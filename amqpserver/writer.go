@@ -84,7 +84,7 @@ func (c *connection) awaitWriter() error {
 
 func (c *connection) writeAll() error {
 	var hangUp *time.Timer
-	beat := time.NewTimer(0)
+	beat := time.NewTimer(time.Hour) // the loop sets it
 	defer beat.Stop()
 	for interval, rung := time.Duration(-1), false; ; {
 		blocked, idle, err := c.flush()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/match"
 )
 
@@ -111,7 +112,7 @@ func (s *session) setAsideUnlocked(d transport.Delivery, key string) bool {
 			g.aside[pattern] = time.Time{} // so that it is declared again
 		}
 		g.mu.Unlock()
-		if !sleep(pause, s.ctx.Done()) {
+		if !clock.Sleep(pause, s.ctx.Done()) {
 			return false
 		}
 	}

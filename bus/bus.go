@@ -234,15 +234,3 @@ func orZero[T any](options *T) (value T) {
 	}
 	return value
 }
-
-// sleep reports false if it was cut short.
-func sleep(d time.Duration, interrupt <-chan struct{}) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-interrupt:
-		return false
-	}
-}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/private"
 )
 
@@ -183,7 +184,7 @@ func (t *embedded) Lock(ctx context.Context, name string) (transport.Lock, error
 		case !errors.Is(err, warren.ErrAccessRefused) && !errors.Is(err, warren.ErrNotFound):
 			return nil, err
 		}
-		if !sleep(pause, ctx.Done()) {
+		if !clock.Sleep(pause, ctx.Done()) {
 			return nil, ctx.Err()
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/message"
 	"github.com/warren/warren/internal/private"
 	"github.com/warren/warren/internal/property"
@@ -106,7 +107,7 @@ func (t *embedded) awaitReserve(ctx context.Context, x *warren.Exchange, key str
 		if used-t.memoryLimit < t.memoryLimit/5 || !delayed && !slices.ContainsFunc(x.Route(key, nil), hasBacklog) {
 			return nil
 		}
-		if !sleep(pause, ctx.Done()) {
+		if !clock.Sleep(pause, ctx.Done()) {
 			return fmt.Errorf("%w, and handlers have used up their reserve: %w", warren.ErrMemoryLimit, ctx.Err())
 		}
 	}

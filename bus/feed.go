@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 )
 
 // feed is a session's consumer of one queue, with a goroutine that reads it.
@@ -252,7 +253,7 @@ func (f *feed) awaitEmpty() error {
 		if err != nil || state.Ready == 0 {
 			return err
 		}
-		if !sleep(pause, s.ctx.Done()) {
+		if !clock.Sleep(pause, s.ctx.Done()) {
 			return s.ctx.Err()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren"
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 )
 
 // inbox is a bus's own queue, for replies and for notices from other buses. It is
@@ -124,7 +125,7 @@ func (in *inbox) endOverdue() {
 
 func (in *inbox) setTimerLocked(due time.Time) {
 	in.stopTimerLocked()
-	in.timer, in.due = time.AfterFunc(time.Until(due), in.endOverdue), due
+	in.timer, in.due = clock.AfterFunc(time.Until(due), in.endOverdue), due
 }
 
 func (in *inbox) stopTimerLocked() {
@@ -138,7 +139,7 @@ func (in *inbox) stopTimerLocked() {
 func (in *inbox) listen(b *Bus) {
 	in.err = ErrClosed
 	defer close(in.done)
-	for pause := time.Duration(0); b.alive.Err() == nil && sleep(pause, b.alive.Done()); {
+	for pause := time.Duration(0); b.alive.Err() == nil && clock.Sleep(pause, b.alive.Done()); {
 		switch err := in.consume(b); {
 		case err == nil || b.alive.Err() != nil || errors.Is(err, warren.ErrRestarted):
 			pause = 10 * time.Millisecond

@@ -3,9 +3,9 @@ package bus
 import (
 	"iter"
 	"slices"
-	"time"
 
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 	"github.com/warren/warren/internal/fifo"
 )
 
@@ -102,7 +102,7 @@ func (s *Subscription) removeJobLocked(j *job) {
 func (s *Subscription) waitLocked(j *job) {
 	s.waiting[j] = nil
 	if j.outcome != held {
-		s.waiting[j] = time.AfterFunc(j.pause, func() {
+		s.waiting[j] = clock.AfterFunc(j.pause, func() {
 			s.group.mu.Lock()
 			defer s.group.mu.Unlock()
 			if s.waiting[j] != nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 )
 
 // session is one stretch of a group's consuming. It stops when the connection is
@@ -88,7 +89,7 @@ func (s *session) serve(pause time.Duration, started func()) error {
 func (s *session) prepare(pause time.Duration) (lock transport.Lock, err error) {
 	g, b := s.group, s.group.bus
 	if pause > 0 { // the broker may have lost the queue too
-		sleep(pause, s.ctx.Done())
+		clock.Sleep(pause, s.ctx.Done())
 		err = b.change(s.ctx, func() error {
 			g.mu.Lock()
 			patterns := g.routes.boundPatterns()

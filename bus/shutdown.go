@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/bus/internal/transport"
+	"github.com/warren/warren/internal/clock"
 )
 
 // Remaining counts the events that are left when a bus shuts down. All but Unattended
@@ -159,7 +160,7 @@ func (b *Bus) drain(ctx context.Context) bool {
 			said = true
 			b.options.Logger.Warn("bus: Shutdown is waiting for retries", "error", lastFailures(b.currentGroups()))
 		}
-		if !sleep(pause, ctx.Done()) {
+		if !clock.Sleep(pause, ctx.Done()) {
 			return false
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/warren/warren/internal/clock"
 )
 
 const (
@@ -123,7 +125,7 @@ func (r *run) enterBubble(t *testing.T, done chan<- result) {
 func (r *run) guardAgainstHang(finished <-chan struct{}) {
 	patience, waits := r.server.newPatience(), r.waits.Load()
 	for {
-		sleep(longestPause, finished)
+		clock.Sleep(longestPause, finished)
 		if isClosed(finished) {
 			return
 		}

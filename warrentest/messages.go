@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/clock"
 )
 
 // Publish gives the application a message. It first waits until the exchange exists
@@ -74,7 +75,7 @@ func (s *Server) NextN(queue string, n int) (taken []warren.Delivery) {
 		return fmt.Sprintf("%d of %d messages have come to queue %q", len(taken), n, queue)
 	}, func(d time.Duration, changed <-chan struct{}) {
 		if q == nil {
-			sleep(d, changed)
+			clock.Sleep(d, changed)
 		} else {
 			take(d) // which comes before the queue's consumers
 		}

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/warren/warren"
+	"github.com/warren/warren/internal/clock"
 )
 
 // await fails the test unless obstacle comes to return "" in time.
 func (s *Server) await(obstacle func() string) {
 	s.test().Helper()
-	s.awaitPausing(obstacle, sleep)
+	s.awaitPausing(obstacle, func(d time.Duration, changed <-chan struct{}) { clock.Sleep(d, changed) })
 }
 
 func (s *Server) awaitPausing(obstacle func() string, pause func(d time.Duration, changed <-chan struct{})) {
@@ -33,15 +34,6 @@ func (s *Server) awaitPausing(obstacle func() string, pause func(d time.Duration
 			s.fail("after %s, %s", waited, problem)
 		}
 		pause(patience.pause(), changed) // not every change comes with an event, or after it
-	}
-}
-
-func sleep(d time.Duration, interrupt <-chan struct{}) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-interrupt:
-	case <-timer.C:
 	}
 }
 

@@ -217,6 +217,9 @@ func (r *relayer) sleep(d time.Duration, woken <-chan struct{}) bool {
 		return true
 	default:
 	}
+	if d <= 0 { // as in clock.Sleep
+		return false
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

@@ -136,6 +136,9 @@ func (l *link) restore(closed <-chan *amqp.Error) {
 }
 
 func (t *broker) pause(ctx context.Context, d time.Duration) error {
+	if d <= 0 { // as in clock.Sleep
+		return nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	_, err := await(ctx, t, timer.C)

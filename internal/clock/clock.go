@@ -70,9 +70,7 @@ func (a *Alarm) Set(c *Clock, deadline Instant, ring func()) {
 	a.at = deadline
 	switch wait := time.Duration(deadline - c.Now()); {
 	case wait <= 0:
-		// In a synctest bubble, two goroutines that each start a timer which is already
-		// due can crash the race detector.
-		go ring()
+		go ring() // see timer.go
 	case a.timer == nil:
 		a.timer = time.AfterFunc(wait, ring)
 	default:

@@ -2,6 +2,7 @@ package clock_test
 
 import (
 	"math"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -96,15 +97,20 @@ func TestAnAlarmIsSilentIfClearedOrMutedOrSetToNever(t *testing.T) {
 }
 
 // With timers, this now and then crashes the race detector.
-func TestTwoGoroutinesCanSetAlarmsThatAreDueInVirtualTime(t *testing.T) {
-	synctest.Test(t, func(*testing.T) {
+func TestTwoGoroutinesCanWaitForWhatIsDueInVirtualTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		c := clock.New()
+		var rung sync.WaitGroup
+		defer rung.Wait()
 		for range 2 {
-			go func() {
-				for range 3000 {
-					new(clock.Alarm).Set(&c, c.Now(), func() {})
+			rung.Go(func() {
+				for range 1000 {
+					rung.Add(2)
+					new(clock.Alarm).Set(&c, c.Now(), rung.Done)
+					assert.False(t, clock.AfterFunc(0, rung.Done).Stop())
+					assert.True(t, clock.Sleep(-1, nil))
 				}
-			}()
+			})
 		}
 	})
 }
