@@ -103,7 +103,7 @@ func (p *tab) load(place string) {
 	p.t.Helper()
 	require.NoError(p.t, p.driver.navigate(p.origin+"/blank"))
 	require.NoError(p.t, p.driver.navigate(p.origin+"/broker/"+place))
-	p.shows("main > *", "(?s).")
+	p.shows("main > :not(noscript)", "(?s).")
 }
 
 // open loads a view of the default virtual host and, for one thing in it, its name.
@@ -202,7 +202,8 @@ func (p *tab) choose(name, value string) {
 }
 
 // aim finds where to click an element. The page may move before the click comes, as
-// its parts load, so it also stops a click that lands on anything else.
+// its parts load, so it also stops a click that lands on anything else. After a click
+// on a link, "leaving" is set until the next view is there.
 const aim = `(e) => {
 	if (!e || e.disabled) return null;
 	e.scrollIntoView({ block: "center" });
@@ -212,7 +213,14 @@ const aim = `(e) => {
 	dataset.click = "aimed";
 	addEventListener("click", function guard(event) {
 		if (!dataset.click) return removeEventListener("click", guard, true);
-		if (e.contains(event.target)) return (dataset.click = "hit");
+		if (e.contains(event.target)) {
+			const link = event.target.closest("a[href^='#']");
+			if (link && new URL(link.getAttribute("href"), location).hash !== location.hash) {
+				window.leaving = event;
+				addEventListener("hashchange", () => delete window.leaving, { once: true });
+			}
+			return (dataset.click = "hit");
+		}
 		event.preventDefault();
 		event.stopImmediatePropagation();
 	}, true);
@@ -233,6 +241,7 @@ func (p *tab) clickOn(element string, times int) {
 		}
 		return nil
 	})
+	p.holds("window.leaving?.defaultPrevented ?? true")
 }
 
 func labelled(selector, text string) string {
