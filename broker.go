@@ -140,6 +140,7 @@ func newBroker(o Options) *Broker {
 	if o.MemoryLimit == Unlimited {
 		b.memory = memory.NewBudget(math.MaxInt64)
 	}
+	b.memory.WhenLow = b.serveHeldBack
 	b.vhosts.Set(DefaultVirtualHost, newVirtualHost(b, DefaultVirtualHost, VirtualHostOptions{}))
 	b.users = map[string]*account{guest: newGuest(b.vhosts.Get(DefaultVirtualHost))}
 	return b

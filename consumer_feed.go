@@ -128,11 +128,12 @@ func (c *Consumer) ackReceivedLocked() {
 	}
 }
 
-// isAwaitedLocked reports whether a message that needs memory, a drain or the next
-// single active consumer may be waiting for the consumer to read.
+// isAwaitedLocked reports whether a message that needs memory, a drain, the next single active
+// consumer, one that is held back or a read from the disk may be waiting for the consumer to read.
 func (c *Consumer) isAwaitedLocked() bool {
-	b := c.queue.vhost.broker
-	return b.memory.Awaited() || b.draining.Load() > 0 || c == c.queue.consumers.active && !c.served
+	q, b := c.queue, c.queue.vhost.broker
+	return b.memory.Awaited() || b.draining.Load() > 0 || c == q.consumers.active && !c.served ||
+		q.paging != nil && (b.storedUnacked.wakeBelow.IsSet() || q.paging.postponed != nil)
 }
 
 func (c *Consumer) checkUnread() {

@@ -198,6 +198,7 @@ func (q *Queue) routeDeadLetters(claimed int, later *workList) (unrouted error) 
 	d.routing, q.hasDeferredWork = false, true
 	wake(&d.routed)
 	flooded := d.routable() > 0
+	q.resumeExpiryLocked()
 	q.dispatchLocked()
 	if flooded {
 		rest := new(workList)

@@ -127,11 +127,13 @@ func (q *Queue) expireLocked() {
 		q.retainLocked()
 		return
 	}
-	if !q.postponesExpiryLocked() {
+	if q.postponesExpiryLocked() {
+		q.paging.postponedExpiry = true
+	} else {
 		q.watchLocked(q.ready.PopExpired(q.vhost.broker.now(), func(e backlog.Entry) { q.deadLetterLocked(e, ReasonExpired) }))
-	}
-	if q.ready.OnDisk() > 0 {
-		q.readLocked(q.ready.ExpiredRun(q.vhost.broker.now()))
+		if q.ready.OnDisk() > 0 {
+			q.readLocked(q.ready.ExpiredRun(q.vhost.broker.now()))
+		}
 	}
 	q.dispatchLocked()
 }

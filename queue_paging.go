@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +82,8 @@ type queuePaging struct {
 	retry      clock.Alarm   // after a read has failed
 	failing    bool
 
-	holdsBack bool // some consumer; see queue_paging_unacked.go
+	holdsBack       bool // some consumer; see queue_paging_unacked.go
+	postponedExpiry bool // until dead letters have moved
 }
 
 func (p *queuePaging) isReading() bool { return p != nil && p.reads > 0 }
@@ -165,6 +165,14 @@ func (q *Queue) holdsTooMuchLocked(out int, run *backlog.Run) bool {
 func (q *Queue) postponesExpiryLocked() bool {
 	d := q.deadLetters
 	return q.paging != nil && d != nil && len(d.held) >= mostHeldDeadLetters && q.ready.Bytes() > q.vhost.broker.memory.Limit()/2
+}
+
+// resumeExpiryLocked is for when dead letters have been routed.
+func (q *Queue) resumeExpiryLocked() {
+	if q.paging != nil && q.paging.postponedExpiry && !q.postponesExpiryLocked() && q.usable() == nil {
+		q.paging.postponedExpiry = false
+		q.watchLocked(q.vhost.broker.now())
+	}
 }
 
 // frontAwaitsExpiryLocked needs a backlog that is not empty.
@@ -293,11 +301,11 @@ func (q *Queue) awaitMemoryForGetLocked(ctx context.Context) error {
 
 // readWhole is for a [backlog.View].
 func (q *Queue) readWhole(run backlog.Run) ([]backlog.Entry, error) {
-	page, err := q.vhost.broker.journal.ReadRequest(q.storedAs, backlog.Request{Run: run, Singles: []*backlog.Run{&run}}, math.MaxInt64)
+	entries, err := q.vhost.broker.journal.ReadWhole(q.storedAs, run)
 	if err != nil {
 		return nil, loadError(err)
 	}
-	return page.Entries, nil
+	return entries, nil
 }
 
 // discardRunLocked forgets messages that have left the backlog unread. They are

@@ -3,6 +3,7 @@ package warren_test
 import (
 	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -90,5 +91,35 @@ func TestRequeuedMessagesOnTheDiskKeepTheirOrderAndAPurgeSparesThoseBetween(t *t
 		must(q.Purge())
 		assert.Equal(t, []int{5, 35, 65}, waitingNumbers(d.crash().open(t), "q"))
 		assert.Empty(t, d.records(store.Returns))
+	})
+}
+
+// busyDisk runs a function before its next read.
+type busyDisk struct {
+	disk
+	beforeRead atomic.Pointer[func()]
+}
+
+func (d *busyDisk) Read(lane store.Lane, first, last uint64, visit func(uint64, []byte, string) error) error {
+	if f := d.beforeRead.Swap(nil); f != nil {
+		(*f)()
+	}
+	return d.disk.Read(lane, first, last, visit)
+}
+
+func TestPeekLeavesOutARequeuedMessageThatGoesWhileItReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := new(busyDisk)
+		q := must(openBroker(t, warren.Options{Store: d, MemoryLimit: pagingLimit}).DeclareQueue("q", durable))
+		publishPadded(t, q, 0, 1)
+		require.NoError(t, get(t, q).Nack())
+		require.ErrorIs(t, q.Publish(t.Context(), warren.Message{Body: make([]byte, 2*pagingLimit)}), warren.ErrMemoryLimit)
+		require.True(t, must(q.Peek(1))[0].Redelivered())
+
+		purge := func() { must(q.Purge()) }
+		d.beforeRead.Store(&purge)
+		peeked, err := q.Peek(1)
+		require.NoError(t, err)
+		assert.Empty(t, peeked)
 	})
 }

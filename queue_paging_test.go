@@ -273,6 +273,25 @@ func TestExpiredMessagesThatNoQueueTakesDoNotBlockPublishers(t *testing.T) {
 	}
 }
 
+func TestExpiryThatWasPutOffGoesOnBehindALiveMessageOfHigherPriority(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := openBroker(t, warren.Options{Store: new(disk), MemoryLimit: pagingLimit, Release: "4.3"})
+		q := must(b.DeclareQueue("q", deadLetteringTo("dead", warren.QueueOptions{
+			Type: warren.Quorum, DeadLetterStrategy: warren.AtLeastOnce, Overflow: warren.RejectPublish,
+		})))
+		require.NoError(t, q.Publish(t.Context(), warren.Message{Priority: 9}))
+		sent := 0
+		for ; q.Stats().Ready == 1; sent++ {
+			require.NoError(t, q.Publish(t.Context(), warren.Message{Body: []byte(padded(sent)), Expiration: time.Second}))
+			letPass(2 * time.Second)
+		}
+		dead := must(b.DeclareQueue("dead", durable))
+		letPass(time.Hour)
+		require.Equal(t, 1, q.Stats().Ready)
+		consumeInOrder(t, dead, nil, 0, sent)
+	})
+}
+
 func TestAStreamIsReadFromTheDiskAtAnyPlace(t *testing.T) {
 	withBacklog(t, &warren.QueueOptions{Durable: true, Type: warren.Stream}, func(t *testing.T, d *disk, b *warren.Broker, q *warren.Queue) {
 		letPass(time.Minute)

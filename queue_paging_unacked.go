@@ -1,6 +1,10 @@
 package warren
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/memory"
+)
 
 // Unacked messages cannot leave memory. So a consumer with no prefetch limit that falls
 // behind would fill it and block all publishers, and if it publishes before it acks, it
@@ -9,7 +13,7 @@ import "sync/atomic"
 // storedUnacked counts the stored messages that are unacked, in all queues.
 type storedUnacked struct {
 	bytes     atomic.Int64
-	wakeBelow atomic.Int64 // or 0 if no consumer is held back
+	wakeBelow memory.Mark // set while a consumer is held back
 }
 
 // isHeldBackLocked reports whether c has more than all consumers together have left of
@@ -18,21 +22,24 @@ func (c *Consumer) isHeldBackLocked() bool { return c.storedBytes > 0 && c.hasIt
 
 func (c *Consumer) hasItsShareLocked() bool {
 	b := c.queue.vhost.broker
-	all, most := b.storedUnacked.bytes.Load(), b.memory.Limit()/4*3-c.storedBytes
-	if all <= most || b.memory.Used() <= most { // consumers may share a message
+	all, most, step := &b.storedUnacked, b.memory.Limit()/4*3-c.storedBytes, b.memory.Limit()/64
+	hasIt := func() bool { return all.bytes.Load() > most && b.memory.Used() > most } // consumers may share a message
+	if !hasIt() {
 		return false
 	}
 	c.queue.paging.holdsBack = true
-	level := &b.storedUnacked.wakeBelow
-	level.Store(max(level.Load(), all-b.memory.Limit()/64))
-	return true
+	b.memory.WatchFor(most - step)
+	if all.wakeBelow.Raise(max(all.bytes.Load(), most) - step) {
+		go b.stalledReaders.check()
+	}
+	return hasIt() // either may have fallen before its mark was raised
 }
 
 func (u *unackedSet) countStoredLocked(bytes int64) {
 	b := u.queue.vhost.broker
 	all := &b.storedUnacked
 	u.storedBytes += bytes
-	if all.bytes.Add(bytes) < all.wakeBelow.Load() && all.wakeBelow.Swap(0) != 0 {
+	if all.wakeBelow.Crossed(all.bytes.Add(bytes)) {
 		go b.serveHeldBack()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -88,6 +89,58 @@ func TestConsumersThatShareTheirMessagesAreNotHeldBack(t *testing.T) {
 		for range messages {
 			require.NoError(t, x.Publish(t.Context(), "", warren.Message{Body: make([]byte, 1000)}))
 		}
+		synctest.Wait()
+		assert.Equal(t, queues*messages, b.Totals().Unacked)
+	})
+}
+
+func TestAnAutoAckConsumerThatWasHeldBackGoesOnAfterAPause(t *testing.T) {
+	for _, size := range []int{pagingLimit / 50, pagingLimit / 4} {
+		synctest.Test(t, func(t *testing.T) {
+			const messages = 100
+			q := must(new(disk).openSmall(t).DeclareQueue("q", durable))
+			for range messages {
+				require.NoError(t, q.Publish(t.Context(), warren.Message{Body: make([]byte, size)}))
+			}
+			c := must(q.Consume(t.Context(), &warren.ConsumeOptions{AutoAck: true}))
+			for received := 0; received < messages; {
+				letPass(time.Minute)
+				require.NotEmpty(t, c.Deliveries(), "after %d", received)
+				received += len(buffered(c))
+			}
+		})
+	}
+}
+
+func TestAnAutoAckConsumerThatHasReadAllIsNotHeldBackForIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, large := must(new(disk).openSmall(t).DeclareQueue("q", durable)), warren.Message{Body: make([]byte, pagingLimit*3/8)}
+		c := must(q.Consume(t.Context(), &warren.ConsumeOptions{AutoAck: true}))
+		for range 2 {
+			require.NoError(t, q.Publish(t.Context(), large))
+			letPass(time.Minute)
+			require.Len(t, buffered(c), 1)
+		}
+	})
+}
+
+func TestConsumersThatShareTheirMessagesGoOnWhenOtherMessagesHaveLeftMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const queues, messages = 20, 6
+		b := new(disk).openSmall(t)
+		x, unstored := must(b.DeclareExchange("x", warren.Fanout, nil)), must(b.DeclareQueue("unstored", nil))
+		for i := range queues {
+			q := must(b.DeclareQueue(strconv.Itoa(i), durable))
+			must(q.Bind(x, "", nil))
+			must(q.Consume(t.Context(), nil))
+		}
+		require.NoError(t, unstored.Publish(t.Context(), warren.Message{Body: make([]byte, pagingLimit*11/16)}))
+		for range messages {
+			require.NoError(t, x.Publish(t.Context(), "", warren.Message{Body: make([]byte, 1000)}))
+		}
+		synctest.Wait()
+		require.Less(t, b.Totals().Unacked, queues*messages)
+		must(unstored.Purge())
 		synctest.Wait()
 		assert.Equal(t, queues*messages, b.Totals().Unacked)
 	})

@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -53,6 +54,20 @@ func (j *Journal) ReadRequest(owner ID, r backlog.Request, bytes int64) (backlog
 		page.Entries, size = append(page.Entries, single.Entry()), size+single.Bytes
 	}
 	return page, j.Fill(owner, page.Entries, size)
+}
+
+// ReadWhole returns those messages of a run that the store still has. It returns errors as Read does.
+func (j *Journal) ReadWhole(owner ID, run backlog.Run) ([]backlog.Entry, error) {
+	if !run.IsSingle() {
+		page, err := j.Read(owner, run, math.MaxInt64)
+		return page.Entries, err
+	}
+	entries := []backlog.Entry{run.Entry()}
+	err := j.Fill(owner, entries, run.Bytes)
+	if errors.Is(err, errMissing) {
+		return nil, nil
+	}
+	return entries, err
 }
 
 // Fill gives entries their messages back, wherever in the owner's lanes those are. The

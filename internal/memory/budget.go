@@ -19,9 +19,13 @@ const Overhead = 80
 // Taking never waits, since settling and dead-lettering must not. Only publishers
 // wait, by reserving the cost of a message before any queue takes it.
 type Budget struct {
+	// WhenLow runs on a goroutine of its own. It must be set before [Budget.WatchFor] is called.
+	WhenLow func()
+
 	limit     int64
 	small     int64       // a cost that needs no reservation, as many of them overshoot the limit by little
 	awaited   atomic.Bool // there is a waiter, a block or a watcher
+	low       Mark
 	accounts  atomic.Int64
 	inTransit atomic.Int64
 	_         [64]byte
@@ -72,7 +76,13 @@ func (b *Budget) Give(bytes int64) {
 	}
 	b.given.Add(bytes)
 	b.grant()
+	if b.low.IsSet() && b.low.Crossed(b.Used()) {
+		go b.WhenLow()
+	}
 }
+
+// WatchFor asks for one call of WhenLow, once fewer bytes than that are used.
+func (b *Budget) WatchFor(bytes int64) { b.low.Raise(bytes) }
 
 func (b *Budget) grant() {
 	if b.awaited.Load() {
