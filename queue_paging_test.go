@@ -394,18 +394,26 @@ func TestPagingChangesNothingThatAClientSees(t *testing.T) {
 				if o.MaxPriority > 0 && o.MessageTTL > 0 {
 					o.DeadLetterRoutingKey = "nowhere" // since priorities that expire at once do so in any order
 				}
-				paged, plain := d.openSmall(t), openBroker(t, warren.Options{})
+				release := []string{"4.2", "4.3"}[int(seed)/len(kinds)%2]
+				open := func(s warren.Store) *warren.Broker {
+					return openBroker(t, warren.Options{Store: s, MemoryLimit: pagingLimit, PublishTimeout: time.Second, Release: release})
+				}
+				paged, plain := open(d), openBroker(t, warren.Options{Release: release})
 				users := []*randomUser{newRandomUser(t, paged, o, seed), newRandomUser(t, plain, o, seed)}
 				for step := range 80 {
 					got, want := users[0].step(), users[1].step()
 					require.Equal(t, want, got, "step %d", step)
+					if step%3 == 0 {
+						pageOutFronts(t, paged)
+					}
 					letPass(time.Minute)
 					require.NoError(t, paged.CheckInvariants())
 				}
 				require.Positive(t, d.readCount())
-				require.NoError(t, errors.Join(paged.Restart(), plain.Restart()))
+				users[0].restart()
+				users[1].restart()
 				letPass(time.Minute)
-				recovered := d.crash().openSmall(t)
+				recovered := open(d.crash())
 				synctest.Wait() // what has just expired must be read first
 				for _, name := range []string{"q", "dead"} {
 					want := waitingNumbers(plain, name)
@@ -415,6 +423,14 @@ func TestPagingChangesNothingThatAClientSees(t *testing.T) {
 			})
 		})
 	}
+}
+
+// pageOutFronts does so with a publisher who waits in vain.
+func pageOutFronts(t *testing.T, b *warren.Broker) {
+	q := must(b.DeclareQueue("unstored", nil))
+	publish(t, q, "since an empty broker takes any message")
+	require.ErrorIs(t, q.Publish(t.Context(), warren.Message{Body: make([]byte, 2*pagingLimit)}), warren.ErrMemoryLimit)
+	must(q.Delete(nil))
 }
 
 func waitingNumbers(b *warren.Broker, queue string) (numbers []int) {
@@ -430,16 +446,27 @@ type randomUser struct {
 	broker *warren.Broker
 	q      *warren.Queue
 	dead   *warren.Queue
+	later  *warren.Exchange
+	held   []warren.Delivery
 	next   int
 }
 
 func newRandomUser(t *testing.T, b *warren.Broker, o *warren.QueueOptions, seed uint64) *randomUser {
-	return &randomUser{t: t, random: rand.New(rand.NewPCG(seed, 1)), broker: b, q: must(b.DeclareQueue("q", o)), dead: must(b.DeclareQueue("dead", durable))}
+	u := &randomUser{t: t, random: rand.New(rand.NewPCG(seed, 1)), broker: b, q: must(b.DeclareQueue("q", o)), dead: must(b.DeclareQueue("dead", durable))}
+	u.later = must(b.DeclareExchange("later", warren.Fanout, &warren.ExchangeOptions{Delayed: true}))
+	must(u.q.Bind(u.later, "", nil))
+	return u
 }
 
 // step does one thing, and returns what it saw.
 func (u *randomUser) step() (seen []any) {
 	switch kind := u.random.IntN(40); {
+	case kind < 3:
+		for range u.random.IntN(30) {
+			m := persistent(padded(u.next))
+			m.Delay, u.next = time.Duration(u.random.IntN(9))*time.Minute+30500*time.Millisecond, u.next+1
+			require.NoError(u.t, u.later.Publish(u.t.Context(), "", m))
+		}
 	case kind < 18:
 		for range u.random.IntN(100) {
 			m := persistent(padded(u.next))
@@ -457,7 +484,7 @@ func (u *randomUser) step() (seen []any) {
 		result := must(u.dead.Replay(u.t.Context(), &warren.ReplayOptions{Select: func(d warren.Delivery) bool { return numberIn(d)%3 == 0 }}))
 		seen = append(seen, result.Replayed, result.Left)
 	case kind == 38:
-		require.NoError(u.t, u.broker.Restart())
+		u.restart()
 	case u.random.IntN(3) == 0:
 		seen = append(seen, must(u.q.Purge()))
 	}
@@ -466,7 +493,7 @@ func (u *randomUser) step() (seen []any) {
 }
 
 func (u *randomUser) getSome() (seen []any) {
-	var held []warren.Delivery
+	held := u.held
 	for range u.random.IntN(40) {
 		d, ok, err := u.q.Get()
 		require.NoError(u.t, err)
@@ -474,8 +501,22 @@ func (u *randomUser) getSome() (seen []any) {
 			held, seen = append(held, d), append(seen, numberIn(d), d.Redelivered(), d.Headers()["x-delivery-count"])
 		}
 	}
-	for _, d := range held {
-		require.NoError(u.t, []func() error{d.Ack, d.Nack, d.Reject}[u.random.IntN(3)]())
-	}
+	u.random.Shuffle(len(held), func(i, j int) { held[i], held[j] = held[j], held[i] })
+	kept := min(len(held), u.random.IntN(4))
+	u.held = held[:kept]
+	u.settle(held[kept:])
 	return seen
+}
+
+func (u *randomUser) settle(deliveries []warren.Delivery) {
+	for _, d := range deliveries {
+		require.NoError(u.t, []func() error{d.Ack, d.Nack, d.Reject}[u.random.IntN(3)]())
+		synctest.Wait() // a length limit may have to read what it drops
+	}
+}
+
+func (u *randomUser) restart() {
+	u.settle(u.held)
+	u.held = nil
+	require.NoError(u.t, u.broker.Restart())
 }
