@@ -2,6 +2,8 @@ package bus_test
 
 import (
 	"context"
+	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -284,7 +286,7 @@ func TestADelayedEventThatAFullQueueRefusesIsKeptAndHoldsUpNoOther(t *testing.T)
 }
 
 func TestWatchingAGroupWithNoMemberFetchesOnlyItsFirstEvents(t *testing.T) {
-	onKits(t, func(w *world) {
+	overAMQP(t, func(w *world) {
 		b := w.open()
 		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
 		w.publish(b, span(1, 300)...)
@@ -300,7 +302,7 @@ func TestWatchingAGroupWithNoMemberFetchesOnlyItsFirstEvents(t *testing.T) {
 				fetched++
 			}
 		}
-		assert.Less(w, fetched, 300)
+		assert.Less(w, fetched, 20)
 	})
 }
 
@@ -309,8 +311,8 @@ func TestWatchingAGroupKeepsTheOrderOfALongListOfReturnedEvents(t *testing.T) {
 		first, second, running := w.open(), w.open(), newGate(w)
 		ctx, stop := context.WithCancel(w.Context())
 		s := w.subscribe(first, "g", &bus.SubscribeOptions{Prefetch: 400, Context: ctx}, numbers.Handler(running.hold))
-		w.publish(first, span(1, 128)...) // as many as one look fetches
-		time.Sleep(time.Millisecond)      // or in virtual time the two senders' stamps would overlap
+		w.publish(first, span(1, 128)...)
+		time.Sleep(time.Millisecond) // or in virtual time the two senders' stamps would overlap
 		w.publish(second, span(129, 270)...)
 		w.eventually("all to be fetched", func() bool { return w.depth("bus.group.g") == 0 })
 		stop()
@@ -319,5 +321,89 @@ func TestWatchingAGroupKeepsTheOrderOfALongListOfReturnedEvents(t *testing.T) {
 		w.groups(second)
 		got, _ := w.listen(second, "g")
 		assert.Equal(w, span(1, 270), got.take(270))
+	})
+}
+
+// leaveReturned leaves 300 events with no stamps in the group "g", of which 256 have been returned.
+func (w *world) leaveReturned(b *bus.Bus) {
+	ch := w.channel()
+	require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+	for _, n := range span(1, 300) {
+		require.NoError(w, ch.Publish("bus.events", string(numbers), false, false, amqp.Publishing{Body: []byte(strconv.Itoa(n))}))
+	}
+	w.eventually("all to arrive", func() bool { return w.depth("bus.group.g") == 300 })
+	require.NoError(w, ch.Qos(256, 0, false))
+	deliveries, err := ch.Consume("bus.group.g", "", false, false, false, false, nil)
+	require.NoError(w, err)
+	for range 256 {
+		receive(w, deliveries)
+	}
+	require.NoError(w, ch.Close()) // as a member that is killed
+	w.eventually("all to be returned", func() bool { return w.depth("bus.group.g") == 300 })
+}
+
+func TestWatchingAGroupKeepsTheOrderOfEventsFromOtherClients(t *testing.T) {
+	overAMQP(t, func(w *world) {
+		b := w.open()
+		w.leaveReturned(b)
+		for range 7 {
+			w.groups(b)
+		}
+		got := newInbox[int](w)
+		w.subscribe(b, "g", &bus.SubscribeOptions{Attempts: 1}, numbers.Handler(func(ctx context.Context, n int) error {
+			assert.Equal(w, 1, eventOf(ctx).Attempt)
+			return got.put(ctx, n)
+		}))
+		assert.Equal(w, span(1, 300), got.take(300))
+	})
+}
+
+func TestAnHourOfScrapesParksNothingUnderADeliveryLimit(t *testing.T) {
+	onKits(t, func(w *world) {
+		w.setPolicy(warren.Table{"delivery-limit": 20})
+		b := w.open()
+		require.NoError(w, b.DeclareGroup(w.Context(), "g", string(numbers)))
+		w.publish(b, 1, 2, 3)
+		for start := time.Now(); time.Since(start) < time.Hour; time.Sleep(time.Minute) {
+			require.Equal(w, time.Since(start).Truncate(time.Minute), w.groups(b)[0].Oldest.Truncate(time.Minute))
+		}
+		got, s := w.listen(w.open(), "g")
+		assert.Equal(w, span(1, 3), got.take(3))
+		s.Close()
+		w.await(s.Done())
+		time.Sleep(time.Second)
+		w.publish(b, 4)
+		assert.Zero(w, w.groups(b)[0].Oldest)
+	})
+}
+
+// distant is a connection whose answers take a while.
+type distant struct{ net.Conn }
+
+func (c distant) Read(p []byte) (int, error) {
+	defer time.Sleep(time.Millisecond)
+	return c.Conn.Read(p)
+}
+
+func TestClosingTheTransportWhileWatchingAGroupKeepsItsOrder(t *testing.T) {
+	withKit(t, func(w *world, s *warrentest.Server) {
+		b := w.open()
+		w.leaveReturned(b)
+		w.config.Dial = func(network, address string) (net.Conn, error) {
+			conn, err := s.Dial(network, address)
+			return distant{conn}, err
+		}
+		transport := w.transport()
+		w.transport = func() bus.Transport { return transport }
+		watcher := w.open()
+		queue, err := s.Broker.Queue("bus.group.g")
+		require.NoError(w, err)
+		go func() { _, _ = watcher.Groups(w.Context()) }()
+		for queue.Stats().Unacked == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		require.NoError(w, transport.Close()) // as Shutdown does last
+		got, _ := w.listen(b, "g")
+		assert.Equal(w, span(1, 300), got.take(300))
 	})
 }

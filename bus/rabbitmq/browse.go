@@ -75,37 +75,3 @@ func (t *broker) Browse(ctx context.Context, queue string, visit func(transport.
 // startLock is held to glance at a queue, and to start a consumer on it or look at all
 // of it. Doing both at once would change the order, or hide events.
 func startLock(queue string) string { return "start." + queue }
-
-// longestGlance is the most events that a glance fetches. To keep their order it takes all
-// that have been returned and some more, so each glance would fetch twice as many as the
-// last. If more than this have been returned, the group's consumer mends their order.
-const longestGlance = 128
-
-// Oldest glances at the front of a queue that has no consumer.
-func (t *broker) Oldest(ctx context.Context, queue string) (oldest time.Time, err error) {
-	lock, err := t.Lock(ctx, startLock(queue))
-	if err != nil {
-		return oldest, err
-	}
-	defer lock.Release()
-	if state, err := t.Inspect(ctx, queue); err != nil || state.Ready == 0 || state.Consumers > 0 {
-		return oldest, err
-	}
-	c, err := t.newConsumer(ctx, t.consuming, queue, true)
-	if err != nil {
-		return oldest, err
-	}
-	c.mostReturned = longestGlance
-	defer c.requeueAll()
-	err = c.each(ctx, 1, func(d transport.Delivery) bool {
-		oldest = d.Message().Time
-		return false
-	})
-	c.fetchReturned()
-	for d := range c.early.All() {
-		if published := d.delivery.Timestamp; !published.IsZero() && published.Before(oldest) {
-			oldest = published
-		}
-	}
-	return oldest, err
-}

@@ -23,9 +23,9 @@ type consumer struct {
 	channel    *amqp.Channel
 	queue      string
 	// keepsOrder is set for a queue that may be a quorum queue: see requeue.go.
-	keepsOrder   bool
-	mostReturned int           // of the returned messages that it fetches to keep their order
-	cancelled    chan struct{} // ends the stream for its reader only
+	keepsOrder  bool
+	dropsBodies bool
+	cancelled   chan struct{} // ends the stream for its reader only
 
 	// These are the reader's.
 	deliveries <-chan amqp.Delivery // nil unless the broker has a consumer
@@ -42,10 +42,7 @@ type consumer struct {
 
 func (t *broker) newConsumer(ctx context.Context, l *link, queue string, keepsOrder bool) (*consumer, error) {
 	return ask(ctx, l, func(ch *amqp.Channel) (*consumer, error) {
-		return &consumer{
-			transport: t, connection: l.current(), channel: ch, queue: queue,
-			keepsOrder: keepsOrder, mostReturned: largestPrefetch, cancelled: make(chan struct{}, 1),
-		}, nil
+		return &consumer{transport: t, connection: l.current(), channel: ch, queue: queue, keepsOrder: keepsOrder, cancelled: make(chan struct{}, 1)}, nil
 	})
 }
 
@@ -114,6 +111,9 @@ func (c *consumer) Next() (transport.Delivery, bool) {
 }
 
 func (c *consumer) hold(received amqp.Delivery) *delivery {
+	if c.dropsBodies {
+		received.Body = nil
+	}
 	d := &delivery{delivery: received, consumer: c}
 	c.pastReturn = d.returns() == 0
 	c.mu.Lock()

@@ -27,6 +27,7 @@ func (c *groupConsumer) Start(ctx context.Context, prefetch int) error {
 		return err
 	}
 	defer lock.Release()
+	c.transport.fronts.Delete(c.queue)
 	return c.consumer.Start(ctx, prefetch)
 }
 
@@ -71,15 +72,11 @@ func (c *groupConsumer) sortReturned(first *delivery) bool {
 	return true
 }
 
-// isOutOfOrder reports whether some sender's own messages are, or an older message has
-// gone to the back by being returned once more. Otherwise the queue's order is a better
-// guide than the senders' clocks.
+// isOutOfOrder reports whether some sender's own messages are. Unless they are, the
+// queue's order is a better guide than the senders' clocks.
 func isOutOfOrder(list []*delivery) bool {
 	latest := map[string]int64{}
-	for i, d := range list {
-		if i > 0 && d.returns() > list[i-1].returns() && d.stamp() < list[i-1].stamp() {
-			return true
-		}
+	for _, d := range list {
 		sender, _ := d.delivery.Headers[senderHeader].(string)
 		if d.stamp() < latest[sender] {
 			return true

@@ -163,6 +163,7 @@ func (t *broker) Delete(ctx context.Context, q transport.Queue) error {
 	}
 	err := t.deleteQueue(ctx, t.actualName(q.Name))
 	t.replaced.Delete(q.Name)
+	t.fronts.Delete(q.Name)
 	if err != nil || !isListed(q.Kind) {
 		return err
 	}

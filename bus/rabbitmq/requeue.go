@@ -61,11 +61,12 @@ func (c *consumer) awaitQuiet() (more bool) {
 	return false
 }
 
-// fetchReturned raises the prefetch until the whole list has been sent to c, or
-// as much of it as c may hold.
-func (c *consumer) fetchReturned() {
-	for c.awaitQuiet() && c.held() < c.mostReturned {
-		if c.Start(c.transport.alive, min(2*c.held(), c.mostReturned)) != nil {
+// fetchReturned raises the prefetch until the whole list has been sent to c.
+func (c *consumer) fetchReturned() { c.fetchReturnedBy(func(held int) int { return held }) }
+
+func (c *consumer) fetchReturnedBy(step func(held int) int) {
+	for c.awaitQuiet() && c.held() < largestPrefetch {
+		if c.Start(c.transport.alive, min(c.held()+step(c.held()), largestPrefetch)) != nil {
 			return
 		}
 	}

@@ -50,6 +50,8 @@ type broker struct {
 	consuming, publishing *link
 	relay                 *relay
 	replaced              sync.Map // of queue names: see declarePrivate
+	fronts                sync.Map // by queue name: see glance.go
+	glancing              atomic.Int32
 	stamps                stamper
 
 	opening   chan struct{} // held to use the next field; not a mutex, as opening one waits
@@ -81,6 +83,7 @@ func (t *broker) Open(logger *slog.Logger) error {
 }
 
 func (t *broker) Close() error {
+	t.awaitGlances()
 	t.mu.Lock()
 	t.closed = true
 	links := append([]*link{t.publishing, t.consuming}, t.private...)

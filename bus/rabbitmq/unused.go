@@ -204,13 +204,13 @@ func (k *keeper) use(ctx context.Context, queue, lockName string) {
 		return
 	}
 	defer lock.Release()
-	if k.look(ctx, queue) == nil { // a member may have started meanwhile
+	state := k.look(ctx, queue)
+	if state == nil { // a member may have started meanwhile
 		return
 	}
-	if c, err := t.newConsumer(ctx, t.consuming, queue, true); err == nil {
-		if holdsWaitingEvents(queue) {
-			c.mostReturned = longestGlance
-		}
+	if state.Ready > 0 && holdsWaitingEvents(queue) {
+		_, _ = t.glance(ctx, queue, *state)
+	} else if c, err := t.newConsumer(ctx, t.consuming, queue, true); err == nil {
 		_ = c.Start(ctx, 1)
 		c.requeueAll()
 	}
