@@ -55,7 +55,10 @@ func (f *feed) start() error {
 	prefetch := max(f.wantedLocked(), 1)
 	f.prefetch = prefetch
 	g.mu.Unlock()
-	if err := f.consumer.Start(f.session.ctx, prefetch); err != nil {
+	release := g.bus.holdWithdrawals()
+	err := f.consumer.Start(f.session.ctx, prefetch)
+	release()
+	if err != nil {
 		return err
 	}
 	g.mu.Lock()

@@ -132,6 +132,9 @@ func (b *Bus) removeParked(ctx context.Context, group string, which func(ParkedE
 	if which == nil {
 		which = func(ParkedEvent) bool { return true }
 	}
+	if err := b.adoptStored(ctx, group); err != nil {
+		return 0, err
+	}
 	lock, err := b.transport.Lock(ctx, parkedQueue(group))
 	if err == nil {
 		defer lock.Release()

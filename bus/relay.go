@@ -26,10 +26,12 @@ type outboxLink struct {
 	outbox relay.Outbox
 	// droppedAt is, by group, the time of the last [Bus.dropOutdatedParked].
 	droppedAt sync.Map
+	// withdrawing keeps consumers from starting during Withdraw, as they would get later events first.
+	withdrawing chan struct{}
 }
 
 func attachOutbox(ctx context.Context, b *Bus, o relay.Outbox) (relay.Link[*Bus], error) {
-	l := &outboxLink{bus: b, outbox: o}
+	l := &outboxLink{bus: b, outbox: o, withdrawing: make(chan struct{}, 1)}
 	return l, b.change(ctx, func() error {
 		if b.outbox.Load() != nil {
 			return invalid("the bus has an outbox already")
@@ -227,4 +229,41 @@ func (l *outboxLink) Deliver(ctx context.Context, group string, row int64, e rel
 		queue = parkedQueue(group)
 	}
 	return l.markTooLarge(e, l.bus.transport.Send(ctx, queue, m))
+}
+
+func (l *outboxLink) Withdraw(ctx context.Context, group string) (bool, error) {
+	l.withdrawing <- struct{}{}
+	defer func() { <-l.withdrawing }()
+	t, queues := l.bus.transport, []string{groupQueue(group)}
+	aside, err := t.List(ctx, transport.Aside)
+	if err != nil {
+		return false, err
+	}
+	for _, pattern := range asidePatterns(aside, group) {
+		queues = append(queues, asideQueue(group, pattern).Name)
+	}
+	for _, queue := range queues {
+		if state, err := t.Inspect(ctx, queue); err != nil || state.Consumers+state.Unacked > 0 {
+			return false, unlessNotFound(err)
+		}
+	}
+	for _, queue := range queues {
+		err = errors.Join(err, t.Browse(ctx, queue, func(d transport.Delivery) bool {
+			if owner, row := l.bus.outbox.rowOf(d); owner == l && d.Ack() == nil {
+				l.outbox.Left(row)
+			}
+			return true
+		}))
+	}
+	return err == nil, err
+}
+
+// holdWithdrawals keeps an outbox from beginning one, until release is called.
+func (b *Bus) holdWithdrawals() (release func()) {
+	l := memoryOutboxes.on(b.Broker())
+	if l == nil {
+		return func() {}
+	}
+	l.withdrawing <- struct{}{}
+	return func() { <-l.withdrawing }
 }

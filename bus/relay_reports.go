@@ -1,7 +1,9 @@
 package bus
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -100,13 +102,34 @@ func (r *outboxReports) rowToLeave(d transport.Delivery) (*outboxLink, int64) {
 	return r.rowOf(d)
 }
 
-// leaves reports whether d is such an event, and if so tells its outbox that it is dropped.
+// leaves reports whether d is such an event or an outdated copy, and if so tells its
+// outbox that it is dropped.
 func (r *outboxReports) leaves(d transport.Delivery) bool {
-	l, row := r.rowToLeave(d)
-	if l != nil {
+	if l, row := r.rowToLeave(d); l != nil {
 		l.outbox.Left(row)
+		return true
 	}
-	return l != nil
+	l, row := r.rowOf(d)
+	return l != nil && l.outbox.LeaveIfOutdated(row)
+}
+
+// adoptStored declares a group that only an outbox knows of. It gets no topics here,
+// so it collects nothing in memory.
+func (b *Bus) adoptStored(ctx context.Context, group string) error {
+	l := memoryOutboxes.on(b.Broker())
+	if l == nil {
+		return nil
+	}
+	if _, err := b.transport.Inspect(ctx, groupQueue(group)); !errors.Is(err, warren.ErrNotFound) {
+		return err
+	}
+	return l.bus.change(ctx, func() error {
+		stored, err := l.outbox.Groups(ctx)
+		if stored[group] == nil {
+			return err
+		}
+		return l.bus.declareGroup(ctx, group, transport.Group, nil)
+	})
 }
 
 func (r *outboxReports) suspects(d transport.Delivery) bool {
@@ -170,15 +193,20 @@ func (r *outboxReports) groupDeclared(ctx context.Context, group string, kind tr
 	return l.outbox.DeclareGroup(ctx, group, patterns)
 }
 
-func (r *outboxReports) topicRemoved(ctx context.Context, group, pattern string) error {
-	if l := r.Load(); l != nil {
+// storingOutbox returns the bus's outbox, or that of its broker in memory, or nil.
+func (b *Bus) storingOutbox() *outboxLink {
+	return cmp.Or(b.outbox.Load(), memoryOutboxes.on(b.Broker()))
+}
+
+func (b *Bus) removeStoredTopic(ctx context.Context, group, pattern string) error {
+	if l := b.storingOutbox(); l != nil {
 		return l.outbox.RemoveTopic(ctx, group, pattern)
 	}
 	return nil
 }
 
-func (r *outboxReports) groupDeleted(ctx context.Context, group string) error {
-	if l := r.Load(); l != nil {
+func (b *Bus) deleteStoredGroup(ctx context.Context, group string) error {
+	if l := b.storingOutbox(); l != nil {
 		return l.outbox.DeleteGroup(ctx, group)
 	}
 	return nil

@@ -50,6 +50,9 @@ func (b *Bus) RemoveTopic(ctx context.Context, group, topic string) error {
 	if err := errors.Join(checkName("group", group), checkName("topic", topic)); err != nil {
 		return err
 	}
+	if err := b.adoptStored(ctx, group); err != nil {
+		return err
+	}
 	err := b.change(ctx, func() error {
 		if _, err := b.transport.Inspect(ctx, groupQueue(group)); err != nil {
 			return err
@@ -62,7 +65,7 @@ func (b *Bus) RemoveTopic(ctx context.Context, group, topic string) error {
 		if g := b.group(group); g != nil {
 			g.markUnbound(topic)
 		}
-		return errors.Join(b.transport.Unbind(ctx, groupQueue(group), topic), b.outbox.topicRemoved(ctx, group, topic))
+		return errors.Join(b.transport.Unbind(ctx, groupQueue(group), topic), b.removeStoredTopic(ctx, group, topic))
 	})
 	if err != nil {
 		return fmt.Errorf("bus: cannot remove %q from group %q: %w", topic, group, err)
@@ -104,7 +107,7 @@ func (b *Bus) DeleteGroup(ctx context.Context, group string) error {
 			err = errors.Join(err, b.transport.Delete(ctx, asideQueue(group, pattern)))
 		}
 		err = errors.Join(err, b.transport.Delete(ctx, startQueue(group)))
-		return errors.Join(err, b.deleteGroup(ctx, group, transport.Group), b.outbox.groupDeleted(ctx, group))
+		return errors.Join(err, b.deleteGroup(ctx, group, transport.Group), b.deleteStoredGroup(ctx, group))
 	})
 }
 

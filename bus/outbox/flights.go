@@ -19,6 +19,7 @@ type flights struct {
 	bytes    map[string]int64 // by group
 	done     map[int64]struct{}
 	failures map[int64]*relay.Failure
+	dropped  map[string]bool // the groups whose rows are to be read again, for an outdated one
 }
 
 type flight struct {
@@ -26,12 +27,14 @@ type flight struct {
 	size    int64
 	suspect bool // see crashes.go
 	parked  bool
+	// outdated is set if the lease has been given up while it waited for a retry.
+	outdated bool
 }
 
 func newFlights() *flights {
 	return &flights{
 		rows: map[int64]flight{}, counts: map[string]int{}, parked: map[string]int{}, bytes: map[string]int64{},
-		done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{},
+		done: map[int64]struct{}{}, failures: map[int64]*relay.Failure{}, dropped: map[string]bool{},
 	}
 }
 
@@ -109,6 +112,41 @@ func (r *relayer) Done(row int64) {
 
 // Left implements [relay.Outbox].
 func (r *relayer) Left(row int64) { r.flights.remove(row, false) }
+
+func (f *flights) outdate(group string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for row, of := range f.rows {
+		if of.group == group && !of.parked {
+			of.outdated = true
+			f.rows[row] = of
+		}
+	}
+}
+
+// LeaveIfOutdated implements [relay.Outbox].
+func (r *relayer) LeaveIfOutdated(row int64) bool {
+	f := r.flights
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	of := f.rows[row]
+	if of.outdated {
+		delete(f.rows, row)
+		f.countLocked(of, -1)
+		f.dropped[of.group] = true
+		r.wake()
+	}
+	return of.outdated
+}
+
+// takeDropped reports whether an outdated row of the group has left since the last call.
+func (f *flights) takeDropped(group string) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	dropped := f.dropped[group]
+	delete(f.dropped, group)
+	return dropped
+}
 
 // SetFailure implements [relay.Outbox].
 func (r *relayer) SetFailure(row int64, failure *relay.Failure) {

@@ -146,10 +146,13 @@ func matchesAny(patterns []string, key string) bool {
 //
 // A durable bus finds deliveries only if it has replaced one in memory.
 func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) error {
-	if !slices.Equal(patterns, q.patterns) {
+	if r.flights.takeDropped(q.name) || !slices.Equal(patterns, q.patterns) {
 		q.patterns, q.cursor = patterns, 0
 	}
-	if len(patterns) == 0 || q.newest <= q.cursor && r.flights.unparked(q.name) == 0 {
+	if len(patterns) == 0 {
+		return r.handBack(ctx, q)
+	}
+	if q.newest <= q.cursor && r.flights.unparked(q.name) == 0 {
 		return r.rest(ctx, q)
 	}
 	if held, err := r.hold(ctx, q); !held || q.newest <= q.cursor || r.bus.Draining() {
@@ -191,6 +194,23 @@ func (r *relayer) deliver(ctx context.Context, q *queue, patterns []string) erro
 		q.cursor = row.seq
 	}
 	r.worked(q, more)
+	return err
+}
+
+// handBack leaves a group whose members here have paused or closed to the other processes.
+// The bus's copies must go first, or they would be handled both there and here.
+func (r *relayer) handBack(ctx context.Context, q *queue) error {
+	if r.flights.unparked(q.name) == 0 || r.bus.Draining() {
+		return r.rest(ctx, q)
+	}
+	withdrawn, err := r.bus.Withdraw(ctx, q.name)
+	if withdrawn {
+		r.flights.outdate(q.name) // those that are left are out of reach, until their retry is due
+		return r.rest(ctx, q)
+	}
+	if err == nil && q.lease.holder == r.name {
+		_, err = r.hold(ctx, q)
+	}
 	return err
 }
 

@@ -70,6 +70,8 @@ type Outbox interface {
 	Unpark(ctx context.Context, row int64, replay bool) (bool, error)
 	// Left means that the bus has dropped it unhandled.
 	Left(row int64)
+	// LeaveIfOutdated is Left, and reports true, if another process may have had the row since it was delivered.
+	LeaveIfOutdated(row int64) bool
 	// InFlight counts the rows that have been delivered, and are neither done nor left.
 	InFlight() int
 
@@ -124,6 +126,9 @@ type Bus interface {
 	// Deliver gives e to one group, as parked if f is not nil. A bus that is not
 	// durable reports what becomes of the row.
 	Deliver(ctx context.Context, group string, row int64, e Event, f *Failure) error
+	// Withdraw drops the events with rows from a group's queues, and reports each to
+	// [Outbox.Left]. It does nothing, and reports false, while a member is taking or handling any.
+	Withdraw(ctx context.Context, group string) (bool, error)
 }
 
 // BatchKey finds, in a batch handler's context, a function that returns its events.

@@ -71,3 +71,49 @@ func TestRowsThatHaveNoHandlerAreLoggedOnceAndShowTheirAge(t *testing.T) {
 		assert.Equal(t, 3*time.Second, p.groups()[0].Oldest)
 	})
 }
+
+func TestAStoredGroupThatThisProcessHasNotDeclaredCanBeManaged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, ctx := newVirtualWorld(t), t.Context()
+		old := w.newProcess()
+		old.subscribe("group", nil, func(context.Context, int) error { return bus.Permanent(errBoom) })
+		old.box.Start()
+		old.publish(numbers, 1, 2)
+		time.Sleep(time.Second)
+		old.shutDown()
+
+		p := w.newProcess()
+		parked, err := p.events.Parked(ctx, "group")
+		require.NoError(t, err)
+		require.Len(t, parked, 2)
+		count, err := p.events.Replay(ctx, "group", func(e bus.ParkedEvent) bool { return e.ID == parked[0].ID })
+		require.NoError(t, err)
+		assert.Equal(t, 1, count)
+		_, err = p.events.Parked(ctx, "unknown")
+		require.ErrorIs(t, err, bus.ErrNotFound)
+		p.shutDown()
+
+		p = w.newProcess()
+		require.NoError(t, p.events.RemoveTopic(ctx, "group", string(numbers)))
+		require.ErrorIs(t, p.events.RemoveTopic(ctx, "unknown", string(numbers)), bus.ErrNotFound)
+		assert.Equal(t, []bus.GroupInfo{{Name: "group", Waiting: 1, Parked: 1, Oldest: time.Second}}, p.groups())
+		got := p.collect("group")
+		p.box.Start()
+		w.expect(got, 1)
+	})
+}
+
+func TestAnotherBusOnTheBrokerChangesTheStoredGroupsToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, ctx := newVirtualWorld(t), t.Context()
+		require.NoError(t, w.newProcess().events.DeclareGroup(ctx, "group", string(numbers)))
+		p := w.newProcess()
+		other, err := bus.Open(&bus.Options{Transport: bus.Embedded(p.events.Broker())})
+		require.NoError(t, err)
+		defer func() { _, _ = other.Shutdown(ctx) }()
+		require.NoError(t, other.RemoveTopic(ctx, "group", string(numbers)))
+		assert.Empty(t, p.groups()[0].Topics)
+		require.NoError(t, other.DeleteGroup(ctx, "group"))
+		assert.Empty(t, p.groups())
+	})
+}
