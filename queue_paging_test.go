@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -105,7 +106,10 @@ func TestGetsThatAreNotSettledDoNotDrawABacklogIntoMemory(t *testing.T) {
 		_, err = q.Next(ended)
 		assert.ErrorIs(t, err, context.Canceled)
 
-		time.AfterFunc(time.Second, func() {
+		var acking sync.WaitGroup
+		defer acking.Wait()
+		acking.Go(func() {
+			time.Sleep(time.Second)
 			for _, d := range held {
 				assert.NoError(t, d.Ack())
 			}

@@ -59,7 +59,7 @@ func (r *relayer) Groups(ctx context.Context) (map[string]*relay.Group, error) {
 		}
 		return groups[name]
 	}
-	if err := r.flights.save(ctx, s); err != nil {
+	if err := r.saveUnlessDelivering(ctx); err != nil {
 		return nil, fmt.Errorf("outbox: cannot store what is done: %w", err)
 	}
 	topics, err := s.readTopics(ctx, s.db)
@@ -102,6 +102,18 @@ func (r *relayer) Groups(ctx context.Context) (map[string]*relay.Group, error) {
 		g.Parked -= len(r.flights.parkedRows(name))
 	}
 	return groups, nil
+}
+
+// saveUnlessDelivering does not wait, as the relay may be waiting for memory. A row that
+// the relay has read must stay marked as done, or it would be delivered again.
+func (r *relayer) saveUnlessDelivering(ctx context.Context) error {
+	select {
+	case r.delivering <- struct{}{}:
+		defer r.endDelivering()
+		return r.flights.save(ctx, r.store)
+	default:
+		return nil
+	}
 }
 
 func (r *relayer) changeGroup(ctx context.Context, group string, change func(*sql.Tx) error) error {
