@@ -20,6 +20,7 @@ type scriptHistory struct {
 	autoAckPrefetch       map[string]int            // by tag, of the auto-ack consumers that have one
 	closedTogether        []rivals                  // held by the two channels that a connection error closed
 	committedTogether     []rivals                  // published, and requeued, by one commit
+	commits               [][]string                // the bodies that each has published
 	hadCCAndBCC           bool                      // in one message
 	hadGlobalPrefetch     bool
 	committedPublishes    bool // in the latest commit
@@ -155,7 +156,7 @@ func (h *scriptHistory) noteClosedTogether(one, other []held) {
 
 // noteCommitted takes the bodies that a commit has published, and what it has requeued.
 func (h *scriptHistory) noteCommitted(published []string, requeued []held) {
-	h.committedPublishes = len(published) > 0
+	h.committedPublishes, h.commits = len(published) > 0, append(h.commits, published)
 	for _, q := range h.declared {
 		if q.isQuorum() {
 			h.committedTogether = append(h.committedTogether, rivals{published, bodiesFrom(q, requeued)})

@@ -106,23 +106,50 @@ var knownDifferences = []struct {
 		})
 	}},
 	{"A connection error, on a channel that holds deliveries", func(e evidence) bool {
-		return e.closedInARace && e.onlyMessagesDiffer()
+		countedAgain := deliveryCount.ReplaceAllString(e.ours, "") == deliveryCount.ReplaceAllString(e.theirs, "")
+		return e.closedInARace && (e.onlyMessagesDiffer() || countedAgain)
+	}},
+	{"One commit publishes to a stream, and causes a dead letter for it", func(e evidence) bool {
+		e.ours, e.theirs = withoutStreamedParts(e.ours), withoutStreamedParts(e.theirs)
+		var letters []string
+		for line := range strings.SplitSeq(e.theirs, lineStart) {
+			if isStreamedLetter(line) {
+				letters = append(letters, bodyOf(line))
+			}
+		}
+		return slices.ContainsFunc(e.commits, func(bodies []string) bool {
+			early := slices.DeleteFunc(slices.Clone(bodies), func(body string) bool { return !slices.Contains(letters, body) })
+			return e.overtook(early, bodies)
+		})
 	}},
 	{"A message that is dead-lettered to a stream", func(e evidence) bool {
-		return slices.EqualFunc(strings.Split(e.ours, lineStart), strings.Split(e.theirs, lineStart), func(ours, theirs string) bool {
-			isLetter := isDeadLetter(ours) && strings.Contains(ours, "x-stream-offset:")
-			return ours == theirs || isLetter && streamedParts.ReplaceAllString(ours, "") == streamedParts.ReplaceAllString(theirs, "")
-		})
+		return withoutStreamedParts(e.ours) == withoutStreamedParts(e.theirs)
 	}},
 }
 
 var routingKeys = regexp.MustCompile(`routing-keys:\[([^]]*)]`)
+
+var deliveryCount = regexp.MustCompile(`x-delivery-count:int64\(\d+\)`)
 
 // delivery is the start of such a line, up to the consumer tag.
 var delivery = regexp.MustCompile(`^[AB]\d basic.deliver "(\w+)"`)
 
 // streamedParts are what RabbitMQ may change in a dead letter that it puts in a stream.
 var streamedParts = regexp.MustCompile(` (delivery-mode|expiration)="[^"]*"|\b(x-h|h|i):(\[\]uint8\(\[49\]\)|\[?"1"\]?) `)
+
+func isStreamedLetter(line string) bool {
+	return isDeadLetter(line) && strings.Contains(line, "x-stream-offset:")
+}
+
+func withoutStreamedParts(said string) string {
+	lines := strings.Split(said, lineStart)
+	for i, line := range lines {
+		if isStreamedLetter(line) {
+			lines[i] = streamedParts.ReplaceAllString(line, "")
+		}
+	}
+	return strings.Join(lines, lineStart)
+}
 
 // evidence is a step at which the brokers differ, with what each said.
 type evidence struct {
@@ -255,6 +282,15 @@ func TestARaceExplainsOnlyTheOrderOfItsOwnMessages(t *testing.T) {
 	h.noteCommitted([]string{"5"}, []held{{queue: q, body: "6"}})
 	assert.Contains(t, h.nameOf(got("5"), got("6")), "requeues to it")
 	assert.Empty(t, h.nameOf(got("6"), got("5")), "Warren never requeues first")
+}
+
+func TestACommitExplainsOnlyADeadLetterThatComesEarlyInAStream(t *testing.T) {
+	letter, other := `A1 basic.deliver "c1" 1 [x-death:[] x-stream-offset:int64(0)] <1>`, delivered("c1", "2")
+	h := newScriptHistory()
+	assert.Empty(t, h.nameOf(said(other, letter), said(letter, other)), "there was no commit")
+	h.noteCommitted([]string{"1", "2"}, nil)
+	assert.Contains(t, h.nameOf(said(other, letter), said(letter, other)), "causes a dead letter for it")
+	assert.Empty(t, h.nameOf(said(letter, other), said(other, letter)), "Warren never has the dead letter first")
 }
 
 func TestAClosingChannelExplainsOnlyWhoGetsItsDeadLetters(t *testing.T) {

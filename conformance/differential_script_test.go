@@ -196,6 +196,9 @@ func (a *author) newQueue(name string) method {
 	}
 	if a.errs() {
 		args[oneOf(a, oddQueueArguments...)] = a.oddValue()
+		if a.instant { // as above, since an odd value may be a valid one
+			delete(args, "x-max-priority")
+		}
 		if n, short := args["x-expires"]; short && n != anHour {
 			args["x-expires"] = oneOf[any](a, 0, -1, "1", 1.5)
 		}
