@@ -114,7 +114,7 @@ func (r *modelRun) sharePrefetch(ch *modelChannel) {
 func (r *modelRun) endTransaction(ch *modelChannel) {
 	publishes, claims := ch.publishes, ch.claims
 	if slices.ContainsFunc(publishes, func(p modelPublish) bool {
-		return slices.ContainsFunc(p.queues, func(q *modelQueue) bool { return r.queue(q.host, q.name) == nil })
+		return p.delay == 0 && slices.ContainsFunc(p.queues, func(q *modelQueue) bool { return r.queue(q.host, q.name) == nil })
 	}) && r.chance("commit in vain", 2) {
 		require.ErrorIs(r, r.handles[ch].Commit(context.Background()), warren.ErrNotFound)
 		return

@@ -82,7 +82,7 @@ func (r *modelRun) compareMemory() {
 	counted := r.broker.Totals().Memory
 	require.GreaterOrEqual(r, counted, least, "the count of memory")
 	hasNotices := func(ch *modelChannel) bool { return len(ch.outcomes) > 0 }
-	if least == 0 && !slices.ContainsFunc(r.channels, hasNotices) {
+	if least == 0 && !r.unnoticed && !slices.ContainsFunc(r.channels, hasNotices) {
 		require.Zero(r, counted, "the count of memory, with all settled")
 	}
 }

@@ -70,6 +70,7 @@ type modelRun struct {
 	serial    int
 	published int
 	unfitted  int                                           // publishes that found no room
+	unnoticed bool                                          // a read may stay counted until a timer rings, or the memory is needed
 	limit     int                                           // of memory, or 0 for the default
 	consumers []modelPair[*modelConsumer, *warren.Consumer] // of plain handles, as are the deliveries
 	received  []modelPair[*modelDelivery, warren.Delivery]
@@ -408,7 +409,8 @@ func (r *modelRun) receive() {
 	modelWithOne(r, "consumer", waiting, func(c modelPair[*modelConsumer, *warren.Consumer]) {
 		d := r.unread(c.model)[0]
 		if r.accept(d, <-c.real.Deliveries()); c.model.autoAck {
-			r.broker.Totals() // makes the broker notice
+			r.broker.Totals() // makes the broker notice, if it still has the queue
+			r.unnoticed = r.unnoticed || c.model.queue.deleted
 			r.settle([]modelClaim{{d, modelAck}})
 		}
 	})
