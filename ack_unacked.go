@@ -29,7 +29,6 @@ type unackedSet struct {
 	slots       []slot
 	count       int
 	generations uint64
-	storedBytes int64 // of those of its messages that are in the store
 
 	revoked    tombstone     // why its deliveries were taken back
 	ackTimeout time.Duration // or 0

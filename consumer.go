@@ -58,8 +58,9 @@ type Consumer struct {
 
 	// Guarded by queue.mu, as is the unackedSet.
 	exclusive     bool
-	served        bool // it may be in the rotation
-	passedOver    bool // it was full at its turn, and stays in the rotation only while it is alone
+	served        bool  // it may be in the rotation
+	passedOver    bool  // it was full at its turn, and stays in the rotation only while it is alone
+	storedBytes   int64 // of its unacked messages that are in the store
 	linger        linger
 	reader        *streamReader // nil unless the queue is a stream
 	caughtUp      bool          // it is in the stream's list of those

@@ -38,7 +38,9 @@ func (c *Consumer) hasItsShareLocked() bool {
 func (u *unackedSet) countStoredLocked(bytes int64) {
 	b := u.queue.vhost.broker
 	all := &b.storedUnacked
-	u.storedBytes += bytes
+	if u.consumer != nil {
+		u.consumer.storedBytes += bytes
+	}
 	if all.wakeBelow.Crossed(all.bytes.Add(bytes)) {
 		go b.serveHeldBack()
 	}
